@@ -1,0 +1,57 @@
+"""A finding: one fault, as the user is told of it."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from grpo_trace_collectors.records.base import Record
+
+Severity = Literal["info", "warning", "critical"]
+Kind = Literal["stall", "crash", "straggler", "learning", "numerics", "divergence", "memory", "gpu", "config"]
+
+
+class Message(Record, frozen=True):
+    """A sentence in no language yet: a key of the catalogue, and what fills its gaps."""
+
+    key: str
+    values: "dict[str, str | int | float | tuple[int, ...] | Message]" = msgspec.field(default_factory=dict)
+
+
+class Wording(Record, frozen=True):
+    summary: Message
+    why: tuple[Message, ...] = ()
+    ruled_out: tuple[Message, ...] = ()
+    advice: tuple[Message, ...] = ()
+
+
+class Location(Record, frozen=True):
+    file: str
+    line: int
+    function: str
+
+
+class Finding(Record, frozen=True, omit_defaults=False):
+    """A line of `findings.jsonl`. The sentences are `wording`, put into the language of the run."""
+
+    id: str
+    time: float
+    status: Literal["open", "resolved"]
+    severity: Severity
+    kind: Kind
+    cause: str
+    ranks: tuple[int, ...]
+    waiting: tuple[int, ...]
+    phase: str | None
+    step: int | None
+    location: Location | None
+    summary: str
+    advice: str
+    evidence: dict[str, Any]
+    wording: Wording
+    source: str = ""
+    """The text of the line at `location`."""
+    attempt: int = 0
+
+    @property
+    def is_alarm(self) -> bool:
+        return self.severity != "info"

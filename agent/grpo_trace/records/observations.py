@@ -1,0 +1,209 @@
+"""What the sidecars and the agent see of a running job. Durations and ages are seconds."""
+
+from typing import Literal
+
+from grpo_trace.records.base import Observation, ProcessObservation, RankObservation
+from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.collectives import GroupProgress
+from grpo_trace_collectors.records.gpu import GpuState
+from grpo_trace_collectors.records.host import Driver, Host
+from grpo_trace_collectors.records.journal import Exiting, Facts, Logged, Raised
+from grpo_trace_collectors.records.process import HostMemory, RunState
+from grpo_trace_collectors.records.stacks import Stack, ThreadStack
+
+
+class NodeStarted(Observation, frozen=True, kw_only=True):
+    """The environment, with secrets removed, and the options that diagnosis obeys."""
+
+    host: Host
+    command: tuple[str, ...]
+    directory: str
+    variables: tuple[tuple[str, str], ...] = ()
+    version: str = ""
+    stall_after: float | None = None
+    kill_on_stall: bool = False
+
+
+class GpusFound(Observation, frozen=True, kw_only=True):
+    driver: Driver | None
+    """None where NVML does not work, for the reason in `problem`."""
+    problem: str = ""
+
+
+class ProcessSeen(ProcessObservation, frozen=True, kw_only=True):
+    """A process of the job. A later one for the same pid corrects it."""
+
+    role: Literal["rank", "launcher", "server", "other"]
+    command: str
+    rank: int | None = None
+    world_size: int | None = None
+    attempt: int = 0
+    probed: bool = True
+    presumed: bool = False
+    """It is rank 0 only because it is the command itself; it has not been seen to train."""
+    ancestors: tuple[int, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    """Its distributed and NCCL settings, which a script may have set after we started."""
+
+
+class ProcessFacts(ProcessObservation, frozen=True, kw_only=True):
+    facts: Facts
+    """All that is known so far."""
+
+
+class Heartbeat(ProcessObservation, frozen=True, kw_only=True):
+    silence: float
+    """Since the main thread last made progress."""
+    state: RunState = "running"
+    step: int | None = None
+    phase: str | None = None
+    phase_age: float = 0.0
+    busy_threads: tuple[tuple[int, float], ...] = ()
+    busy_children: tuple[tuple[int, float], ...] = ()
+    """The silence of each thread and child process that has made progress since the main thread did."""
+    collectives: tuple[GroupProgress, ...] = ()
+    turns: int = 0
+    """Tool turns in the rollout under way."""
+    saving: bool = False
+    """A checkpoint is being written, on any thread."""
+
+
+class StackSample(ProcessObservation, frozen=True, kw_only=True):
+    threads: tuple[ThreadStack, ...]
+    """The main thread, and the others that were at work."""
+    step: int | None = None
+    phase: str | None = None
+    in_collective: bool = False
+
+
+class PhaseTime(Record, frozen=True, array_like=True):
+    """The main thread's time in one phase, outside the phases nested in it. The phase `` is time between phases."""
+
+    phase: str
+    own: float
+    waited: float
+    longest: float
+    """The longest single pass, with what is nested in it; 0 where none ended."""
+
+
+class RewardSummary(Record, frozen=True, array_like=True):
+    name: str
+    seconds: float
+    count: int
+    missing: int
+    """Values that were None or not finite; `count` is of the others."""
+    mean: float
+    low: float
+    high: float
+
+
+class RequestSummary(Record, frozen=True, array_like=True):
+    endpoint: str
+    """`POST http://host/path`."""
+    succeeded: int
+    failed: int
+    seconds: float
+    longest: float
+
+
+class PhaseMemory(Record, frozen=True, array_like=True):
+    """MiB in use at the last end of a phase."""
+
+    phase: str
+    host: int
+    gpu_allocated: int | None = None
+    gpu_reserved: int | None = None
+
+
+class StepDigest(RankObservation, frozen=True, kw_only=True):
+    """The sums of a `RankTrace`, small enough for the hub."""
+
+    step: int | None
+    start: float
+    phases: tuple[PhaseTime, ...]
+    whole: bool = True
+    """False for a piece of a step that was cut."""
+    finding: str = ""
+    rewards: tuple[RewardSummary, ...] = ()
+    requests: tuple[RequestSummary, ...] = ()
+    memory: tuple[PhaseMemory, ...] = ()
+    tokens: int = 0
+    turns: int = 0
+    total_steps: int | None = None
+
+
+class ChildMemory(ProcessObservation, frozen=True, kw_only=True):
+    """MiB that the children of a rank hold, such as its DataLoader workers."""
+
+    step: int
+    total: int
+    largest_pid: int
+    largest: int
+
+
+class GpuSample(Observation, frozen=True, kw_only=True):
+    gpu: GpuState
+    ranks: tuple[int, ...] = ()
+
+
+class HostSample(Observation, frozen=True, kw_only=True):
+    memory: HostMemory
+
+
+class ExceptionSeen(ProcessObservation, frozen=True, kw_only=True):
+    raised: Raised
+    step: int | None = None
+    phase: str | None = None
+    source: str = ""
+    """The text of the line that a finding would name."""
+
+
+class WarningLogged(ProcessObservation, frozen=True, kw_only=True):
+    logged: Logged
+
+
+class CheckpointSaved(ProcessObservation, frozen=True, kw_only=True):
+    path: str
+    step: int | None = None
+
+
+class LastWords(ProcessObservation, frozen=True, kw_only=True):
+    """Where a process was when it ended, at `time`."""
+
+    step: int | None = None
+    phase: str | None = None
+    frames: Stack = ()
+    frames_from: Literal["crash", "exit", "sample", "call", "nowhere"] = "nowhere"
+    """The dump of a fatal signal, an exit call, the last stack sample, or the start of the open call."""
+    frames_age: float = 0.0
+    source: str = ""
+    exiting: Exiting | None = None
+    in_collective: bool = False
+    memory: int = 0
+
+
+class ProcessEnded(ProcessObservation, frozen=True, kw_only=True):
+    code: int | None
+    """Negative for a signal; None until its parent tells, in a later record."""
+
+
+class JobSignalled(Observation, frozen=True, kw_only=True):
+    """A signal from outside reached `grpo-trace` itself."""
+
+    signal: int
+    sender: str = ""
+    """Empty for the terminal."""
+
+
+class JobEnded(Observation, frozen=True, kw_only=True):
+    code: int | None
+    """The command's; negative for a signal; None where the front process did not live to see it."""
+    killed: bool = False
+    """By `--on-stall kill`."""
+
+
+class Notice(Observation, frozen=True, kw_only=True):
+    """Something that we cannot see or do in this run. The user is told once."""
+
+    topic: str
+    detail: str = ""

@@ -1,0 +1,82 @@
+"""Spans as they are stored and exported. Times are Unix seconds, and times within a trace whole microseconds."""
+
+from typing import Literal
+
+from grpo_trace.records.base import RankObservation
+from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.stacks import Frame, Stack
+
+
+class GpuSummary(Record, frozen=True):
+    """The rank's GPU over the readings taken during a span."""
+
+    uuid: str
+    utilization: int | None = None
+    """Mean, per cent."""
+    memory_used: int | None = None
+    power_watts: int | None = None
+    temperature: int | None = None
+    """Each the highest."""
+
+
+class Span(Record, frozen=True):
+    id: int
+    """From 1, within its `RankTrace`."""
+    kind: Literal["phase", "reward", "request"]
+    name: str
+    """A phase, a reward function, or `POST http://host/path`."""
+    start: int
+    """Since the start of its `RankTrace`."""
+    duration: int
+    parent: int = 0
+    """0 is the rank's span for the step."""
+    phase: str = ""
+    """The phase around a reward or request."""
+    thread: int = 0
+    """0 is the main thread."""
+    waited: int = 0
+    """Spent in collectives, outside its child spans."""
+    device: int | None = None
+    """Time on the GPU."""
+    error: str = ""
+    status: int = 0
+    rewards: tuple[float | None, ...] = ()
+    dropped: int = 0
+    """Child spans that were counted but not kept."""
+    samples: int = 0
+    hot: Frame | None = None
+    """How many stack samples fell in it, and the line seen most."""
+    collectives: int = 0
+    """Collective calls waited for in it."""
+    last_collective: int | None = None
+    """The default group's last completed sequence number, where the recorder was read during it."""
+    gpu: GpuSummary | None = None
+    open: bool = False
+    """It had not ended when the trace was cut."""
+    stack: Stack = ()
+    """Of an open span, where the trace was cut by a finding."""
+    continues: int = 0
+    """The open span that this one carries on, in the trace that began at `RankTrace.continues`."""
+
+
+class RankTrace(RankObservation, frozen=True, kw_only=True):
+    """One rank's spans for one step, from `start` to `time`. A stall or death cuts a step into several of these."""
+
+    step: int | None
+    """None for start-up and for all else outside the steps."""
+    start: float
+    spans: tuple[Span, ...]
+    finding: str = ""
+    """The id of the finding that cut it."""
+    continues: float | None = None
+    """The `start` of the cut trace that this one carries on."""
+
+
+class JobStep(Record, frozen=True):
+    """The root span of a step's trace. The hub gives it once for each attempt and step."""
+
+    attempt: int
+    step: int | None
+    start: float
+    end: float
+    finding: str = ""

@@ -1,0 +1,1 @@
+"""What collectors return. These modules do no I/O, so diagnosis may import them."""

@@ -1,0 +1,40 @@
+"""Collective progress, from torch's Flight Recorder."""
+
+from grpo_trace_collectors.records.base import Record
+
+
+class GroupProgress(Record, frozen=True):
+    group: str
+    """The same on every member, and different for different groups. The default group is `0`."""
+    enqueued: int
+    completed: int
+    """Sequence numbers within the group; 0 before the first."""
+
+
+class Collective(Record, frozen=True):
+    group: str
+    sequence: int
+    operation: str
+    """Without the backend's prefix: `all_reduce`, `barrier`, `send`."""
+    finished: bool
+    sizes: tuple[tuple[int, ...], ...] = ()
+    dtypes: tuple[str, ...] = ()
+    """Of the inputs."""
+    point_to_point: bool = False
+    peer: int | None = None
+    """The global rank at the other end of a send or receive, where it is known."""
+
+
+class Group(Record, frozen=True):
+    group: str
+    ranks: tuple[int, ...]
+    """Global ranks; empty where the recorder does not say."""
+    backend: str = ""
+    description: str = ""
+
+
+class Recorder(Record, frozen=True):
+    progress: tuple[GroupProgress, ...] = ()
+    groups: tuple[Group, ...] = ()
+    recent: tuple[Collective, ...] = ()
+    """Oldest first: per group the unfinished collectives and the last few before them."""

@@ -1,0 +1,46 @@
+"""What only the inside of a process can tell: which Python object a thread waits on, and who can release it."""
+
+from typing import Literal
+
+from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.journal import Raised
+from grpo_trace_collectors.records.stacks import Stack, ThreadStack
+
+
+class PythonWait(Record, frozen=True):
+    tid: int
+    on: Literal["future", "thread", "lock", "queue", "event", "process", "event_loop"]
+    name: str = ""
+    """The expression in the source, or the object's type."""
+    threads: tuple[int, ...] = ()
+    pids: tuple[int, ...] = ()
+    """The threads and child processes that can end the wait."""
+    certain: bool = True
+    """False where those merely have access to the object, as the possible producers of a queue do."""
+
+
+class Task(Record, frozen=True):
+    """An asyncio task that is not done and awaits no other task: the end of a chain of awaits."""
+
+    tid: int
+    """The thread that runs its loop."""
+    name: str
+    frames: Stack
+    """Its own awaits, then those of the tasks that await it."""
+    awaited: bool = True
+    """False for a background task, on which nothing that blocks a thread depends."""
+
+
+class DeviceProgress(Record, frozen=True):
+    """CUDA events recorded just ahead of each collective: how many, and how many the GPU has got past."""
+
+    recorded: int
+    reached: int
+
+
+class Inspection(Record, frozen=True):
+    threads: tuple[ThreadStack, ...] = ()
+    waits: tuple[PythonWait, ...] = ()
+    tasks: tuple[Task, ...] = ()
+    handling: tuple[Raised, ...] = ()
+    device: DeviceProgress | None = None

@@ -1,0 +1,73 @@
+"""What the kernel knows of a process and its threads."""
+
+from typing import Literal
+
+from grpo_trace_collectors.records.base import Record
+
+RunState = Literal["running", "sleeping", "disk", "stopped", "traced", "dead"]
+
+
+class ProcessState(Record, frozen=True):
+    state: RunState
+    cpu_seconds: float
+    memory: int
+    """Resident bytes that the kernel cannot reclaim: mapped files do not count."""
+
+
+class ProcessName(Record, frozen=True):
+    pid: int
+    command: str
+    """Short, with secrets removed."""
+
+
+class Connection(Record, frozen=True):
+    """A TCP socket's real peer."""
+
+    address: str
+    port: int
+    state: Literal["connecting", "established", "closing"]
+    local_port: int = 0
+    unsent: int = 0
+    """Bytes that the peer has not acknowledged."""
+    owner: ProcessName | None = None
+    """The process that holds the other end, or else listens on that port, where it is on this host and visible."""
+
+
+class FileLock(Record, frozen=True):
+    path: str
+    holders: tuple[ProcessName, ...] = ()
+    """Live processes that hold a kernel lock on the file, or else have it open."""
+    age: float | None = None
+    """Seconds since the file was changed; None where it does not exist."""
+
+
+WaitKind = Literal[
+    "running", "sleep", "futex", "socket", "accept", "pipe", "file_lock", "child", "file", "terminal", "poll", "unknown"
+]
+
+
+class KernelWait(Record, frozen=True):
+    """What one thread is blocked on. A `poll`, `select` or `epoll` takes the kind of what it watches."""
+
+    tid: int
+    kind: WaitKind
+    state: RunState = "sleeping"
+    call: str = ""
+    """The system call, or else the kernel's wait channel."""
+    path: str = ""
+    connections: tuple[Connection, ...] = ()
+    lock: FileLock | None = None
+    pids: tuple[int, ...] = ()
+    """Other processes that can end the wait: the children waited for, or the other end of a pipe or Unix socket."""
+
+
+class HostMemory(Record, frozen=True):
+    """Of the tightest cgroup, or else of the machine. Page cache is not counted as used."""
+
+    used: int
+    limit: int
+    oom_kills: int | None = None
+    """How often the kernel has killed for memory there."""
+    oom_scope: Literal["cgroup", "host"] = "host"
+    shm_free: int | None = None
+    shm_size: int | None = None

@@ -1,0 +1,1 @@
+"""Runs inside every Python process of the job."""
