@@ -1,0 +1,41 @@
+"""Metrics of each GPU. What the card does not give has no series."""
+
+from opentelemetry.metrics import Meter
+
+from grpo_trace.export.series import Gauge
+from grpo_trace_collectors.records.gpu import GpuState
+
+# The field of `GpuState`, the name after `grpo.gpu.`, the unit and the description.
+READINGS = (
+    ("utilization", "utilization", "%", "Share of time with a kernel running"),
+    ("memory_used", "memory.usage", "By", "Memory in use"),
+    ("memory_total", "memory.limit", "By", "Memory in all"),
+    ("power_watts", "power", "W", "Power drawn"),
+    ("power_limit_watts", "power.limit", "W", "The power limit"),
+    ("temperature", "temperature", "Cel", "The core's temperature"),
+    ("ecc_corrected", "ecc.corrected", "{error}", "Corrected ECC errors since the driver was loaded"),
+    ("ecc_uncorrected", "ecc.uncorrected", "{error}", "Uncorrected ECC errors since the driver was loaded"),
+)
+
+
+class GpuMetrics:
+    def __init__(self, meter: Meter) -> None:
+        self._readings = {field: Gauge(meter, f"grpo.gpu.{name}", unit, text) for field, name, unit, text in READINGS}
+        self._clock = Gauge(meter, "grpo.gpu.clock", "Hz", "The SM clock")
+        self._lost = Gauge(meter, "grpo.gpu.lost", "", "1 when the GPU has fallen off the bus")
+        self._slowdown = Gauge(meter, "grpo.gpu.slowdown", "", "1 while the clock is held down for this reason")
+        self._xids = meter.create_counter("grpo.gpu.xids", "{error}", "Xid events")
+        self._reasons: dict[str, set[str]] = {}
+
+    def sample(self, gpu: GpuState) -> None:
+        labels: dict[str, str | int] = {"hw.id": gpu.uuid, "hw.name": f"gpu{gpu.index}"}
+        for field, gauge in self._readings.items():
+            gauge.set(getattr(gpu, field), labels)
+        self._clock.set(None if gpu.clock_mhz is None else gpu.clock_mhz * 1_000_000, labels)
+        self._lost.set(int(gpu.lost), labels)
+        reasons = self._reasons.setdefault(gpu.uuid, set())
+        reasons.update(gpu.slowdown)
+        for reason in reasons:
+            self._slowdown.set(int(reason in gpu.slowdown), {**labels, "grpo.gpu.reason": reason})
+        for xid in gpu.xids:
+            self._xids.add(1, {**labels, "grpo.gpu.xid": xid})

@@ -1,0 +1,28 @@
+"""`OTEL_TRACES_SAMPLER`, applied to whole traces. It looks only at the trace id, so all nodes agree."""
+
+from collections import deque
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, DEFAULT_OFF
+
+from grpo_trace.export import ids
+from grpo_trace.records.traces import JobStep, RankTrace
+
+
+class StepSampler:
+    def __init__(self, job_id: str) -> None:
+        self._job_id = job_id
+        # A provider is the SDK's only public way to read the variable.
+        self._sampler = TracerProvider(resource=Resource.get_empty(), shutdown_on_exit=False).sampler
+        self._cut: deque[int] = deque(maxlen=64)
+
+    def keeps(self, record: JobStep | RankTrace) -> bool:
+        """A ratio never hides a hang: from its finding on, that step is kept."""
+        if self._sampler in (ALWAYS_OFF, DEFAULT_OFF):
+            return False
+        trace_id = ids.trace_id(self._job_id, record.attempt, record.step)
+        if record.finding and trace_id not in self._cut:
+            self._cut.append(trace_id)
+        return trace_id in self._cut or self._sampler.should_sample(Context(), trace_id, "step").decision.is_sampled()
