@@ -1,0 +1,93 @@
+"""The client of torch's `_WorkerServer`, whose C++ threads answer even while the rank holds the GIL."""
+
+import os
+import socket
+import time
+from collections.abc import Sequence
+
+from grpo_trace_collectors.collectives.reading import Reader
+from grpo_trace_collectors.collectives.rings import Ring, decode_rings
+from grpo_trace_collectors.failure import unavailable
+from grpo_trace_collectors.receiving import receive_all
+from grpo_trace_collectors.records.base import Unavailable
+from grpo_trace_collectors.records.collectives import Group, GroupProgress, Recorder
+
+# The only handlers that are ever called. `dump_traceback` can abort the rank.
+_NCCL = "dump_nccl_trace_json"
+_NCCL_STATUS = "dump_nccl_trace_json?includecollectives=false"
+_GLOO = "fr_trace_json"
+
+
+class FlightRecorder:
+    """Keep one for each rank: it remembers what earlier dumps showed."""
+
+    def __init__(self, socket_path: str | os.PathLike[str]) -> None:
+        self._path = os.fspath(socket_path)
+        self._reader = Reader()
+        self._absent: set[str] = set()
+        self._looked_up: set[int] = set()
+
+    def progress(self, timeout: float, groups: Sequence[Group] = ()) -> tuple[GroupProgress, ...] | Unavailable:
+        """Cheap for NCCL. Gloo's handler always sends its whole ring."""
+        deadline = time.monotonic() + timeout
+        fetched = self._fetch((_NCCL_STATUS, _GLOO), deadline)
+        if not isinstance(fetched, Unavailable) and (nameless := self._nameless(fetched[0], groups)):
+            self._looked_up |= nameless
+            fetched = self._fetch((_NCCL, _GLOO), deadline)
+        if isinstance(fetched, Unavailable):
+            return fetched
+        return self._reader.recorder(fetched[0], groups, with_recent=False).progress
+
+    def dump(self, timeout: float, groups: Sequence[Group] = ()) -> tuple[Recorder, bytes] | Unavailable:
+        """The bytes are torch's own JSON, or a list of two such where both rings are in use."""
+        fetched = self._fetch((_NCCL, _GLOO), time.monotonic() + timeout)
+        if isinstance(fetched, Unavailable):
+            return fetched
+        rings, bodies = fetched
+        used = [body for ring, body in zip(rings, bodies, strict=True) if ring.used] or bodies[:1]
+        return self._reader.recorder(rings, groups), used[0] if len(used) == 1 else b"[" + b",".join(used) + b"]"
+
+    def _nameless(self, rings: list[Ring], groups: Sequence[Group]) -> set[int]:
+        """NCCL groups that only their entries can name. Each is worth one full dump."""
+        return {
+            pg_id
+            for ring in rings
+            if ring.backend != "gloo"
+            for pg_id in ring.pg_status.keys() - self._reader.naming(ring, rings, groups).names.keys() - self._looked_up
+        }
+
+    def _fetch(self, handlers: tuple[str, ...], deadline: float) -> tuple[list[Ring], list[bytes]] | Unavailable:
+        try:
+            bodies = [body for handler in handlers if (body := self._post(handler, deadline)) is not None]
+            rings = [decode_rings(body)[0] for body in bodies]
+        except FileNotFoundError:
+            return Unavailable("missing", "the rank serves no Flight Recorder")
+        except OSError as error:
+            return unavailable(error)
+        except ValueError as error:
+            return Unavailable("failed", f"the Flight Recorder's reply: {error}")
+        return (rings, bodies) if rings else Unavailable("missing", "this torch serves no Flight Recorder as JSON")
+
+    def _post(self, handler: str, deadline: float) -> bytes | None:
+        """None where this build of torch lacks the handler."""
+        if handler in self._absent:
+            return None
+        # By hand, because `http.client` brings in TLS and e-mail parsing, which cost each sidecar megabytes.
+        request = f"POST /handler/{handler} HTTP/1.1\r\nHost: rank\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(max(deadline - time.monotonic(), 0.001))
+            try:
+                connection.connect(self._path)
+            except BlockingIOError:
+                raise TimeoutError("the rank has stopped taking connections") from None
+            connection.sendall(request.encode())
+            head, _, body = receive_all(connection, deadline).partition(b"\r\n\r\n")
+        if not head:
+            raise ConnectionResetError("the rank closed the connection")
+        status = head[9:12].decode(errors="replace")
+        if status == "404":
+            self._absent.add(handler)
+            return None
+        if status != "200":
+            raise ValueError(f"status {status}")
+        return body

@@ -1,0 +1,107 @@
+"""A process's state, name, family and open files. For one that is gone or forbidden, the lists are empty."""
+
+import os
+from contextlib import suppress
+
+import psutil
+
+from grpo_trace_collectors import descriptors, procfs, tcp
+from grpo_trace_collectors.datafiles import regular_files
+from grpo_trace_collectors.failure import unavailable
+from grpo_trace_collectors.records.base import Unavailable
+from grpo_trace_collectors.records.process import ProcessName, ProcessState
+from grpo_trace_collectors.text import encodable, shown
+from grpo_trace_probe.redact import redact_arguments
+
+_LONGEST_COMMAND = 120
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+
+def state(pid: int) -> ProcessState | Unavailable:
+    try:
+        stat = procfs.stat(pid)
+        memory = psutil.Process(pid).memory_info()
+    except psutil.ZombieProcess:
+        return ProcessState("dead", stat.cpu_seconds, 0)
+    except psutil.NoSuchProcess:
+        return Unavailable("gone")
+    except psutil.AccessDenied:
+        return Unavailable("denied")
+    except OSError as error:
+        return unavailable(error)
+    return ProcessState(stat.state, stat.cpu_seconds, memory.rss - memory.shared)
+
+
+def children(pid: int) -> tuple[int, ...]:
+    found: set[int] = set()
+    with suppress(OSError, psutil.Error):
+        if not _KERNEL_LISTS_CHILDREN:
+            return tuple(sorted(child.pid for child in psutil.Process(pid).children()))
+        for tid in procfs.threads(pid):
+            with suppress(OSError):
+                found.update(map(int, procfs.read(f"/proc/{pid}/task/{tid}/children").split()))
+    return tuple(sorted(found))
+
+
+def descendants(pid: int) -> tuple[int, ...]:
+    """Parents come before their children."""
+    if not _KERNEL_LISTS_CHILDREN:
+        with suppress(psutil.Error):
+            return tuple(child.pid for child in psutil.Process(pid).children(recursive=True))
+        return ()
+    found = list(children(pid))
+    for parent in found:
+        found.extend(children(parent))
+    return tuple(dict.fromkeys(found))
+
+
+def name(pid: int) -> ProcessName:
+    try:
+        process = psutil.Process(pid)
+        words = (process.status() != psutil.STATUS_ZOMBIE and process.cmdline()) or [process.name()]
+    except (psutil.Error, OSError):
+        return ProcessName(pid, "")
+    program = os.path.basename(words[0]) if os.path.isabs(words[0]) else words[0]
+    # Redact first: a secret that is cut short may no longer look like one.
+    command = " ".join(" ".join(redact_arguments([encodable(word) for word in (program, *words[1:])])).split())
+    return ProcessName(pid, command if len(command) <= _LONGEST_COMMAND else command[: _LONGEST_COMMAND - 3] + "...")
+
+
+def exit_code(pid: int) -> int | None:
+    """Of a process that has ended and that its parent has not yet reaped; negative for a signal."""
+    try:
+        stat = procfs.stat(pid)
+        if stat.state != "dead" or stat.threads > 1:
+            return None
+        if stat.wait_status == 0:
+            # The kernel also shows 0 to those who may not know. They are refused this link, where others find none.
+            with suppress(FileNotFoundError):
+                os.readlink(f"/proc/{pid}/cwd")
+    except OSError:
+        return None
+    return os.waitstatus_to_exitcode(stat.wait_status)
+
+
+def open_files(pid: int) -> tuple[str, ...]:
+    """Regular data files: no logs, code, standard streams, devices or files of the probe."""
+    return tuple(sorted({shown(file.path) for file in regular_files(pid) if not file.log}))
+
+
+def listening_ports(pid: int) -> tuple[int, ...]:
+    sockets = [target for target in descriptors.targets(pid).values() if target.startswith("socket:")]
+    if not sockets:
+        return ()
+    found = map(tcp.TcpTable(pid).find, sockets)
+    return tuple(sorted({socket.local.port for socket in found if socket and socket.state == tcp.LISTENING}))
+
+
+def private_memory(pid: int) -> int | None:
+    """Written pages that no other process shares, so a forked worker's figure grows as it copies its parent's.
+
+    The kernel walks the page tables for this, at some 10 ms per resident GB, and the process cannot map memory
+    meanwhile. Ask seldom.
+    """
+    try:
+        return int(procfs.table(f"/proc/{pid}/smaps_rollup")["Private_Dirty"].split()[0]) * 1024
+    except (OSError, KeyError):
+        return None

@@ -1,0 +1,63 @@
+"""Readers of /proc. They raise `OSError`; each collector decides what a failure means."""
+
+import os
+from typing import NamedTuple
+
+from grpo_trace_collectors.records.process import RunState
+
+_STATES: dict[str, RunState] = {"R": "running", "D": "disk", "T": "stopped", "t": "traced", "Z": "dead", "X": "dead"}
+_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+class Stat(NamedTuple):
+    name: str
+    state: RunState
+    parent: int
+    major_faults: int
+    cpu_seconds: float
+    reaped_cpu_seconds: float
+    threads: int
+    started: int
+    wait_status: int
+
+
+def read(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.readall())
+
+
+def table(path: str) -> dict[str, str]:
+    """A file of `key: value` lines."""
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in read(path).split("\n"))}
+
+
+def stat(pid: int, tid: int | None = None) -> Stat:
+    text = read(f"/proc/{pid}/stat" if tid is None else f"/proc/{pid}/task/{tid}/stat")
+    # The name may hold spaces and brackets.
+    head, _, tail = text.rpartition(")")
+    fields = tail.split()
+    if not fields:
+        raise ProcessLookupError(f"process {pid} has ended")
+    return Stat(
+        name=head.partition("(")[2],
+        state=_STATES.get(fields[0], "sleeping"),
+        parent=int(fields[1]),
+        major_faults=int(fields[9]),
+        cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS,
+        reaped_cpu_seconds=(int(fields[13]) + int(fields[14])) / _TICKS,
+        threads=int(fields[17]),
+        started=int(fields[19]),
+        wait_status=int(fields[49]),
+    )
+
+
+def threads(pid: int) -> list[int]:
+    return sorted(map(int, os.listdir(f"/proc/{pid}/task")))
+
+
+def memory(pid: int, address: int, size: int) -> bytes:
+    """Needs the right to trace the process, but does not pause it. Short where the mapping ends."""
+    if not 0 <= address < 2**63:
+        return b""
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as file:
+        return os.pread(file.fileno(), size, address)

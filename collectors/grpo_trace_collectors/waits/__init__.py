@@ -1,0 +1,11 @@
+"""What a thread is blocked on, as the kernel sees it, and which process can end the wait.
+
+`threads` reads the system call, `polling` finds the descriptors behind a poll, `channels` classifies each
+descriptor, and `holders` searches other processes for its other end.
+"""
+
+from grpo_trace_collectors.waits.connecting import accepts_connections
+from grpo_trace_collectors.waits.locks import file_lock
+from grpo_trace_collectors.waits.threads import kernel_waits
+
+__all__ = ["accepts_connections", "file_lock", "kernel_waits"]

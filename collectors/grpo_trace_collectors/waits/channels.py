@@ -1,0 +1,122 @@
+"""What waiting on a descriptor means."""
+
+import os
+import stat
+from contextlib import suppress
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from grpo_trace_collectors import descriptors, procfs, tcp
+from grpo_trace_collectors.records.process import KernelWait, WaitKind
+from grpo_trace_collectors.text import shown
+from grpo_trace_collectors.waits import sockets, unix
+from grpo_trace_collectors.waits.holders import Search
+
+# Where a poll watches several kinds, the first of these describes it. A server that calls out waits for that reply.
+_PRECEDENCE: tuple[WaitKind, ...] = ("socket", "pipe", "child", "terminal", "file", "accept")
+_TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/console")
+_MOST_CONNECTIONS = 64
+
+
+class Channels:
+    """One look at a process's descriptors. Each table is read at most once, and only when a wait needs it."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._search = Search(pid)
+
+    def blocked_on(self, wait: KernelWait, fd: int, writing: bool | None = None) -> KernelWait:
+        target = descriptors.target(self._pid, fd)
+        if target.startswith("socket:"):
+            return self._socket(wait, fd, target)
+        if target.startswith(_TERMINALS):
+            return replace(wait, kind="terminal", path=shown(target))
+        if "pidfd" in target and not target.startswith("/"):
+            pid = int(procfs.table(f"/proc/{self._pid}/fdinfo/{fd}").get("Pid", 0))
+            return replace(wait, kind="child", pids=(pid,) if pid > 0 else ())
+        if target.startswith("anon_inode:"):
+            return replace(wait, kind="poll")
+        path = shown(target) if target.startswith("/") else ""
+        mode = descriptors.inode(self._pid, fd).mode
+        if stat.S_ISFIFO(mode):
+            if writing is None:
+                writing = not descriptors.cursor(self._pid, fd).reads
+            pids = self._search.other_end(target, "reading" if writing else "writing")
+            return replace(wait, kind="pipe", path=path, pids=pids)
+        # A thread that waits on a device, such as a GPU, is not doing file I/O.
+        return replace(wait, kind="unknown" if stat.S_ISCHR(mode) else "file", path=path)
+
+    def polling(self, wait: KernelWait, fds: list[int], event_loop: bool) -> KernelWait:
+        waits: list[KernelWait] = []
+        for fd in fds:
+            # The job may close a descriptor at any time.
+            with suppress(OSError):
+                if not (event_loop and self._wakes_itself(fd)):
+                    waits.append(self.blocked_on(wait, fd))
+            if sum(len(one.connections) for one in waits) >= _MOST_CONNECTIONS:
+                break
+        for kind in _PRECEDENCE:
+            if alike := [one for one in waits if one.kind == kind]:
+                return replace(
+                    wait,
+                    kind=kind,
+                    path=next((one.path for one in alike if one.path), ""),
+                    connections=tuple(connection for one in alike for connection in one.connections),
+                    pids=tuple(sorted({pid for one in waits for pid in one.pids})),
+                )
+        return replace(wait, kind="poll")
+
+    def _socket(self, wait: KernelWait, fd: int, target: str) -> KernelWait:
+        if local := self._unix_socket(fd, target):
+            if local.listening:
+                return replace(wait, kind="accept", path=shown(local.path))
+            peer = unix.peer(local, self._unix)
+            path = local.path or (self._unix[peer].path if peer in self._unix else "")
+            # A nameless pair is what `multiprocessing.Pipe` makes.
+            pids = self._search.other_end(peer) if peer else ()
+            return replace(wait, kind="socket" if path else "pipe", path=shown(path), pids=pids)
+        socket = self._tcp.find(target)
+        if socket is None:
+            return replace(wait, kind="socket")
+        if socket.state == tcp.LISTENING:
+            return replace(wait, kind="accept")
+        return replace(wait, kind="socket", connections=(sockets.connection(socket, self._owner(socket)),))
+
+    def _owner(self, socket: tcp.TcpSocket) -> int | None:
+        for target in sockets.far_ends(socket, self._tcp):
+            if target in self._own:
+                return self._pid
+            if pids := self._search.other_end(target):
+                return pids[0]
+        return None
+
+    def _wakes_itself(self, fd: int) -> bool:
+        """An event loop always watches a pipe or a socket pair of which it holds both ends."""
+        target = descriptors.target(self._pid, fd)
+        if target.startswith("pipe:"):
+            return len({descriptors.cursor(self._pid, end).writes for end in self._own.get(target, ())}) == 2
+        local = self._unix_socket(fd, target) if target.startswith("socket:") else None
+        return local is not None and not local.listening and unix.peer(local, self._unix) in self._own
+
+    def _unix_socket(self, fd: int, target: str) -> unix.UnixSocket | None:
+        # The protocol's name spares reading a table that cannot hold the socket.
+        with suppress(OSError):
+            if not os.getxattr(f"/proc/{self._pid}/fd/{fd}", "system.sockprotoname").startswith(b"UNIX"):
+                return None
+        return self._unix.get(target)
+
+    @cached_property
+    def _own(self) -> dict[str, list[int]]:
+        own: dict[str, list[int]] = {}
+        for fd, target in descriptors.targets(self._pid).items():
+            own.setdefault(target, []).append(fd)
+        return own
+
+    @cached_property
+    def _tcp(self) -> tcp.TcpTable:
+        return tcp.TcpTable(self._pid)
+
+    @cached_property
+    def _unix(self) -> dict[str, unix.UnixSocket]:
+        return unix.unix_sockets(self._pid)

@@ -1,0 +1,97 @@
+"""From a thread's system call to what it waits for."""
+
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from grpo_trace_collectors import descriptors, process, procfs, syscalls
+from grpo_trace_collectors.deadline import within
+from grpo_trace_collectors.records.process import KernelWait
+from grpo_trace_collectors.text import shown
+from grpo_trace_collectors.waits import polling, wait_channel
+from grpo_trace_collectors.waits.channels import Channels
+from grpo_trace_collectors.waits.locks import describe_lock
+
+_SLEEPS = {"nanosleep", "clock_nanosleep", "pause", "rt_sigsuspend", "rt_sigtimedwait"}
+_READS = {"read", "readv", "pread64", "preadv", "preadv2", "recvfrom", "recvmsg", "recvmmsg", "getdents64"}
+_WRITES = {"write", "writev", "pwrite64", "pwritev", "pwritev2", "sendto", "sendmsg", "sendmmsg", "sendfile"}
+_ON_DESCRIPTOR = {"connect", "accept", "accept4", "fsync", "fdatasync", "fstat", "ftruncate", "fallocate", "ioctl"}
+_ON_PATH = {"open", "stat", "lstat", "access", "rename", "mkdir", "unlink"}
+_ON_PATH_AT = {"openat", "openat2", "newfstatat", "statx", "faccessat", "renameat", "mkdirat", "unlinkat"}
+_WAITING_LOCK_COMMANDS = (7, 38)  # F_SETLKW and F_OFD_SETLKW
+_P_PID, _P_PIDFD = 1, 3
+
+
+def kernel_waits(pid: int, tids: Iterable[int]) -> tuple[KernelWait, ...]:
+    """One for each thread that still exists."""
+    channels = Channels(pid)
+    waits = []
+    for tid in tids:
+        with suppress(OSError):
+            waits.append(_wait(pid, tid, channels))
+    return tuple(waits)
+
+
+def _wait(pid: int, tid: int, channels: Channels) -> KernelWait:
+    state = procfs.stat(pid, tid).state
+    if state == "running":
+        return KernelWait(tid, "running", state)
+    wait = KernelWait(tid, "unknown", state)
+    with suppress(OSError):
+        number, *words = procfs.read(f"/proc/{pid}/task/{tid}/syscall").split()
+        if number == "running":
+            return KernelWait(tid, "running", "running")
+        # A call that was resumed after a stop no longer says which it is.
+        if (call := syscalls.NAMES.get(int(number), "")) not in ("", "restart_syscall"):
+            wait = replace(wait, call=call)
+            return _in_call(pid, wait, [int(word, 16) for word in words], channels)
+    channel = ""
+    with suppress(OSError):
+        channel = procfs.read(f"/proc/{pid}/task/{tid}/wchan").strip().removeprefix("0")
+    kind = wait_channel.kind_of(channel or wait.call)
+    return replace(wait, kind=kind, call=wait.call or channel, pids=process.children(pid) if kind == "child" else ())
+
+
+def _in_call(pid: int, wait: KernelWait, arguments: list[int], channels: Channels) -> KernelWait:
+    call, first, second = wait.call, _as_int(arguments[0]), _as_int(arguments[1])
+    if call.startswith("futex"):
+        return replace(wait, kind="futex")
+    if call in _SLEEPS or polling.watches_nothing(call, arguments):
+        return replace(wait, kind="sleep")
+    if call in (*polling.POLLS, *polling.SELECTS, *polling.EPOLLS):
+        return channels.polling(wait, polling.watched(pid, call, arguments), event_loop=call in polling.EPOLLS)
+    if call in _READS or call in _WRITES or call in _ON_DESCRIPTOR:
+        return channels.blocked_on(wait, first, writing=call in _WRITES)
+    if call == "flock" or (call == "fcntl" and second in _WAITING_LOCK_COMMANDS):
+        lock = describe_lock(descriptors.target(pid, first), f"/proc/{pid}/fd/{first}", pid, may_hold=call == "flock")
+        return replace(wait, kind="file_lock", path=lock.path, lock=lock)
+    if call == "waitid" and first == _P_PIDFD:
+        return channels.blocked_on(wait, second)
+    if call in ("wait4", "waitid"):
+        child = first if call == "wait4" else second if first == _P_PID else 0
+        return replace(wait, kind="child", pids=(child,) if child > 0 else process.children(pid))
+    if call in _ON_PATH:
+        return _at_path(pid, wait, -1, arguments[0])
+    if call in _ON_PATH_AT:
+        return _at_path(pid, wait, first, arguments[1])
+    return wait
+
+
+def _at_path(pid: int, wait: KernelWait, folder_fd: int, address: int) -> KernelWait:
+    name = os.fsdecode(procfs.memory(pid, address, 4096).partition(b"\0")[0])
+    folder = descriptors.target(pid, folder_fd) if folder_fd >= 0 else os.readlink(f"/proc/{pid}/cwd")
+    path = os.path.normpath(os.path.join(folder, name))
+    fifo = False
+    # A thread in uninterruptible I/O is on a mount that would hold us too.
+    if wait.state != "disk":
+        with suppress(OSError):
+            fifo = stat.S_ISFIFO(within(0.5, lambda: os.stat(f"/proc/{pid}/root{path}")).st_mode)
+    return replace(wait, kind="pipe" if fifo else "file", path=shown(path))
+
+
+def _as_int(register: int) -> int:
+    """A C `int` fills only the low half of its register."""
+    return (register + 2**31) % 2**32 - 2**31
