@@ -15,12 +15,11 @@ from opentelemetry.sdk.metrics.export import (
 )
 from opentelemetry.sdk.resources import Resource
 
-from grpo_trace.export import transport
 from grpo_trace.export.endpoint import Target
-from grpo_trace.export.failures import NO_ANSWER
 from grpo_trace.export.metrics import Measured, Metrics
 from grpo_trace.export.outbox import Outbox
 from grpo_trace.export.problems import Problems
+from grpo_trace.export.transport import Transport
 
 QUEUED_RECORDS = 10_000
 INTERVAL_MILLISECONDS = 10_000
@@ -32,6 +31,7 @@ class MetricSender:
         self, target: Target, resource: Resource, problems: Problems, dropped_spans: Callable[[], int]
     ) -> None:
         self._target = target
+        self._transport = Transport(target)
         self._resource = resource
         self._problems = problems
         self._dropped_spans = dropped_spans
@@ -48,15 +48,14 @@ class MetricSender:
     def finish(self) -> None:
         self._outbox.close()
 
-    def wait(self, timeout: float) -> None:
-        self._thread.join(timeout)
-        if self._thread.is_alive():
-            self._problems.failed(self._target, NO_ANSWER)
+    def wait(self, deadline: float) -> None:
+        if failure := self._transport.wait_for(self._thread, deadline):
+            self._problems.failed(self._target, failure)
 
     def _run(self) -> None:
         try:
             interval = None if os.environ.get("OTEL_METRIC_EXPORT_INTERVAL") else INTERVAL_MILLISECONDS
-            reader = PeriodicExportingMetricReader(_Watched(self._target, self._problems), interval)
+            reader = PeriodicExportingMetricReader(_Watched(self._transport, self._problems), interval)
             provider = MeterProvider([reader], self._resource, shutdown_on_exit=False)
             meter = provider.get_meter("grpo_trace")
             metrics = Metrics(meter)
@@ -88,22 +87,20 @@ class MetricSender:
 class _Watched(MetricExporter):
     """The reader ignores an export's result; this tells of a failure."""
 
-    def __init__(self, target: Target, problems: Problems) -> None:
-        self._target = target
+    def __init__(self, transport: Transport, problems: Problems) -> None:
+        self._transport = transport
         self._problems = problems
-        self._exporter = transport.metric_exporter(target)
+        self._exporter = transport.metric_exporter()
         # The SDK's reader takes the OTEL_* preferences from these two attributes as well.
         super().__init__(self._exporter._preferred_temporality, self._exporter._preferred_aggregation)
 
     def export(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **options: Any) -> MetricExportResult:
-        try:
-            result = self._exporter.export(metrics_data, timeout_millis, **options)
-        except Exception as error:  # noqa: BLE001 - a border: the reader would only log it
-            self._problems.failed(self._target, type(error).__name__)
-            return MetricExportResult.FAILURE
-        if (failure := transport.take_failure()) or result is not MetricExportResult.SUCCESS:
-            self._problems.failed(self._target, failure or NO_ANSWER)
-        return result
+        def send() -> bool:
+            return self._exporter.export(metrics_data, timeout_millis, **options) is MetricExportResult.SUCCESS
+
+        if failure := self._transport.attempt(send):
+            self._problems.failed(self._transport.target, failure)
+        return MetricExportResult.FAILURE if failure else MetricExportResult.SUCCESS
 
     def force_flush(self, timeout_millis: float = 10_000) -> bool:
         return self._exporter.force_flush(timeout_millis)

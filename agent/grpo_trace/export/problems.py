@@ -6,6 +6,8 @@ from collections.abc import Callable
 from grpo_trace.export.address import shown_host
 from grpo_trace.export.endpoint import Target
 
+REFUSALS = ("HTTP 404", "gRPC UNIMPLEMENTED")
+
 
 class Problems:
     def __init__(self, on_problem: Callable[[str], None]) -> None:
@@ -14,9 +16,10 @@ class Problems:
         self._lock = threading.Lock()
 
     def failed(self, target: Target, reason: str) -> None:
-        """Both signals failing alike is one problem. A back end that takes no metrics does not hide a later outage."""
+        """Once per host. A back end that takes only one signal, as Jaeger does, does not hide its later outage."""
         host = shown_host(target.url)
-        self._tell(f"cannot send {target.signal} to {host}: {reason}", target.signal, f"{host} {reason}")
+        topic = f"{host} refuses" if reason in REFUSALS else host
+        self._tell(f"cannot send {target.signal} to {host}: {reason}", topic)
 
     def misconfigured(self, reason: str) -> None:
         self._tell(f"cannot send telemetry: {reason}", reason)
@@ -24,9 +27,9 @@ class Problems:
     def broke(self, error: Exception) -> None:
         self._tell(f"some telemetry was lost to an internal error: {type(error).__name__}", "internal")
 
-    def _tell(self, text: str, *topics: str) -> None:
+    def _tell(self, text: str, topic: str) -> None:
         with self._lock:
-            new = self._told.isdisjoint(topics)
-            self._told.update(topics)
+            new = topic not in self._told
+            self._told.add(topic)
         if new:
             self._on_problem(text)

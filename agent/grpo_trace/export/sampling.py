@@ -5,7 +5,7 @@ from collections import deque
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, DEFAULT_OFF
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, DEFAULT_OFF, Decision
 
 from grpo_trace.export import ids
 from grpo_trace.records.traces import JobStep, RankTrace
@@ -25,4 +25,5 @@ class StepSampler:
         trace_id = ids.trace_id(self._job_id, record.attempt, record.step)
         if record.finding and trace_id not in self._cut:
             self._cut.append(trace_id)
-        return trace_id in self._cut or self._sampler.should_sample(Context(), trace_id, "step").decision.is_sampled()
+        decision = self._sampler.should_sample(Context(), trace_id, "step").decision
+        return trace_id in self._cut or decision is Decision.RECORD_AND_SAMPLE

@@ -7,13 +7,12 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from grpo_trace.export import transport
 from grpo_trace.export.endpoint import Target
-from grpo_trace.export.failures import NO_ANSWER
 from grpo_trace.export.outbox import Outbox
 from grpo_trace.export.problems import Problems
 from grpo_trace.export.sampling import StepSampler
 from grpo_trace.export.spans import Origin, convert
+from grpo_trace.export.transport import Transport
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.traces import JobStep, RankTrace
 
@@ -27,6 +26,7 @@ MESSAGE_BYTES = 3 << 20
 class SpanSender:
     def __init__(self, target: Target, origin: Origin, problems: Problems) -> None:
         self._target = target
+        self._transport = Transport(target)
         self._origin = origin
         self._problems = problems
         self._sampler = StepSampler(origin.job_id)
@@ -42,19 +42,18 @@ class SpanSender:
             return
         self._accepted += _count(record)
         if dropped := self._outbox.put((record, finding), _count(record)):
-            self._drop(dropped, f"it is too slow, so spans are dropped ({dropped} so far)")
+            self._drop(dropped, "it is too slow, so spans are dropped")
 
     def finish(self) -> None:
         self._outbox.close()
 
-    def wait(self, timeout: float) -> None:
-        self._thread.join(timeout)
-        if self._thread.is_alive():
-            self._drop(self._accepted - self._sent - self.dropped, NO_ANSWER)
+    def wait(self, deadline: float) -> None:
+        if failure := self._transport.wait_for(self._thread, deadline):
+            self._drop(self._accepted - self._sent - self.dropped, failure)
 
     def _run(self) -> None:
         try:
-            exporter = transport.span_exporter(self._target)
+            exporter = self._transport.span_exporter()
         except Exception as error:  # noqa: BLE001 - a border: the SDK raises anything for a bad variable
             self._problems.failed(self._target, f"a bad OTEL_* setting ({type(error).__name__})")
             return
@@ -68,9 +67,8 @@ class SpanSender:
     def _send(self, exporter: SpanExporter, spans: Sequence[ReadableSpan]) -> None:
         if encode_spans(spans).ByteSize() <= MESSAGE_BYTES:
             # The exporter has retried by the time it fails. More tries could show each span twice.
-            sent = exporter.export(spans) is SpanExportResult.SUCCESS
-            if (failure := transport.take_failure()) or not sent:
-                self._drop(len(spans), failure or NO_ANSWER)
+            if failure := self._transport.attempt(lambda: exporter.export(spans) is SpanExportResult.SUCCESS):
+                self._drop(len(spans), failure)
             else:
                 self._sent += len(spans)
         elif len(spans) == 1:

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable
 
-from grpo_trace.export import transport
 from grpo_trace.export.endpoint import Signal, Target, find_target
 from grpo_trace.export.metric_sender import MetricSender
 from grpo_trace.export.metrics import Measured
@@ -12,6 +11,7 @@ from grpo_trace.export.problems import Problems
 from grpo_trace.export.resource import node_resource
 from grpo_trace.export.span_sender import SpanSender
 from grpo_trace.export.spans import Origin
+from grpo_trace.export.transport import silence_sdk
 from grpo_trace.records.base import Observation
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.traces import JobStep, RankTrace
@@ -28,7 +28,7 @@ class Telemetry:
         self._spans: SpanSender | None = None
         self._metrics: MetricSender | None = None
         try:
-            transport.silence_sdk()
+            silence_sdk()
             resource = node_resource(job_id, node)
             if target := self._target("traces", endpoint):
                 self._spans = SpanSender(target, Origin(job_id, resource), self._problems)
@@ -60,7 +60,7 @@ class Telemetry:
         for sender in senders:
             sender.finish()
         for sender in senders:
-            sender.wait(deadline - time.monotonic())
+            sender.wait(deadline)
 
     def _put(self, record: Observation | JobStep | Finding) -> None:
         if self._spans and isinstance(record, RankTrace | JobStep):

@@ -3,6 +3,9 @@
 import logging
 import os
 import threading
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import requests
@@ -12,34 +15,77 @@ from opentelemetry.sdk.trace.export import SpanExporter
 from grpo_trace.export.endpoint import Target
 from grpo_trace.export.failures import NO_ANSWER, describe
 
-
-class _Attempt(threading.local):
-    failure = ""
+PATIENCE_WHEN_FAILING = 1.0
 
 
-_attempt = _Attempt()
+class Transport:
+    """One signal's way to its endpoint. Exporters are imported when needed: gRPC costs memory and threads."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.failure = ""
+        """Of the last request, also while the SDK is still retrying."""
+
+    def span_exporter(self) -> SpanExporter:
+        if self.target.grpc:
+            from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
+
+            return over_grpc.OTLPSpanExporter(self.target.url)
+        from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
+
+        return over_http.OTLPSpanExporter(self.target.url, session=_Session(self))
+
+    def metric_exporter(self) -> MetricExporter:
+        if self.target.grpc:
+            from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as over_grpc
+
+            return over_grpc.OTLPMetricExporter(self.target.url)
+        from opentelemetry.exporter.otlp.proto.http import metric_exporter as over_http
+
+        return over_http.OTLPMetricExporter(self.target.url, session=_Session(self))
+
+    def attempt(self, export: Callable[[], bool]) -> str:
+        """Runs an export, and returns why it failed, if it did."""
+        _sending.set(self)
+        try:
+            if not export():
+                self.failure = self.failure or "the exporter gave up"
+            elif self.target.grpc:
+                self.failure = ""
+        except Exception as error:  # noqa: BLE001 - a border: gRPC raises for a header that it cannot send
+            self.failure = type(error).__name__
+        return self.failure
+
+    def wait_for(self, sender: threading.Thread, deadline: float) -> str:
+        """Returns why the last flush did not end. The job's exit is not held up for an endpoint known to fail."""
+        while sender.is_alive() and (left := deadline - time.monotonic()) > 0:
+            sender.join(min(left, PATIENCE_WHEN_FAILING))
+            if self.failure:
+                break
+        return (self.failure or NO_ANSWER) if sender.is_alive() else ""
 
 
-def take_failure() -> str:
-    """What went wrong in this thread's last request, if anything."""
-    failure, _attempt.failure = _attempt.failure, ""
-    return failure
+_sending: ContextVar[Transport] = ContextVar("sending")
 
 
 class _Session(requests.Session):
+    def __init__(self, transport: Transport) -> None:
+        super().__init__()
+        self._transport = transport
+
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         try:
             response = super().send(request, **options)
         except OSError as error:
-            _attempt.failure = describe(error)
+            self._transport.failure = describe(error)
             raise
         # The SDK takes a redirect for success, and so the web page that Jaeger's UI port gives for any path.
         if response.status_code >= 300:
-            _attempt.failure = f"HTTP {response.status_code}"
+            self._transport.failure = f"HTTP {response.status_code}"
         elif response.headers.get("Content-Type", "").startswith("text/html") and response.content:
-            _attempt.failure = "it answers with a web page, so it is no OTLP port"
+            self._transport.failure = "it answers with a web page, so it is no OTLP port"
         else:
-            _attempt.failure = ""
+            self._transport.failure = ""
         return response
 
 
@@ -47,12 +93,11 @@ class _SdkLog(logging.Handler):
     """Swallows the SDK's lines, which can quote headers and URLs. Only a gRPC status is taken from them."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno < logging.ERROR:
-            return
         for value in record.args or ():
-            if type(value).__name__ == "StatusCode":
-                name = getattr(value, "name", "")
-                _attempt.failure = NO_ANSWER if name == "DEADLINE_EXCEEDED" else f"gRPC {name}"
+            # By name, so that gRPC need not be imported.
+            if type(value).__name__ == "StatusCode" and (transport := _sending.get(None)):
+                status = getattr(value, "name", "")
+                transport.failure = NO_ANSWER if status == "DEADLINE_EXCEEDED" else f"gRPC {status}"
 
 
 _SDK_LOG = _SdkLog()
@@ -64,26 +109,3 @@ def silence_sdk() -> None:
     logger.addHandler(_SDK_LOG)
     logger.propagate = False
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's C core writes there directly.
-
-
-# Each exporter is imported when it is needed: gRPC costs memory and threads.
-
-
-def span_exporter(target: Target) -> SpanExporter:
-    if target.grpc:
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
-
-        return over_grpc.OTLPSpanExporter(target.url)
-    from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
-
-    return over_http.OTLPSpanExporter(target.url, session=_Session())
-
-
-def metric_exporter(target: Target) -> MetricExporter:
-    if target.grpc:
-        from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as over_grpc
-
-        return over_grpc.OTLPMetricExporter(target.url)
-    from opentelemetry.exporter.otlp.proto.http import metric_exporter as over_http
-
-    return over_http.OTLPMetricExporter(target.url, session=_Session())
