@@ -1,0 +1,127 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from grpo_trace.export import span_sender
+from grpo_trace.records.traces import Span
+from tests.export.records import healthy, play_healthy_step
+from tests.support.otlp import OtlpReceiver
+from tests.support.programs import free_ports
+from tests.support.waiting import wait_for
+
+
+def test_an_endpoint_that_is_down_is_told_once_and_export_resumes(start, problems):
+    [port] = free_ports(1)
+    telemetry = start(f"http://me:hunter2@127.0.0.1:{port}/", EXPORTER_OTLP_TIMEOUT="0.7")
+    for step in (1, 2):
+        play_healthy_step(telemetry, step)
+        wait_for(lambda step=step: telemetry.dropped_spans == 15 * step, "the step to be dropped")
+    with OtlpReceiver(port=port) as receiver:
+        play_healthy_step(telemetry, 3)
+        receiver.wait_for_span("step 3")
+        telemetry.close(60)
+    assert receiver.point("grpo.export.dropped", {"grpo.signal": "traces"}).value == 30
+    assert problems == [f"cannot send traces to 127.0.0.1:{port}: the connection failed"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ((401, {}, b"bad key hunter2"), "HTTP 401"),
+        ((404, {}, b""), "HTTP 404"),
+        ((302, {"Location": "/login"}, b""), "HTTP 302"),
+        ((200, {"Content-Type": "text/html"}, b"<html>"), "it answers with a web page, so it is no OTLP port"),
+    ],
+)
+def test_a_wrong_endpoint_is_told_once_for_both_signals(start, receiver, problems, reply, reason):
+    receiver.reply = reply
+    telemetry = start(receiver.url)
+    play_healthy_step(telemetry)
+    telemetry.close(60)
+    assert [problem.partition(" to ")[2] for problem in problems] == [f"127.0.0.1:{receiver.port}: {reason}"]
+
+
+def test_a_back_end_without_metrics_does_not_hide_a_later_failure(start, receiver, problems):
+    receiver.reply = (404, {}, b"")
+    telemetry = start(receiver.url, METRIC_EXPORT_INTERVAL="50")
+    wait_for(lambda: problems, "the refusal of metrics")
+    receiver.reply = (500, {}, b"")
+    play_healthy_step(telemetry)
+    telemetry.close(60)
+    assert [problem.rpartition(": ")[2] for problem in problems] == ["HTTP 404", "HTTP 500"]
+
+
+def test_close_does_not_wait_for_an_endpoint_that_hangs(start, receiver, problems):
+    receiver.answering.clear()
+    telemetry = start(receiver.url, EXPORTER_OTLP_TIMEOUT="3600")
+    play_healthy_step(telemetry)
+    telemetry.close(0.2)
+    assert problems == [f"cannot send traces to 127.0.0.1:{receiver.port}: no answer in time"]
+    assert telemetry.dropped_spans == 15
+    receiver.answering.set()
+
+
+def test_a_full_queue_drops_its_oldest_steps_and_says_so(start, receiver, problems, monkeypatch):
+    monkeypatch.setattr(span_sender, "QUEUED_SPANS", 14)
+    receiver.answering.clear()
+    telemetry = start(receiver.url, EXPORTER_OTLP_TIMEOUT="3600", METRICS_EXPORTER="none")
+    telemetry.observe(healthy(0, 0))
+    receiver.wait_for_span("rank 0")
+    for step in range(1, 11):
+        telemetry.observe(healthy(0, step))
+    receiver.answering.set()
+    telemetry.close(60)
+    assert [span.attributes["grpo.step"] for span in receiver.find("rank 0")] == [0, 9, 10]
+    assert telemetry.dropped_spans == 56
+    assert problems == [f"cannot send traces to 127.0.0.1:{receiver.port}: it is too slow, so spans are dropped"]
+
+
+def test_a_span_too_large_for_any_message_costs_no_other(start, receiver):
+    telemetry = start(receiver.url)
+    telemetry.observe(replace(healthy(0), spans=(*healthy(0).spans, Span(7, "phase", "x" * (5 << 20), 0, 1))))
+    telemetry.close(60)
+    assert (len(receiver.spans), telemetry.dropped_spans) == (7, 1)
+
+
+def test_a_variable_that_is_no_url_is_told_once(start, problems):
+    play_healthy_step(start(None, EXPORTER_OTLP_ENDPOINT="me:hunter2@collector"))
+    assert problems == [
+        "cannot send telemetry: the OTLP endpoint does not start with http:// or https://; "
+        "it should look like http://collector:4318"
+    ]
+
+
+def test_a_bad_metric_interval_does_not_stop_the_traces(start, receiver, problems):
+    telemetry = start(receiver.url, METRIC_EXPORT_INTERVAL="-1")
+    play_healthy_step(telemetry)
+    telemetry.close(60)
+    assert len(receiver.spans) == 15
+    assert problems == [f"cannot send metrics to 127.0.0.1:{receiver.port}: a bad OTEL_* setting (ValueError)"]
+
+
+@pytest.mark.parametrize(("protocol", "reason"), [("http/protobuf", "TLS failed"), ("grpc", "gRPC UNAVAILABLE")])
+def test_the_sdk_writes_nothing_to_standard_error(start, receiver, protocol, reason, request):
+    code = """
+import logging, sys
+from grpo_trace.export.telemetry import Telemetry
+from tests.export.records import play_healthy_step
+from tests.support.waiting import wait_for
+logging.basicConfig()
+telemetry = Telemetry("job", "node", sys.argv[1], print)
+play_healthy_step(telemetry)
+wait_for(lambda: telemetry.dropped_spans, "the failure")
+telemetry.close(60)
+"""
+    settings = {"PROTOCOL": protocol, "TIMEOUT": "0.7", "HEADERS": "hunter2"}
+    done = subprocess.run(
+        [sys.executable, "-c", code, f"https://127.0.0.1:{receiver.port}"],
+        env=os.environ | {f"OTEL_EXPORTER_OTLP_{name}": value for name, value in settings.items()},
+        cwd=request.config.rootpath,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout == f"cannot send traces to 127.0.0.1:{receiver.port}: {reason}\n"
