@@ -37,7 +37,9 @@ def measure(start, receiver, problems):
 
 def test_a_heartbeat_is_measured_under_its_rank(measure, receiver):
     launcher = ProcessSeen(time=T0, pid=9, role="launcher", command="torchrun", rank=0)
-    measure(RANK, launcher, BEAT, replace(BEAT, pid=9), Notice(time=T0, topic="ignored"))
+    measure(
+        RANK, launcher, replace(BEAT, collectives=None), BEAT, replace(BEAT, pid=9), Notice(time=T0, topic="ignored")
+    )
     group = {"grpo.rank": 1, "grpo.collective.group": "0"}
     assert {p.name: (p.value, p.attributes) for p in receiver.points if "grpo.rank" in p.attributes} == {
         "grpo.rank.silence": (42.5, {"grpo.rank": 1}),

@@ -13,7 +13,7 @@ MAX_GROUPS = 16
 class RankMetrics:
     def __init__(self, meter: Meter) -> None:
         self._step = Gauge(meter, "grpo.rank.step", "{step}", "The step under way")
-        self._silence = Gauge(meter, "grpo.rank.silence", "s", "Time since the main thread last made progress")
+        self._silence = Gauge(meter, "grpo.rank.silence", "s", "Time since the rank last made progress")
         self._enqueued = Gauge(meter, "grpo.collective.enqueued", "{collective}", "The last collective enqueued")
         self._completed = Gauge(meter, "grpo.collective.completed", "{collective}", "The last collective completed")
         self._ranks: dict[int, int] = {}
@@ -39,7 +39,7 @@ class RankMetrics:
         self._silence.set(beat.silence, {"grpo.rank": rank})
         if beat.step is not None:
             self._step.set(beat.step, {"grpo.rank": rank})
-        for progress in beat.collectives:
+        for progress in beat.collectives or ():
             if self._groups[rank].admits(progress.group):
                 labels: dict[str, str | int] = {"grpo.rank": rank, "grpo.collective.group": progress.group}
                 self._enqueued.set(progress.enqueued, labels)
