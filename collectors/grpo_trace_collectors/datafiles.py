@@ -15,8 +15,8 @@ _LOG = re.compile(
 )
 # Downloaders append to these, so that they can resume.
 _DOWNLOAD = re.compile(r"\.(incomplete|part|partial|download)$|/\._____temp/")
-# The probe's folder is private to the job, and its name is all that marks it from outside.
-_PROBE = re.compile(r"/\.?grpo-trace-[^/]*/[^/]*\d[^/]*\.(journal|stacks|dump|crash)$")
+# The run's private folder, which holds the probe's files.
+_PROBE = re.compile(r"/grpo-trace-\w{8}/journals/")
 
 
 class OpenFile(NamedTuple):

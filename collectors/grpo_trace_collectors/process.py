@@ -71,7 +71,8 @@ def exit_code(pid: int) -> int | None:
     """Of a process that has ended and that its parent has not yet reaped; negative for a signal."""
     try:
         stat = procfs.stat(pid)
-        if stat.state != "dead" or stat.threads > 1:
+        # A main thread may end alone, with 0, while the others go on.
+        if stat.state != "dead" or (stat.threads > 1 and stat.wait_status == 0):
             return None
         if stat.wait_status == 0:
             # The kernel also shows 0 to those who may not know. They are refused this link, where others find none.

@@ -1,5 +1,6 @@
 """NCCL's own view of a job, from its RAS service. Queries have crashed jobs: ask once, and only of one that is lost."""
 
+import re
 import socket
 import time
 
@@ -9,14 +10,18 @@ from grpo_trace_collectors.receiving import receive_all
 from grpo_trace_collectors.records.base import Unavailable
 from grpo_trace_collectors.text import shown
 
+_ADDRESS = re.compile(
+    r"(?P<host>([\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[\da-fA-F:]{2,39}(%\w{1,15})?\]):(?P<port>\d{1,5})", re.ASCII
+)
+
 
 def ask_ras(address: str, timeout: float) -> str | Unavailable:
     """The status as text. The address is `host:port`, as in `NCCL_RAS_ADDR`, whose default is `localhost:28028`."""
-    host, _, port = address.rpartition(":")
-    if not (host and host.isascii() and port.isdecimal() and int(port) < 65536):
+    parts = _ADDRESS.fullmatch(address)
+    if not parts or int(parts["port"]) > 65535:
         return Unavailable("failed", f"{shown(address)!r} is not host:port")
     deadline = time.monotonic() + timeout
-    endpoint = (host.strip("[]"), int(port))
+    endpoint = (parts["host"].strip("[]"), int(parts["port"]))
     try:
         with within(timeout, lambda: socket.create_connection(endpoint, timeout)) as connection:
             if not _exchange(connection, "CLIENT PROTOCOL 2", deadline).startswith(b"SERVER PROTOCOL "):

@@ -15,7 +15,7 @@ from grpo_trace_collectors.records.collectives import Group
 def save_for_analyser(raw: bytes, folder: Path, rank: int, groups: Sequence[Group] = ()) -> Path:
     """Keep other files out of the folder: the analyser takes any name with a number for a dump.
 
-    Raises `ValueError` for what is not a dump, and `OSError` where it cannot be written.
+    Raises `msgspec.DecodeError` for what is not a dump, and `OSError` where it cannot be written.
     """
     rings = decode_rings(raw)
     whole = msgspec.json.decode(raw)

@@ -20,7 +20,7 @@ class _Counted(NamedTuple):
 
 
 def parse_dump(data: bytes, groups: Sequence[Group] = ()) -> Recorder:
-    """Raises `ValueError` for what is not a dump."""
+    """Raises `msgspec.DecodeError` for what is not a dump."""
     return Reader().recorder(decode_rings(data), groups)
 
 
@@ -50,22 +50,26 @@ class Reader:
             for pg_id, name in naming.names.items():
                 label = naming.label(name)
                 settled = entries.settle(by_group.get(pg_id, []))
-                progress[label] = GroupProgress(label, *self._count(ring, pg_id, settled))
+                if count := self._count(ring, pg_id, settled):
+                    progress[label] = GroupProgress(label, *count)
                 recent[label] = _recent(settled, described[label]) if with_recent else []
             progress |= {label: GroupProgress(label, 0, 0) for label in map(naming.label, naming.unused())}
         everything = tuple(collective for kept in recent.values() for collective in kept)
         return Recorder(tuple(progress.values()), tuple(described.values()), everything)
 
-    def _count(self, ring: Ring, pg_id: int, settled: list[entries.Settled]) -> tuple[int, int]:
+    def _count(self, ring: Ring, pg_id: int, settled: list[entries.Settled]) -> tuple[int, int] | None:
         """`pg_status` also counts sends and receives, in which members differ, so entries are believed first."""
         key, status = (ring.backend, pg_id), ring.pg_status.get(pg_id)
         if settled:
-            self._counted[key] = _Counted(status, *entries.counts(settled))
+            enqueued, completed = entries.counts(settled)
+            self._counted[key] = _Counted(status, enqueued, completed)
+            return enqueued, completed
+        if status is None or status.last_enqueued_collective < 0:
+            # With TORCH_NCCL_BLOCKING_WAIT the status is never kept.
+            return None
         counted = self._counted.get(key)
         if counted and counted.status == status:
             return counted.enqueued, counted.completed
-        if status is None:
-            return 0, 0
         # Gloo adds them to the count; NCCL shows their own number until the next collective.
         extra = 0
         if ring.backend == "gloo" and counted and counted.status:

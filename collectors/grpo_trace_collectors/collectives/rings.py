@@ -61,6 +61,6 @@ _decoder: "msgspec.json.Decoder[Ring | list[Ring]]" = msgspec.json.Decoder(Ring 
 
 
 def decode_rings(data: bytes) -> list[Ring]:
-    """One dump of torch's, or a JSON list of them. Raises `ValueError` for anything else."""
+    """One dump of torch's, or a JSON list of them. Raises `msgspec.DecodeError` for anything else."""
     rings = _decoder.decode(data)
     return rings if isinstance(rings, list) else [rings]

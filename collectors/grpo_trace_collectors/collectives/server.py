@@ -5,6 +5,8 @@ import socket
 import time
 from collections.abc import Sequence
 
+import msgspec
+
 from grpo_trace_collectors.collectives.reading import Reader
 from grpo_trace_collectors.collectives.rings import Ring, decode_rings
 from grpo_trace_collectors.failure import unavailable
@@ -64,7 +66,7 @@ class FlightRecorder:
             return Unavailable("missing", "the rank serves no Flight Recorder")
         except OSError as error:
             return unavailable(error)
-        except ValueError as error:
+        except (msgspec.DecodeError, ValueError) as error:
             return Unavailable("failed", f"the Flight Recorder's reply: {error}")
         return (rings, bodies) if rings else Unavailable("missing", "this torch serves no Flight Recorder as JSON")
 

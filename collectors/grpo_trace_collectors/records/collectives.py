@@ -5,7 +5,10 @@ from grpo_trace_collectors.records.base import Record
 
 class GroupProgress(Record, frozen=True):
     group: str
-    """The same on every member, and different for different groups. The default group is `0`."""
+    """The same on every member, and different for different groups. The default group is `0`.
+
+    It is torch's `group_name`. Of a group with both backends, the gloo half is `<name>:gloo`.
+    """
     enqueued: int
     completed: int
     """Sequence numbers within the group; 0 before the first."""

@@ -51,7 +51,7 @@ def sample(pid: int, timeout: float = 2.0) -> Stacks | Unavailable:
 
 
 def parse_py_spy(data: bytes) -> Stacks:
-    """Raises `ValueError` for what is not py-spy's JSON. A thread whose kernel id is not in it gets 0."""
+    """Raises `msgspec.DecodeError` for what is not py-spy's JSON. A thread whose kernel id is not in it gets 0."""
     return _stacks(_decode(data), "")
 
 
@@ -71,7 +71,7 @@ def _sample_once(pid: int, deadline: float) -> Stacks | Unavailable:
         _find_kernel_ids(pid, threads)
     except OSError as error:
         return unavailable(error)
-    except ValueError as error:
+    except (msgspec.DecodeError, UnicodeError) as error:
         return Unavailable("failed", f"py-spy's output: {error}")
     return _stacks(threads, working_directory(pid))
 
