@@ -52,7 +52,7 @@ NCCL = """
 
 class Rank:
     def __init__(self, program, socket_path):
-        self.pid = program.pid
+        self.program, self.pid = program, program.pid
         self.groups = msgspec.convert(program.said(), list[Group])
         self.recorder = FlightRecorder(socket_path)
 
@@ -115,6 +115,32 @@ def test_a_dump_gives_the_hung_collective_and_those_before_it(ranks):
     ]
     assert {group.group: group.ranks for group in recorder.groups} == {"0": (0, 1, 2), "1": (0, 1), "3": (0, 2)}
     assert parse_dump(raw, ranks[0].groups) == recorder
+
+
+def test_an_idle_gloo_ring_is_not_fetched_again(ranks, monkeypatch):
+    recorder, asked = ranks[0].recorder, []
+    post = recorder._post
+    monkeypatch.setattr(recorder, "_post", lambda handler, deadline: asked.append(handler) or post(handler, deadline))
+
+    def answered_from_memory():
+        asked.clear()
+        return ranks[0].progress()["0"] == (3, 2) and "fr_trace_json" not in asked
+
+    wait_for(answered_from_memory, "a poll that leaves the ring alone")
+
+
+def test_a_ring_that_moves_after_idling_is_fetched_at_once(start):
+    source = """
+    say(*joined())
+    while hear(): dist.barrier(); say()
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        (rank,) = launch(start, folder, source, "gloo", 1)
+        for count in range(1, 20):
+            rank.program.tell()
+            rank.program.said()
+            assert rank.progress()["0"][0] == count
+            wait_for(lambda: rank.progress() == {"0": (count, count)}, "the barrier to be retired")  # noqa: B023
 
 
 def test_a_stopped_rank_times_out_and_answers_again_later(ranks):

@@ -26,7 +26,7 @@ HANDLER = """
     import faulthandler, signal
     dump = open("dump", sys.argv[1])
     faulthandler.enable(dump)
-    faulthandler.register(signal.SIGURG, file=dump, all_threads=False)
+    faulthandler.register(signal.SIGURG, file=dump, all_threads=False, chain=True)
 """
 
 

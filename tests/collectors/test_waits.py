@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from grpo_trace_collectors import descriptors, process, procfs, syscalls
-from grpo_trace_collectors.waits import accepts_connections, file_lock, kernel_waits, unix
+from grpo_trace_collectors.waits import accepts_connections, file_lock, holders, kernel_waits, unix
 from tests.support.waiting import wait_for
 
 IMPORTS = "import asyncio, fcntl, multiprocessing, select, socket, subprocess\n"
@@ -183,6 +183,17 @@ def test_other_processes_are_searched_once_for_a_wait_that_lasts(run, tmp_path, 
     monkeypatch.setattr(descriptors, "targets", lambda pid: pytest.fail("searched again"))
 
     assert blocked(reader, "pipe").pids == writers
+
+
+def test_a_search_among_strangers_is_put_off_while_its_allowance_is_spent(run, tmp_path, monkeypatch):
+    os.mkfifo(tmp_path / "rows")
+    reader = run("fifo = os.open('rows', os.O_RDWR); say(); os.read(fifo, 1)")
+    writer = run("fifo = open('rows', 'w'); say(); hear()")
+    with monkeypatch.context() as patch:
+        patch.setattr(holders._allowance, "seconds", -100)
+        assert blocked(reader, "pipe").pids == ()
+
+    assert blocked(reader, "pipe").pids == (writer.pid,)
 
 
 @pytest.mark.parametrize("take", ["fcntl.flock", "fcntl.lockf"])

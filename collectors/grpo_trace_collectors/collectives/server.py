@@ -4,9 +4,11 @@ import os
 import socket
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
+from grpo_trace_collectors.collectives import gloo_workers
 from grpo_trace_collectors.collectives.reading import Reader
 from grpo_trace_collectors.collectives.rings import Ring, decode_rings
 from grpo_trace_collectors.failure import unavailable
@@ -18,6 +20,19 @@ from grpo_trace_collectors.records.collectives import Group, GroupProgress, Reco
 _NCCL = "dump_nccl_trace_json"
 _NCCL_STATUS = "dump_nccl_trace_json?includecollectives=false"
 _GLOO = "fr_trace_json"
+# A collective that queues behind busy workers wakes none of them, so even an idle ring is fetched this often.
+_LONGEST_REUSE = 15.0
+
+
+class _Fetched(NamedTuple):
+    body: bytes
+    ring: Ring
+
+
+class _GlooRing(NamedTuple):
+    fetched: _Fetched
+    wakeups: int | None
+    expires: float
 
 
 class FlightRecorder:
@@ -28,26 +43,29 @@ class FlightRecorder:
         self._reader = Reader()
         self._absent: set[str] = set()
         self._looked_up: set[int] = set()
+        self._pid = 0
+        self._gloo: _GlooRing | None = None
 
     def progress(self, timeout: float, groups: Sequence[Group] = ()) -> tuple[GroupProgress, ...] | Unavailable:
-        """Cheap for NCCL. Gloo's handler always sends its whole ring."""
+        """Cheap for NCCL. Gloo's handler always sends its whole ring, so it is asked only when gloo has worked."""
         deadline = time.monotonic() + timeout
-        fetched = self._fetch((_NCCL_STATUS, _GLOO), deadline)
-        if not isinstance(fetched, Unavailable) and (nameless := self._nameless(fetched[0], groups)):
+        fetched = self._fetch(_NCCL_STATUS, deadline)
+        if not isinstance(fetched, Unavailable) and (nameless := self._nameless(_rings(fetched), groups)):
             self._looked_up |= nameless
-            fetched = self._fetch((_NCCL, _GLOO), deadline)
+            fetched = self._fetch(_NCCL, deadline)
         if isinstance(fetched, Unavailable):
             return fetched
-        return self._reader.recorder(fetched[0], groups, with_recent=False).progress
+        return self._reader.recorder(_rings(fetched), groups, with_recent=False).progress
 
     def dump(self, timeout: float, groups: Sequence[Group] = ()) -> tuple[Recorder, bytes] | Unavailable:
         """The bytes are torch's own JSON, or a list of two such where both rings are in use."""
-        fetched = self._fetch((_NCCL, _GLOO), time.monotonic() + timeout)
+        self._gloo = None
+        fetched = self._fetch(_NCCL, time.monotonic() + timeout)
         if isinstance(fetched, Unavailable):
             return fetched
-        rings, bodies = fetched
-        used = [body for ring, body in zip(rings, bodies, strict=True) if ring.used] or bodies[:1]
-        return self._reader.recorder(rings, groups), used[0] if len(used) == 1 else b"[" + b",".join(used) + b"]"
+        used = [body for body, ring in fetched if ring.used] or [fetched[0].body]
+        raw = used[0] if len(used) == 1 else b"[" + b",".join(used) + b"]"
+        return self._reader.recorder(_rings(fetched), groups), raw
 
     def _nameless(self, rings: list[Ring], groups: Sequence[Group]) -> set[int]:
         """NCCL groups that only their entries can name. Each is worth one full dump."""
@@ -58,17 +76,29 @@ class FlightRecorder:
             for pg_id in ring.pg_status.keys() - self._reader.naming(ring, rings, groups).names.keys() - self._looked_up
         }
 
-    def _fetch(self, handlers: tuple[str, ...], deadline: float) -> tuple[list[Ring], list[bytes]] | Unavailable:
+    def _fetch(self, nccl_handler: str, deadline: float) -> list[_Fetched] | Unavailable:
         try:
-            bodies = [body for handler in handlers if (body := self._post(handler, deadline)) is not None]
-            rings = [decode_rings(body)[0] for body in bodies]
+            answers = [answer for answer in (self._ring(nccl_handler, deadline), self._gloo_ring(deadline)) if answer]
         except FileNotFoundError:
             return Unavailable("missing", "the rank serves no Flight Recorder")
         except OSError as error:
             return unavailable(error)
         except (msgspec.DecodeError, ValueError) as error:
             return Unavailable("failed", f"the Flight Recorder's reply: {error}")
-        return (rings, bodies) if rings else Unavailable("missing", "this torch serves no Flight Recorder as JSON")
+        return answers or Unavailable("missing", "this torch serves no Flight Recorder as JSON")
+
+    def _gloo_ring(self, deadline: float) -> _Fetched | None:
+        # Counted before the fetch, so that work done during it is noticed next time.
+        now, wakeups = time.monotonic(), gloo_workers.wakeups(self._pid)
+        if self._gloo and wakeups and wakeups == self._gloo.wakeups and now < self._gloo.expires:
+            return self._gloo.fetched
+        fetched = self._ring(_GLOO, deadline)
+        self._gloo = _GlooRing(fetched, wakeups, now + _LONGEST_REUSE) if fetched else None
+        return fetched
+
+    def _ring(self, handler: str, deadline: float) -> _Fetched | None:
+        body = self._post(handler, deadline)
+        return None if body is None else _Fetched(body, decode_rings(body)[0])
 
     def _post(self, handler: str, deadline: float) -> bytes | None:
         """None where this build of torch lacks the handler."""
@@ -82,6 +112,7 @@ class FlightRecorder:
                 connection.connect(self._path)
             except BlockingIOError:
                 raise TimeoutError("the rank has stopped taking connections") from None
+            self._pid = gloo_workers.server_pid(connection)
             connection.sendall(request.encode())
             head, _, body = receive_all(connection, deadline).partition(b"\r\n\r\n")
         if not head:
@@ -93,3 +124,7 @@ class FlightRecorder:
         if status != "200":
             raise ValueError(f"status {status}")
         return body
+
+
+def _rings(fetched: list[_Fetched]) -> list[Ring]:
+    return [one.ring for one in fetched]

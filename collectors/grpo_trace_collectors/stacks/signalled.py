@@ -14,6 +14,7 @@ from grpo_trace_collectors.stacks import fault_dump
 from grpo_trace_collectors.stacks.frames import working_directory
 
 _LARGEST_FILE = 256 << 10
+_LONGER_THAN_A_TICK = 0.015
 _PYTHON_THREAD_NAMES = ("python", "Thread", "asyncio_", "pt_main_thread")
 
 
@@ -90,15 +91,16 @@ def _ask(pid: int, tid: int, fd: int, dump_file: Path, deadline: float) -> str:
     cursor = descriptors.cursor(pid, fd)
     start = dump_file.stat().st_size if cursor.appends else cursor.position
     syscalls.invoke("tgkill", pid, tid, signal.SIGURG)
-    previous = None
+    written, cpu_then = None, 0.0
     while time.monotonic() < deadline:
         time.sleep(0.001)
-        # The signal is pending until the handler starts, and blocked until it returns.
-        if _has_sigurg(procfs.table(status_file), "SigBlk", "SigPnd"):
-            previous = None
+        if _has_sigurg(procfs.table(status_file), "SigPnd"):
             continue
+        stat = procfs.stat(pid, tid)
         text = fault_dump.read_from(dump_file, start)
-        if text == previous and text[-1:] in ("", "\n"):
+        if text != written:
+            written, cpu_then = text, stat.cpu_seconds
+        # The handler never sleeps, but it can be kept off the CPU halfway: only a thread that has run on is done.
+        if stat.state == "sleeping" or stat.cpu_seconds - cpu_then > _LONGER_THAN_A_TICK:
             return text
-        previous = text
     raise TimeoutError(f"thread {tid} did not answer")

@@ -3,9 +3,10 @@
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from grpo_trace_collectors import descriptors, process, procfs
@@ -14,6 +15,8 @@ End = Literal["reading", "writing", "any"]
 
 _LONGEST_SEARCH = 0.5
 _REMEMBERED_FOR = 60.0
+_LARGEST_ALLOWANCE = 2.0
+_SHARE_OF_A_CORE = 0.005
 
 
 class Holder(NamedTuple):
@@ -26,7 +29,21 @@ class _Answer(NamedTuple):
     expires: float
 
 
-_answers: dict[tuple[int, str, End], _Answer] = {}
+class _Allowance:
+    """CPU seconds for searches among strangers, which never end where each request's peer is hidden from us."""
+
+    def __init__(self) -> None:
+        self.seconds = _LARGEST_ALLOWANCE
+        self._filled = time.monotonic()
+
+    def available(self) -> bool:
+        before, self._filled = self._filled, time.monotonic()
+        self.seconds = min(self.seconds + (self._filled - before) * _SHARE_OF_A_CORE, _LARGEST_ALLOWANCE)
+        return self.seconds > 0
+
+
+_answers: dict[tuple[int, str, Hashable], _Answer] = {}
+_allowance = _Allowance()
 # Each request to a server opens a new socket, but the same process holds it.
 _recent_strangers: deque[int] = deque(maxlen=8)
 
@@ -41,29 +58,36 @@ class Search:
 
     def other_end(self, target: str, end: End = "any") -> tuple[int, ...]:
         """All holders among the parent and descendants, or else the first stranger."""
+        return tuple(sorted({holder.pid for holder in self._remembered(target, end, lambda: self._find(target, end))}))
+
+    def everywhere(self, path: str, version: Hashable) -> list[Holder]:
+        """All who have the file open. The answer is kept while the file's version is the same."""
+        return self._remembered(path, version, lambda: list(self._among(self._everyone(), path, "any")))
+
+    def _remembered(self, target: str, detail: Hashable, find: Callable[[], list[Holder] | None]) -> list[Holder]:
         now = time.monotonic()
-        key = (self._pid, target, end)
-        answer = _answers.get(key)
-        if answer is None or answer.expires < now or not all(_still_holds(holder, target) for holder in answer.holders):
-            for stale in [key for key, old in list(_answers.items()) if old.expires < now]:
-                _answers.pop(stale, None)
-            answer = _answers[key] = _Answer(self._find(target, end), now + _REMEMBERED_FOR)
-        return tuple(sorted({holder.pid for holder in answer.holders}))
+        for key in [key for key, old in list(_answers.items()) if old.expires < now]:
+            _answers.pop(key, None)
+        answer = _answers.get((self._pid, target, detail))
+        if answer and all(_still_holds(holder, target) for holder in answer.holders):
+            return answer.holders
+        holders = find()
+        if holders is not None:
+            _answers[self._pid, target, detail] = _Answer(holders, now + _REMEMBERED_FOR)
+        return holders or []
 
-    def everywhere(self, target: str) -> list[Holder]:
-        return list(self._among(dict.fromkeys([*self._kin, *self._everyone()]), target, "any"))
-
-    def _find(self, target: str, end: End) -> list[Holder]:
-        holder = next(self._among(list(_recent_strangers), target, end), None) if target.startswith("socket:") else None
-        if holder is None:
-            if kin := list(self._among(self._kin, target, end)):
-                return kin
-            holder = next(self._among(self._everyone(), target, end), None)
-        if holder is None:
-            return []
-        if holder.pid not in _recent_strangers:
-            _recent_strangers.appendleft(holder.pid)
-        return [holder]
+    def _find(self, target: str, end: End) -> list[Holder] | None:
+        """None where the search had to be put off."""
+        likely = list(_recent_strangers) if target.startswith("socket:") else []
+        if found := list(self._among(likely, target, end)) or list(self._among(self._kin, target, end)):
+            return found
+        if not _allowance.available():
+            return None
+        start = time.thread_time()
+        found = list(islice(self._among(self._everyone(), target, end), 1))
+        _allowance.seconds -= time.thread_time() - start
+        _recent_strangers.extendleft(holder.pid for holder in found if holder.pid not in _recent_strangers)
+        return found
 
     @cached_property
     def _kin(self) -> list[int]:

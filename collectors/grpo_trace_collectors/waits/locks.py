@@ -27,7 +27,7 @@ def describe_lock(path: str, reached_by: str, waiter: int, may_hold: bool) -> Fi
     pids = {pid for pid in holding if (may_hold or pid != waiter) and _alive(pid)}
     if not pids:
         # The table names whoever took the lock, though a child may have inherited it; a soft lock is not in it at all.
-        openers = Search(waiter).everywhere(real_path)
+        openers = Search(waiter).everywhere(real_path, (status.st_ino, status.st_ctime_ns))
         pids = {opener.pid for opener in openers if _locks(opener)} or {opener.pid for opener in openers} - waiting
     return FileLock(shown(path), tuple(map(process.name, sorted(pids))), max(time.time() - status.st_mtime, 0.0))
 
