@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 MASK = "***"
 
@@ -92,6 +93,7 @@ _KEY_SHAPES = re.compile(
 _HOOK_PATH = re.compile(r"(hooks\.slack\.com/\w+/|/api/webhooks/|/bot/v2/hook/|api\.telegram\.org/bot)[^?\s]+")
 
 
+@lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     """Whether a variable, flag or field of this name is likely to hold a secret."""
     words = [word.lower() for word in _WORD.findall(name)]
@@ -136,11 +138,12 @@ def redact_text(text: str) -> str:
 
 def redact_arguments(argv: Iterable[str]) -> list[str]:
     """The command line with the values of secret flags and variables masked."""
-    result = []
+    result: list[str] = []
     value_is_secret = False
     for argument in argv:
         name, equals, _ = argument.partition("=")
-        secret = bool(re.fullmatch(r"[\w.-]+", name)) and is_secret_name(name)
+        is_script = bool(result and re.fullmatch(r"-[a-z]*c", result[-1]))
+        secret = not is_script and bool(re.fullmatch(r"[\w.-]+", name)) and is_secret_name(name)
         if value_is_secret and not argument.startswith("--"):
             result.append(MASK)
             value_is_secret = False

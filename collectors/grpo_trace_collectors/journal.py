@@ -1,0 +1,79 @@
+"""Reads what a process's probe wrote, whether that process runs, holds the GIL, is stopped or is dead."""
+
+import os
+from pathlib import Path
+
+from grpo_trace_collectors.journal_format import decode_event, decode_state
+from grpo_trace_collectors.journal_inspector import inspect
+from grpo_trace_collectors.journal_ring import RingReader
+from grpo_trace_collectors.records.journal import Event, JournalState, Overrun
+from grpo_trace_probe import layout
+
+__all__ = ["JournalReader", "inspect"]
+
+
+class JournalReader:
+    """Call `state` and then `events`, and a call that has begun is in at least one of them.
+
+    A reader that resumes from a cursor is told the `Facts` and `HookOff` again.
+    """
+
+    def __init__(self, directory: Path, pid: int, cursor: int = 0) -> None:
+        self._path = directory / f"{pid}.journal"
+        self._left_over: list[Event] = []
+        self._open(cursor)
+
+    @property
+    def cursor(self) -> int:
+        return self._events.cursor
+
+    def state(self) -> JournalState:
+        self._follow()
+        return decode_state(self._read(0, layout.FACTS_AT))
+
+    def events(self) -> list[Event]:
+        self._follow()
+        events, self._left_over = self._left_over, []
+        return events + self._new_events()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _open(self, cursor: int) -> None:
+        self._file = self._path.open("rb", buffering=0)
+        self._facts = RingReader(0)
+        self._events = RingReader(cursor)
+
+    def _follow(self) -> None:
+        """A process that calls `exec` starts a new journal under the same name."""
+        old = self._file
+        try:
+            if self._path.stat().st_ino == os.fstat(old.fileno()).st_ino:
+                return
+            self._left_over += self._new_events()
+            self._open(self.cursor)
+        except FileNotFoundError:
+            return
+        old.close()
+
+    def _new_events(self) -> list[Event]:
+        words = memoryview(self._read(0, 8 * layout.ROWS)).cast("q")
+        if words[layout.MAGIC] != layout.SIGNATURE:
+            return []
+        first = words[layout.FIRST_SEQUENCE]
+        messages: list[bytes] = []
+        lost = 0
+        if self._facts.is_behind(words[layout.LAST_FACT]):
+            ring = self._read(layout.FACTS_AT, layout.EVENTS_AT - layout.FACTS_AT)
+            messages, _ = self._facts.take(ring, first, layout.FACT_CELLS)
+        if self._events.is_behind(words[layout.LAST_EVENT]):
+            cells = min(max(words[layout.EVENT_CELLS_IN_USE], 1), layout.EVENT_CELLS)
+            ring = self._read(layout.EVENTS_AT, cells * layout.CELL + layout.LONGEST_MESSAGE)
+            recent, lost = self._events.take(ring, first, cells)
+            messages += recent
+        events = [event for message in messages if (event := decode_event(message)) is not None]
+        return [Overrun(lost), *events] if lost else events
+
+    def _read(self, start: int, size: int) -> bytes:
+        # Not mapped: a file that somebody has truncated would be SIGBUS.
+        return os.pread(self._file.fileno(), size, start).ljust(size, b"\0")

@@ -1,0 +1,137 @@
+"""Follows the GPU with CUDA events. They are queried later and never waited for, and CUDA is never initialised."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+
+from grpo_trace_probe import notes
+from grpo_trace_probe.shield import absorb
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MOST_PENDING = 4096
+_UNKNOWN = (-1, -1)
+
+
+class Device:
+    def __init__(self) -> None:
+        self.torch: Any = None
+        """Set once a build of torch with CUDA has been imported; None again after a fault."""
+        self.captures = 0
+        """CUDA graphs being captured. A query from any thread would spoil them."""
+        self._index = -1
+        self._pid = 0
+        self._spare_timers: list[Any] = []
+        self._spare_marks: list[Any] = []
+        self._timings: deque[tuple[int, Any, Any]] = deque()
+        self._marks: deque[tuple[int, Any]] = deque()
+        self._recorded = 0
+        self._reached = 0
+        self._turn = [True]
+
+    def start_timing(self) -> object:
+        if self.torch is None:
+            return None
+        try:
+            if self._is_usable(may_choose=True) and len(self._timings) < _MOST_PENDING:
+                return self._index, self._record(self._spare_timers, timed=True)
+        except Exception as error:  # noqa: BLE001
+            self._give_up(error)
+        return None
+
+    def finish_timing(self, call: int, started: Any) -> tuple[int, int]:
+        """Also gives the allocator's allocated and reserved bytes."""
+        if self.torch is None:
+            return _UNKNOWN
+        try:
+            if not self._is_usable(may_choose=True):
+                return _UNKNOWN
+            if started is not None and started[0] == self._index:
+                self._timings.append((call, started[1], self._record(self._spare_timers, timed=True)))
+            self._report_timings()
+            memory = self.torch.cuda.memory_stats_as_nested_dict(self._index)
+            return memory["allocated_bytes"]["all"]["current"], memory["reserved_bytes"]["all"]["current"]
+        except Exception as error:  # noqa: BLE001
+            self._give_up(error)
+            return _UNKNOWN
+
+    def mark_collective(self) -> None:
+        if self.torch is None:
+            return
+        try:
+            if self._is_usable(may_choose=self._index < 0):
+                self._recorded += 1
+                if len(self._marks) < _MOST_PENDING:
+                    self._marks.append((self._recorded, self._record(self._spare_marks, timed=False)))
+                if self._recorded % 16 == 0:
+                    self._retire_marks()
+        except Exception as error:  # noqa: BLE001
+            self._give_up(error)
+
+    def progress(self) -> dict[str, int] | None:
+        """For the inspector's thread."""
+        if self.torch is None or not self._recorded or self.captures or self._pid != os.getpid():
+            return None
+        try:
+            self.torch.cuda.set_device(self._index)  # Or this thread's first call makes a context on GPU 0.
+            self._retire_marks()
+        except Exception as error:  # noqa: BLE001
+            self._give_up(error)
+            return None
+        return {"recorded": self._recorded, "reached": self._reached}
+
+    def _is_usable(self, may_choose: bool) -> bool:
+        cuda = self.torch.cuda
+        if self.captures or not cuda.is_initialized():
+            return False
+        index = cuda.current_device()
+        if index != self._index:
+            # An event on a device that the job has not used would make a context there, of some 500 MB.
+            if not may_choose or not self.torch._C._cuda_hasPrimaryContext(index):
+                return False
+            self._choose(index)
+        return not cuda.is_current_stream_capturing()
+
+    def _choose(self, index: int) -> None:
+        self._index, self._pid = index, os.getpid()
+        self._reached = self._recorded
+        for events in (self._spare_timers, self._spare_marks, self._timings, self._marks):
+            events.clear()
+        if uuid := str(getattr(self.torch.cuda.get_device_properties(index), "uuid", "")):
+            notes.facts(gpu_uuid=uuid if uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}")
+
+    def _record(self, spare: list[Any], timed: bool) -> Any:
+        try:
+            event = spare.pop()
+        except IndexError:
+            event = self.torch.cuda.Event(enable_timing=timed)
+        event.record()
+        return event
+
+    def _report_timings(self) -> None:
+        while self._timings and self._timings[0][2].query() and self._timings[0][1].query():
+            call, start, end = self._timings.popleft()
+            notes.note("DeviceTime", call=call, seconds=max(0.0, start.elapsed_time(end) / 1000))
+            self._spare_timers += start, end
+
+    def _retire_marks(self) -> None:
+        try:
+            self._turn.pop()  # One thread at a time, and none waits.
+        except IndexError:
+            return
+        try:
+            while self._marks and not self.captures and self._marks[0][1].query():
+                self._reached, event = self._marks.popleft()
+                self._spare_marks.append(event)
+        finally:
+            self._turn.append(True)
+
+    def _give_up(self, error: Exception) -> None:
+        if absorb("torch.cuda:Event", error):
+            self.torch = None
+
+
+DEVICE = Device()

@@ -1,0 +1,68 @@
+"""Notes this rank and its process groups."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from grpo_trace_probe import journal, layout, notes, recorder
+from grpo_trace_probe.device import DEVICE
+from grpo_trace_probe.hooks import Watch, argument
+from grpo_trace_probe.inspector import server
+from grpo_trace_probe.shield import attempt
+from grpo_trace_probe.training import TRAINING
+from grpo_trace_probe.wrapping import optional, patch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from grpo_trace_probe.wrapping import Arguments, Keywords
+
+C10D = "torch.distributed.distributed_c10d"
+
+# The methods that torch's collective functions end in. Its compiler replaces those functions, so they are left alone.
+_LAUNCHES = (
+    *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "gather", "scatter", "barrier", "send", "recv"),
+    *("allgather", "_allgather_base", "all_gather_single", "alltoall", "alltoall_base", "all_to_all_single"),
+    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"),
+)
+_MARK = optional(Watch(before=lambda args, kwargs: DEVICE.mark_collective()))
+_noted: set[str] = set()
+
+
+def joining(args: Arguments, kwargs: Keywords) -> None:
+    if book := journal.get():
+        book.grow()
+    attempt("Flight Recorder", recorder.enable)
+    method = argument(args, kwargs, 1, "init_method") or "env://"
+    if method.startswith("tcp://"):
+        notes.facts(master=method[len("tcp://") :].partition("?")[0].rpartition("@")[2])
+    elif method.startswith("env://") and "MASTER_ADDR" in os.environ and "MASTER_PORT" in os.environ:
+        notes.facts(master=f"{os.environ['MASTER_ADDR']}:{os.environ['MASTER_PORT']}")
+    server.start_if_threaded()
+
+
+def joined(args: Arguments, kwargs: Keywords, result: object) -> None:
+    c10d = sys.modules[C10D]
+    journal.set_word(layout.WORLD_SIZE, c10d.get_world_size() + 1)
+    journal.set_word(layout.RANK, c10d.get_rank() + 1)
+    if not TRAINING.has_trainer:
+        TRAINING.end_start_up()
+    notes.facts(backend=str(c10d.get_backend()))
+    _noted.clear()
+    attempt(f"{C10D}:_world", note_new_groups)
+    attempt("torch._C._distributed_c10d:_WorkerServer", recorder.serve)
+    server.start()
+    if DEVICE.torch is not None and str(c10d.get_backend()) != "gloo":
+        for name in _LAUNCHES:
+            patch(c10d.ProcessGroup, name, _MARK, f"{C10D}:ProcessGroup.{name}")
+
+
+def note_new_groups() -> None:
+    world = sys.modules[C10D]._world
+    for group, (backend, _) in list(world.pg_map.items()):
+        name = str(world.pg_names[group])
+        if name not in _noted and group in world.pg_group_ranks:
+            _noted.add(name)
+            ranks = world.pg_group_ranks[group]
+            fields = {"group": name, "ranks": sorted(ranks, key=ranks.get), "backend": str(backend)}
+            notes.facts(groups=[{**fields, "description": str(getattr(group, "group_desc", ""))}])

@@ -1,0 +1,184 @@
+"""The kinds of row that a table can have."""
+
+from __future__ import annotations
+
+import os
+from time import monotonic
+
+from grpo_trace_probe import calls, failures, journal
+from grpo_trace_probe.calls import Call
+from grpo_trace_probe.layout import COLLECTIVE, LOCK, PHASE
+from grpo_trace_probe.shield import attempt
+from grpo_trace_probe.wrapping import Hook
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from grpo_trace_probe.wrapping import Arguments, Keywords
+
+    Before = Callable[[Arguments, Keywords], object]
+    After = Callable[[Arguments, Keywords, Any], object]
+    Rows = dict[str, Hook]
+
+MEASURED_PHASES = frozenset(
+    {"model_load", "resume", "rollout", "weight_sync", "offload", "reward", "logprobs", "forward", "backward"}
+    | {"optimizer", "evaluate", "checkpoint"}
+)
+"""On the main thread, these get a memory mark and a time on the device."""
+
+
+def argument(args: Arguments, kwargs: Keywords, position: int, name: str, default: Any = None) -> Any:
+    return args[position] if position < len(args) else kwargs.get(name, default)
+
+
+class Watch(Hook):
+    """Reads a call's arguments before it, or its result after it."""
+
+    def __init__(self, before: Before | None = None, after: After | None = None) -> None:
+        self._before = before
+        self._after = after
+
+    def begin(self, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords] | None:
+        if self._before:
+            self._before(args, kwargs)
+        return (args, kwargs) if self._after else None
+
+    def end(self, state: tuple[Arguments, Keywords], result: Any) -> None:
+        if self._after:
+            self._after(*state, result)
+
+
+class Imported(Hook):
+    """For a row that names only a module: reads that module once it has been imported."""
+
+    def __init__(self, read: Callable[[Any], object]) -> None:
+        self._read = read
+
+    def end(self, state: object, result: Any) -> None:
+        self._read(result)
+
+
+class Progress(Hook):
+    """The call's return is progress."""
+
+    def end(self, state: object, result: object) -> None:
+        calls.progress()
+
+
+class Phase(Hook):
+    """The call is a phase, if `when` agrees. Readers run `before` it, first thing `inside` it, and `after` success."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        when: Before | None = None,
+        before: Before | None = None,
+        inside: Before | None = None,
+        after: After | None = None,
+        polling: bool = False,
+    ) -> None:
+        self._name = name.encode()
+        self._when = when
+        self._before = before
+        self._inside = inside
+        self._after = after
+        self._polling = polling
+        self._meter = None
+        if name in MEASURED_PHASES and not polling:
+            from grpo_trace_probe.meter import METER
+
+            self._meter = METER
+
+    def begin(self, args: Arguments, kwargs: Keywords) -> tuple[Call | None, Arguments, Keywords] | None:
+        if self._when and not self._when(args, kwargs):
+            return None
+        if self._before:
+            self._before(args, kwargs)
+        book = journal.opened or journal.get()
+        parent = calls.innermost()
+        if book is None or (
+            parent is not None
+            and parent.name == self._name
+            and parent.kind == PHASE
+            and parent.polling == self._polling
+            and parent.tid == book.this_thread()[0]
+        ):
+            return None, args, kwargs
+        call = Call(book, parent, PHASE, self._name, self._polling)
+        if self._meter and call.tid == book.pid:
+            self._meter.begin(call)
+        if self._inside:
+            attempt(f"a reader in {self._name.decode()}", self._inside, args, kwargs)
+        return call, args, kwargs
+
+    def end(self, state: tuple[Call | None, Arguments, Keywords], result: Any) -> None:
+        call, args, kwargs = state
+        if call is None:
+            calls.progress()
+        else:
+            call.close(True)
+            if self._meter and call.tid == call.book.pid:
+                self._meter.end(call)
+        if self._after:
+            self._after(args, kwargs, result)
+
+    def fail(self, state: tuple[Call | None, Arguments, Keywords], error: BaseException) -> None:
+        if state[0] is not None:
+            leave_by_error(state[0], error)
+
+
+def leave_by_error(call: Call, error: BaseException) -> None:
+    """Closes a phase or a reward, and notes the exception unless an inner one has."""
+    try:
+        if call.noted_error != id(error):
+            failures.raised(error, "phase")
+        if call.parent is not None:
+            call.parent.noted_error = id(error)
+    finally:
+        call.close(True, calls.name_of(error) if failures.is_failure(error) else b"")
+
+
+class Collective(Hook):
+    """The call waits for other ranks."""
+
+    def __init__(self, name: str, after: Callable[[], object] | None = None) -> None:
+        self._name = name
+        self._after = after
+
+    def begin(self, args: Arguments, kwargs: Keywords) -> Call | bool | None:
+        parent = calls.innermost()
+        return (parent is not None and parent.kind == COLLECTIVE) or calls.begin(COLLECTIVE, self._name)
+
+    def end(self, state: Call | bool, result: object) -> None:
+        if isinstance(state, Call):
+            state.close(True)
+        else:
+            calls.progress()
+        if self._after:
+            self._after()
+
+    def fail(self, state: Call | bool, error: BaseException) -> None:
+        if isinstance(state, Call):
+            state.close(False, calls.name_of(error))
+
+
+class FileLock(Hook):
+    """The method waits for the lock whose path is in the given attribute. Getting a free lock is no event."""
+
+    CONTENDED = 0.04  # filelock tries again after 0.05 s
+
+    def __init__(self, attribute: str) -> None:
+        self._attribute = attribute
+
+    def begin(self, args: Arguments, kwargs: Keywords) -> Call | None:
+        return calls.begin(LOCK, os.path.abspath(os.fsdecode(getattr(args[0], self._attribute))))
+
+    def end(self, state: Call, result: object) -> None:
+        waited = monotonic() - state.start > self.CONTENDED
+        state.close(waited, keep=waited)
+
+    def fail(self, state: Call, error: BaseException) -> None:
+        state.close(False, calls.name_of(error), keep=monotonic() - state.start > self.CONTENDED)

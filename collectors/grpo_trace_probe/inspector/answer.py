@@ -1,0 +1,44 @@
+"""Puts an inspection together. A part that fails is reported and left out."""
+
+from __future__ import annotations
+
+import sys
+
+from grpo_trace_probe import failures, frames, redact  # noqa: F401 - so that this thread never imports
+from grpo_trace_probe.device import DEVICE
+from grpo_trace_probe.inspector import threads
+from grpo_trace_probe.inspector.waits import Survey
+from grpo_trace_probe.shield import attempt
+
+
+def answer(stacks_only: bool) -> dict[str, object]:
+    fields: dict[str, object] = {}
+    attempt("inspector", _fill, fields, stacks_only)
+    return fields
+
+
+def _fill(fields: dict[str, object], stacks_only: bool) -> None:
+    everyone = threads.snapshot()
+    fields["threads"] = [{"tid": each.tid, "name": each.name, "frames": each.stack} for each in everyone]
+    if stacks_only:
+        return
+    fields["device"] = DEVICE.progress()
+    fields["handling"] = _handling(everyone)
+    survey = Survey(everyone)
+    for thread in everyone:
+        attempt("inspector: waits", survey.explain, thread)
+    attempt("inspector: tasks", survey.explain_loops)
+    attempt("inspector: producers", survey.find_producers)
+    fields["waits"] = [wait.fields() for wait in survey.waits]
+    fields["tasks"] = survey.tasks
+
+
+def _handling(everyone: list[threads.Thread]) -> list[dict[str, object]]:
+    current: dict[int, object] = threads.without_collection(getattr(sys, "_current_exceptions", dict))  # 3.10+
+    found = []
+    for thread in everyone:
+        error = current.get(thread.ident)
+        error = error[1] if isinstance(error, tuple) else error
+        if isinstance(error, BaseException) and failures.is_failure(error):
+            found.append(failures.describe(error, "handling", thread.tid, frames.of_error(error)))
+    return found

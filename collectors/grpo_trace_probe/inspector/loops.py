@@ -1,0 +1,116 @@
+"""Follows an event loop's tasks to the ends of their chains of awaits."""
+
+from __future__ import annotations
+
+import sys
+
+from grpo_trace_probe import frames
+from grpo_trace_probe.inspector.objects import attribute, is_a, local, reachable
+from grpo_trace_probe.inspector.threads import module_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from grpo_trace_probe.inspector.threads import Thread
+
+_MOST_TASKS = 200
+
+
+class Loop:
+    def __init__(self, loop: Any, thread: Thread, main_task: object) -> None:
+        self.loop = loop
+        self.tid = thread.tid
+        # uvloop has no frames of its own.
+        self.is_idle = module_of(thread.frames[0]) in ("selectors", "asyncio.runners")
+        self._tasks: dict[int, Any] = {id(task): task for task in sys.modules["asyncio.tasks"].all_tasks(loop)}
+        self._notified: dict[int, set[int]] = {}
+        self._needed = {id(main_task)}
+        self._awaiters = self._find_awaiters()
+
+    @classmethod
+    def of(cls, thread: Thread) -> Loop | None:
+        for frame in thread.frames_in("asyncio.base_events", "run_until_complete"):
+            return cls(local(frame, "self"), thread, local(frame, "future"))
+        for frame in thread.frames_in("asyncio.base_events", "run_forever"):
+            return cls(local(frame, "self"), thread, None)
+        for frame in thread.frames_in("asyncio.runners", "run"):
+            if (loop := attribute(local(frame, "self"), "_loop") or local(frame, "loop")) is not None:
+                return cls(loop, thread, local(frame, "task"))
+        return None
+
+    def serves(self, future: object) -> bool:
+        """Whether it owes a result to this future of `run_coroutine_threadsafe`. If so, that task counts as awaited."""
+        tasks = [key for key, task in self._tasks.items() if id(future) in self._notified_by(task)]
+        self._needed.update(tasks)
+        not_begun = [attribute(handle, "_callback") for handle in list(attribute(self.loop, "_ready") or ())]
+        return bool(tasks) or id(future) in reachable(not_begun, 1)
+
+    def awaits(self, future: object) -> bool:
+        """Whether a task that matters awaits this future of `run_in_executor`."""
+        notified = reachable(attribute(future, "_done_callbacks") or (), 1)
+        waiters = {id(waiter): task for task in self._tasks.values() for waiter in _waited_for(task)}
+        return any(self._is_needed(waiters[key]) for key in notified & waiters.keys())
+
+    def leaves(self) -> list[dict[str, object]]:
+        """Tasks at the same place are given once: a reward can have thousands."""
+        parents = {id(parent) for awaiters in self._awaiters.values() for parent in awaiters}
+        found: dict[object, dict[str, object]] = {}
+        for key, task in self._tasks.items():
+            if key not in parents:
+                stack = frames.shorten([frame for each in self._chain(task) for frame in _awaits_of(each)])
+                awaited = self._is_needed(task)
+                fields = {"tid": self.tid, "name": str(task.get_name()), "frames": stack, "awaited": awaited}
+                found.setdefault((awaited, *stack), fields)
+        return sorted(found.values(), key=lambda fields: not fields["awaited"])[:_MOST_TASKS]
+
+    def _find_awaiters(self) -> dict[int, list[Any]]:
+        """However a task is awaited (gather, wait, a TaskGroup), its callbacks lead to what the awaiter sleeps on."""
+        sleepers = {id(attribute(task, "_fut_waiter")): task for task in self._tasks.values()}
+        sleepers.pop(id(None), None)
+        awaiters = {}
+        for key, task in self._tasks.items():
+            woken = {each for each in self._notified_by(task) if each in sleepers and each not in self._tasks}
+            awaiters[key] = [sleepers[each] for each in woken | {key} if sleepers.get(each, task) is not task]
+        return awaiters
+
+    def _notified_by(self, task: object) -> set[int]:
+        """The futures, other than tasks, that the task's callbacks hold. Siblings share a callback."""
+        found: set[int] = set()
+        for callback, _ in attribute(task, "_callbacks") or ():
+            key = id(attribute(callback, "__self__") or callback)
+            if key not in self._notified:
+                self._notified[key] = reachable([callback], 4, stop_at=self._is_border) - self._tasks.keys()
+            found |= self._notified[key]
+        return found
+
+    def _is_border(self, value: object) -> bool:
+        return value is self.loop or is_a(value, "Future")
+
+    def _chain(self, task: object) -> list[object]:
+        chain = [task]
+        while awaiters := [each for each in self._awaiters[id(chain[-1])] if each not in chain]:
+            chain.append(awaiters[0])
+        return chain
+
+    def _is_needed(self, task: object) -> bool:
+        outermost = self._chain(task)
+        # `run_until_complete(gather(...))` waits on a future that is no task.
+        return any(id(each) in self._needed or self._needed & self._notified_by(each) for each in outermost)
+
+
+def _waited_for(task: object) -> list[object]:
+    waiter = attribute(task, "_fut_waiter")
+    return [waiter, *(attribute(waiter, "_children") or ())]
+
+
+def _awaits_of(task: Any) -> list[frames.Frame]:
+    stack = []
+    awaitable = task.get_coro()
+    while awaitable is not None:
+        frame = attribute(awaitable, "cr_frame") or attribute(awaitable, "gi_frame")
+        if frame is not None and not frames.is_ours(frame):
+            stack.append(frames.describe(frame))
+        inner = (attribute(awaitable, name) for name in ("cr_await", "gi_yieldfrom", "_coro"))
+        awaitable = next((each for each in inner if each is not None), None)
+    return stack[::-1]

@@ -1,0 +1,141 @@
+"""The inspector's thread. It sleeps on a private socket, takes no signals, and is unknown to `threading`."""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import os
+import sys
+import time
+
+from grpo_trace_probe import journal, notes
+from grpo_trace_probe.descriptors import move_high, socket_address
+from grpo_trace_probe.inspector.answer import answer
+from grpo_trace_probe.inspector.protocol import EVERYTHING, STACKS, STOP, SUFFIX
+from grpo_trace_probe.shield import absorb
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as _signal
+else:
+    import _signal
+
+_FORK_WARNS = sys.hexversion >= 0x030C0000
+_OWN_SIGNALS = {_signal.SIGURG, _signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _signal.SIGABRT}
+
+
+class _Socket(_socket.socket):
+    def __del__(self) -> None:
+        """No ResourceWarning at exit, and no closing of a descriptor that may no longer be ours."""
+
+
+_listener: _Socket | None = None
+_address = ""
+_running: dict[str, object] = {}
+_tid = 0
+_follows_forks = False
+
+
+def start_if_threaded() -> None:
+    if not _running:
+        try:
+            is_threaded = _listener is not None or os.stat("/proc/self/task").st_nlink > 3
+        except OSError:
+            return
+        if is_threaded:
+            start()
+
+
+def start() -> None:
+    global _follows_forks
+    claim = object()
+    if _running.setdefault("thread", claim) is not claim:
+        return
+    if not _follows_forks:
+        _follows_forks = True
+        os.register_at_fork(before=_step_out_for_fork, after_in_child=_leave_to_parent)
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+    try:
+        listener = _listener or _listen()
+        # A signal that went to this thread would not wake the main one. The mask is inherited.
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - _OWN_SIGNALS)
+        _thread.start_new_thread(_serve, (listener,))
+    except (OSError, RuntimeError) as error:
+        absorb("inspector", error)
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def _listen() -> _Socket:
+    global _listener, _address
+    path = journal.path_of(SUFFIX)
+    if os.path.lexists(path):
+        os.unlink(path)
+    _address = socket_address(path)
+    listener = _Socket(fileno=move_high(_Socket(_socket.AF_UNIX).detach()))
+    listener.settimeout(None)
+    listener.bind(_address)
+    listener.listen(16)
+    _listener = listener
+    return listener
+
+
+def _serve(listener: _Socket) -> None:
+    global _tid
+    _tid = _thread.get_native_id()
+    try:
+        while _serve_one(_Socket(fileno=listener._accept()[0])):  # type: ignore[attr-defined]
+            pass
+    except Exception as error:  # noqa: BLE001
+        absorb("inspector", error)
+    else:
+        _running.clear()
+
+
+def _serve_one(client: _Socket) -> bool:
+    try:
+        client.settimeout(2)
+        request = client.recv(1)
+        if request == STOP:
+            return False
+        if request in (STACKS, EVERYTHING):
+            client.send(b" ", _socket.MSG_NOSIGNAL)  # Fails if the client gave up while the job held the GIL.
+            client.sendall(notes.encode(answer(stacks_only=request == STACKS)), _socket.MSG_NOSIGNAL)
+    except OSError:
+        pass
+    finally:
+        client.close()
+    return True
+
+
+def _step_out_for_fork() -> None:
+    """From Python 3.12 a fork warns if there is a second thread, and ours must not be the reason."""
+    if not _FORK_WARNS or not _running or _listener is None:
+        return
+    threading = sys.modules.get("threading")
+    if len(getattr(threading, "_active", ())) > 1:
+        return
+    client = _Socket(_socket.AF_UNIX)
+    try:
+        client.settimeout(0.1)
+        client.connect(_address)
+        client.send(STOP, _socket.MSG_NOSIGNAL)
+    except OSError:
+        return
+    finally:
+        client.close()
+    deadline = time.monotonic() + 0.5
+    while (_running or os.path.exists(f"/proc/self/task/{_tid}")) and time.monotonic() < deadline:
+        time.sleep(0.0002)
+
+
+def _leave_to_parent() -> None:
+    global _listener
+    listener, _listener = _listener, None
+    _running.clear()
+    if listener is not None:
+        try:
+            if listener.getsockname() == _address:  # Unless the job has closed the descriptor and reused its number.
+                listener.close()
+        except OSError:
+            pass

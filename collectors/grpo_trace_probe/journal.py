@@ -1,0 +1,104 @@
+"""This process's journal."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import time
+from itertools import count
+
+from grpo_trace_probe import layout
+from grpo_trace_probe.slots import Slots
+from grpo_trace_probe.storage import Ring, Storage
+
+directory = ""
+opened: Journal | None = None
+_opening: dict[int, object] = {}
+_inherited: list[Journal] = []
+
+
+class Journal:
+    def __init__(self, cells: int) -> None:
+        self.pid = os.getpid()
+        storage = Storage(path_of("journal"))
+        self.bytes = storage.bytes
+        self.words = storage.words
+        self.slots = Slots(storage)
+        self.threads = _thread._local()
+        self._owners = [0] * layout.THREADS
+        self._turns = count()
+
+        # Numbers start from the clock, so a reader's cursor stays valid when `exec` replaces the journal.
+        now = time.monotonic_ns()
+        self._first = now // 1000
+        self.events = Ring(storage, layout.EVENTS_AT, cells, self._first, layout.LAST_EVENT)
+        self._facts = Ring(storage, layout.FACTS_AT, layout.FACT_CELLS, self._first, layout.LAST_FACT)
+        self.words[layout.STARTED_NS] = now
+        self.words[layout.FIRST_SEQUENCE] = self._first
+        self.words[layout.EVENT_CELLS_IN_USE] = cells
+        self.words[layout.MAGIC] = layout.SIGNATURE
+        storage.publish(path_of("journal"))
+
+    def grow(self) -> None:
+        """Gives a forked child that turns out to be a rank the whole ring."""
+        self.events.cells = self.words[layout.EVENT_CELLS_IN_USE] = layout.EVENT_CELLS
+
+    def keep(self, message: bytes) -> None:
+        """Writes a message where it is not overwritten, while there is room."""
+        has_room = self._facts.taken - self._first < layout.FACT_CELLS // 2 and len(message) < layout.BLOCK - 16
+        (self._facts if has_room else self.events).append(message)
+
+    def this_thread(self) -> tuple[int, int]:
+        """The thread's id, and where its progress is written."""
+        try:
+            known: tuple[int, int] = self.threads.known
+        except AttributeError:
+            tid = _thread.get_native_id()
+            known = self.threads.known = tid, layout.PROGRESS_AT + self._place_for(tid) * layout.THREAD.size
+        return known
+
+    def _place_for(self, tid: int) -> int:
+        place = 0
+        if tid != self.pid:
+            for _ in range(8):
+                place = 1 + next(self._turns) % (layout.THREADS - 1)
+                if not self._owners[place] or not os.path.exists(f"/proc/self/task/{self._owners[place]}"):
+                    break
+        self._owners[place] = tid
+        return place
+
+
+def path_of(suffix: str) -> str:
+    return f"{directory}/{os.getpid()}.{suffix}"
+
+
+def begin(folder: str) -> None:
+    global directory, opened
+    directory = os.path.abspath(folder)
+    opened = Journal(layout.EVENT_CELLS)
+
+
+def get() -> Journal | None:
+    """The journal, which a forked child opens on first use. None where that failed, or another thread is at it."""
+    global opened
+    if opened is None and directory:
+        claim = object()
+        if _opening.setdefault(os.getpid(), claim) is claim:
+            try:
+                opened = Journal(layout.FORKED_EVENT_CELLS)
+            except OSError:
+                return None
+    return opened
+
+
+def set_word(word: int, value: int) -> None:
+    if journal := opened or get():
+        journal.words[word] = value
+
+
+def leave_to_parent() -> None:
+    global opened
+    if opened:
+        _inherited.append(opened)  # Freeing it would close a descriptor that the child may have reused by then.
+    opened = None
+    _opening.clear()

@@ -1,0 +1,49 @@
+"""Writes the rare events, as JSON whose fields are those of the record of the same name."""
+
+from __future__ import annotations
+
+from grpo_trace_probe import journal, layout
+
+# The `json` package would import `re`, which takes longer than all of the probe.
+_ESCAPES = {**{code: f"\\u{code:04x}" for code in range(32)}, ord('"'): '\\"', ord("\\"): "\\\\"}
+_reported: set[str] = set()
+
+
+def note(record: str, /, **fields: object) -> None:
+    if book := journal.get():
+        book.events.append(_message(record, fields))
+
+
+def facts(**fields: object) -> None:
+    if book := journal.get():
+        book.keep(_message("Facts", fields))
+
+
+def hook_off(target: str, reason: str) -> None:
+    if target not in _reported and (book := journal.get()):
+        _reported.add(target)
+        book.keep(_message("HookOff", {"target": target, "reason": reason}))
+
+
+def encode(value: object) -> bytes:
+    return _json(value).encode("utf-8", "replace")
+
+
+def _message(record: str, fields: dict[str, object]) -> bytes:
+    return b"%c%s %s" % (layout.NOTE_TAG, record.encode(), encode(fields))
+
+
+def _json(value: object) -> str:
+    if isinstance(value, str):
+        return '"' + value.translate(_ESCAPES) + '"'
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return int.__repr__(value)
+    if isinstance(value, float):
+        return float.__repr__(value) if value - value == 0 else "null"
+    if isinstance(value, dict):
+        return "{" + ",".join([f'"{name}":{_json(item)}' for name, item in value.items()]) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(_json, value)) + "]"
+    return "null"

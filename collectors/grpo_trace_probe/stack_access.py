@@ -1,0 +1,60 @@
+"""Lets the agent read this process's stacks: by ptrace, by a signal, and after a crash."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+
+from grpo_trace_probe import journal
+from grpo_trace_probe.descriptors import open_high
+from grpo_trace_probe.hooks import Watch
+from grpo_trace_probe.wrapping import patch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from signal import SIGURG
+else:
+    from _signal import SIGURG
+
+_PR_SET_PTRACER = 0x59616D61
+_YAMA = "/proc/sys/kernel/yama"
+
+_crashes_are_ours = False
+
+
+def admit_ptracer() -> None:
+    ptracer = os.environ.get("GRPO_TRACE_PTRACER", "")
+    if ptracer.isdigit() and os.path.exists(_YAMA):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (int(ptracer), 0, 0, 0)))
+
+
+def claim_crashes() -> None:
+    """Takes the fatal signals, unless and until the job wants them."""
+    global _crashes_are_ours
+    if faulthandler.is_enabled():
+        return
+    _crashes_are_ours = True
+    really_enabled = faulthandler.is_enabled
+
+    def is_enabled() -> bool:
+        """A job that asks before it enables the handler must still get its dump."""
+        return not _crashes_are_ours and really_enabled()
+
+    faulthandler.is_enabled = is_enabled
+    for name in ("enable", "disable"):
+        patch(faulthandler, name, Watch(after=_hand_over), f"faulthandler:{name}")
+
+
+def open_dump_file() -> None:
+    descriptor = open_high(journal.path_of("stacks"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+    # Dumping all threads from a signal handler crashes a busy process.
+    faulthandler.register(SIGURG, descriptor, all_threads=False, chain=True)
+    if _crashes_are_ours:
+        getattr(faulthandler.enable, "__wrapped__", faulthandler.enable)(descriptor, all_threads=False)
+
+
+def _hand_over(*_: object) -> None:
+    global _crashes_are_ours
+    _crashes_are_ours = False

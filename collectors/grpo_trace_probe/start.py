@@ -1,0 +1,35 @@
+"""Starts the probe in this process, and again in each child that it forks."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from grpo_trace_probe import calls, exits, imports, journal, notes, stack_access
+from grpo_trace_probe.shield import attempt
+from grpo_trace_probe.training import TRAINING
+
+
+def start() -> None:
+    """Raises OSError, with nothing hooked, where no journal can be made."""
+    if journal.directory:
+        return
+    journal.begin(os.environ["GRPO_TRACE_JOURNALS"])
+    os.register_at_fork(after_in_child=_forked)
+    notes.facts(versions=[("python", sys.version.split()[0])])
+    attempt("faulthandler", stack_access.claim_crashes)
+    _offer_stacks()
+    attempt("sys:excepthook", exits.watch)
+    attempt("importlib", imports.watch)
+
+
+def _forked() -> None:
+    journal.leave_to_parent()
+    calls.leave_to_parent()
+    TRAINING.reset()
+    _offer_stacks()
+
+
+def _offer_stacks() -> None:
+    attempt("faulthandler", stack_access.open_dump_file)
+    attempt("prctl", stack_access.admit_ptracer)

@@ -1,0 +1,102 @@
+"""ms-swift 4.6 and 3.12. Steps, the loss, logging and saving come from the table for transformers."""
+
+from __future__ import annotations
+
+import os
+
+from grpo_trace_probe import notes, rewards, serving
+from grpo_trace_probe.hooks import Phase, Watch, argument
+from grpo_trace_probe.inspector import server
+from grpo_trace_probe.tables.trl import is_outside_loss
+from grpo_trace_probe.training import TRAINING
+from grpo_trace_probe.versions import version_of
+from grpo_trace_probe.wrapping import optional, patch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from grpo_trace_probe.hooks import Rows
+    from grpo_trace_probe.wrapping import Arguments, Keywords
+
+_TOOL = optional(Phase("tool"))
+
+
+def _parsing_arguments(args: Arguments, kwargs: Keywords) -> None:
+    pipelines = {kind.__name__ for kind in type(args[0]).__mro__}
+    if "SwiftRolloutDeploy" in pipelines:
+        TRAINING.expect_server()
+    elif "SwiftSft" in pipelines:
+        TRAINING.expect_trainer()
+    server.start_if_threaded()
+
+
+def _has_plugins(args: Arguments, kwargs: Keywords) -> bool:
+    return bool(args[0].external_plugins or getattr(args[0], "custom_register_path", None))
+
+
+def _plugin_imported(args: Arguments, kwargs: Keywords, result: object) -> None:
+    notes.facts(plugins=[os.path.abspath(os.path.expanduser(argument(args, kwargs, 0, "file_path")))])
+
+
+def _watch_turns(scheduler: object) -> None:
+    if any(kind.__name__ == "RolloutScheduler" for kind in type(scheduler).__mro__):
+        patch(type(scheduler), "step", _TOOL, "swift:MultiTurnScheduler.step")
+
+
+def _gym_totals(args: Arguments, kwargs: Keywords) -> None:
+    if getattr(args[0], "use_gym_env", False) and len(args) > 1:
+        infos = [row.get("rollout_infos") if isinstance(row, dict) else row.rollout_infos for row in args[1]]
+        rewards.report("gym_reward", [(info or {}).get("total_reward") for info in infos])
+
+
+def _rows(*, pipeline: str, train: str, rollout_server: str, arguments: str, trainers: str) -> Rows:
+    """What both versions have, each in its own modules."""
+    grpo = f"{trainers}.grpo_trainer:GRPOTrainer"
+    rollout = f"{trainers}.rollout_mixin:RolloutTrainerMixin"
+    return {
+        f"{pipeline}:SwiftPipeline._parse_args": Watch(before=_parsing_arguments),
+        f"{arguments}:BaseArguments._import_external_plugins": Phase("plugin_import", when=_has_plugins),
+        f"{train}.sft:SwiftSft._prepare_model_tokenizer": Phase("model_load"),
+        f"{train}.rlhf:SwiftRLHF._prepare_model_tokenizer": Phase("model_load"),
+        f"{train}.sft:SwiftSft._prepare_dataset": Phase("dataset"),
+        f"{rollout}._prepare_vllm": Phase("model_load"),
+        f"{rollout}._prepare_scheduler": Watch(after=lambda args, *_: _watch_turns(args[0].multi_turn_scheduler)),
+        f"{rollout}._infer_single_or_multi_turn": Phase("rollout"),  # All that a background rollout calls.
+        f"{rollout}._wait_queue": Phase("rollout", polling=True),
+        f"{rollout}._move_model_to_vllm": Phase("weight_sync"),
+        f"{rollout}.offload_model": Phase("offload"),
+        f"{rollout}.load_model": Phase("offload"),
+        f"{rollout}.offload_optimizer": Phase("offload"),
+        f"{rollout}.load_optimizer": Phase("offload"),
+        f"{grpo}._generate_completions": Phase("rollout"),
+        f"{grpo}._prepare_rewards": Watch(after=lambda args, *_: rewards.watch(args[0])),
+        f"{grpo}._dynamic_sampling": Phase("resample"),
+        f"{grpo}._get_per_token_logps_and_entropies": Phase("logprobs", when=is_outside_loss),
+        f"{rollout_server}:SwiftRolloutDeploy.run": Watch(before=serving.watch),
+        f"{rollout_server}:SwiftRolloutDeploy.get_infer_engine": Phase("model_load"),
+        f"{rollout_server}:get_rollout_engine_type": Watch(after=lambda args, kwargs, engine: _watch_turns(engine)),
+    }
+
+
+ROWS: Rows = {
+    "swift.version": version_of("ms-swift"),
+    "swift.utils.utils:import_external_file": Phase("plugin_import", after=_plugin_imported),
+    "swift.utils.utils:add_version_to_work_dir": Phase("rendezvous"),  # The first collective.
+    # 4.x
+    **_rows(
+        pipeline="swift.pipelines.base",
+        train="swift.pipelines.train",
+        rollout_server="swift.pipelines.infer.rollout",
+        arguments="swift.arguments.base_args.base_args",
+        trainers="swift.rlhf_trainers",
+    ),
+    "swift.rlhf_trainers.grpo_trainer:GRPOTrainer._compute_rewards_per_func": Phase("reward", inside=_gym_totals),
+    # 3.x
+    **_rows(
+        pipeline="swift.llm.base",
+        train="swift.llm.train",
+        rollout_server="swift.llm.infer.rollout",
+        arguments="swift.llm.argument.base_args.base_args",
+        trainers="swift.trainers.rlhf_trainer",
+    ),
+    "swift.trainers.rlhf_trainer.grpo_trainer:GRPOTrainer._score_completions": Phase("reward", inside=_gym_totals),
+}

@@ -1,0 +1,27 @@
+"""vLLM's V1 engine."""
+
+from __future__ import annotations
+
+from grpo_trace_probe import calls
+from grpo_trace_probe.hooks import Phase, Watch, argument
+from grpo_trace_probe.versions import version_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from grpo_trace_probe.hooks import Rows
+    from grpo_trace_probe.wrapping import Arguments, Keywords
+
+
+def _outputs_arrived(args: Arguments, kwargs: Keywords) -> None:
+    outputs = argument(args, kwargs, 1, "engine_core_outputs")
+    calls.generated(sum(len(output.new_token_ids) for output in outputs))
+
+
+ROWS: Rows = {
+    "vllm.version": version_of("vllm"),
+    "vllm.v1.engine.output_processor:OutputProcessor.process_outputs": Watch(before=_outputs_arrived),
+    "vllm.v1.engine.llm_engine:LLMEngine.sleep": Phase("offload"),
+    "vllm.v1.engine.llm_engine:LLMEngine.wake_up": Phase("offload"),
+    "vllm.v1.engine.async_llm:AsyncLLM.sleep": Phase("offload"),
+    "vllm.v1.engine.async_llm:AsyncLLM.wake_up": Phase("offload"),
+}

@@ -1,0 +1,110 @@
+"""Makes a call of each HTTP request."""
+
+from __future__ import annotations
+
+import sys
+
+from grpo_trace_probe import calls, frames
+from grpo_trace_probe.layout import REQUEST
+from grpo_trace_probe.wrapping import Hook
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType, FrameType
+    from typing import Any
+
+    from grpo_trace_probe.calls import Call
+    from grpo_trace_probe.wrapping import Arguments, Keywords
+
+    Described = tuple[str, str, object]
+
+FIRST_ERROR_STATUS = 400
+_CLIENTS = frozenset({"httpx", "httpx2", "aiohttp", "openai", "grpo_trace_probe"})
+_MOST_CALLERS = 12
+_MOST_CACHED = 1024
+_names: dict[tuple[str, str], str] = {}
+_lines: dict[tuple[int, int], tuple[bytes, CodeType]] = {}
+
+
+class Request(Hook):
+    """`describe` gives the method, URL and timeout; `status` names the reply's attribute."""
+
+    def __init__(self, describe: Callable[[Arguments, Keywords], Described], status: str, awaited: bool = False):
+        self._describe = describe
+        self._status = status
+        self._awaited = awaited
+
+    def begin(self, args: Arguments, kwargs: Keywords) -> Call | None:
+        parent = calls.innermost()
+        if parent is not None and parent.kind == REQUEST:  # A redirect, or one client built on another.
+            return None
+        try:
+            method, url, timeout = self._describe(args, kwargs)
+        except (AttributeError, TypeError, ValueError):  # The client is about to refuse these arguments itself.
+            return None
+        if url[:4].lower() != "http":
+            return None
+        seconds = float(timeout) if isinstance(timeout, (int, float)) else -1.0
+        return calls.begin(REQUEST, _name(method, url), seconds, _callers() if self._awaited else b"")
+
+    def end(self, state: Call, result: object) -> None:
+        _set_status(state, getattr(result, self._status, 0))
+        state.close(0 < state.status < FIRST_ERROR_STATUS)
+
+    def fail(self, state: Call, error: BaseException) -> None:
+        if type(error).__name__ in ("HTTPError", "ClientResponseError"):
+            _set_status(state, getattr(error, "status", 0))
+        state.close(False, calls.name_of(error))
+
+
+def mark_sent(*_: Any) -> None:
+    call = calls.innermost()
+    if call is not None and call.kind == REQUEST:
+        call.mark_sent()
+
+
+def _set_status(call: Call, status: object) -> None:
+    if isinstance(status, int) and 0 < status < 1000:
+        call.status, call.sent = status, True
+
+
+def _name(method: str, url: str) -> str:
+    key = method, url if "@" in url else url.partition("?")[0]
+    name = _names.get(key)
+    if name is None:
+        from grpo_trace_probe.redact import redact_url
+
+        if len(_names) >= _MOST_CACHED:
+            _names.clear()
+        name = _names[key] = f"{method.upper()} {redact_url(key[1]).partition('?')[0]}"
+    return name
+
+
+def _callers() -> bytes:
+    """The coroutines that await the request, from the first outside the client to the task's own."""
+    lines: list[bytes] = []
+    frame: FrameType | None = sys._getframe(3)
+    while frame is not None and len(lines) < _MOST_CALLERS:
+        key = id(frame.f_code), frame.f_lasti
+        known = _lines.get(key)
+        if known is None:
+            if len(_lines) >= _MOST_CACHED:
+                _lines.clear()
+            known = _lines[key] = _line(frame), frame.f_code
+        if known[0] == b"\n":
+            break
+        if known[0]:
+            lines.append(known[0])
+        frame = frame.f_back
+    return b"".join(lines)
+
+
+def _line(frame: FrameType) -> bytes:
+    """Empty for a frame to skip; a bare newline for the event loop."""
+    module = str(frame.f_globals.get("__name__"))
+    if module in ("asyncio.events", "asyncio.runners"):
+        return b"\n"
+    if module.partition(".")[0] in _CLIENTS:
+        return b""
+    return "{}\0{}\0{}\n".format(*frames.describe(frame)).encode("utf-8", "replace")

@@ -1,0 +1,68 @@
+"""Where training stands: starting, at which step, or shutting down."""
+
+from __future__ import annotations
+
+from time import monotonic
+
+from grpo_trace_probe import calls, journal, layout, notes
+
+
+class Training:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.has_trainer = False
+        """A table knows what the process runs, and so when its start-up ends."""
+        self.trainer_counts_steps = False
+        self.step = 0
+        self._had_backward = False
+        self._shutdown: calls.Call | None = None
+
+    def expect_trainer(self) -> None:
+        self.has_trainer = True
+        journal.set_word(layout.TRAINS, True)
+
+    def expect_server(self) -> None:
+        self.has_trainer = True
+        journal.set_word(layout.SERVES, True)
+
+    def end_start_up(self) -> None:
+        journal.set_word(layout.RUNNING, True)
+
+    def begin_step(self, step: int, total: int = 0) -> None:
+        if total > 0:
+            journal.set_word(layout.TOTAL_STEPS, total + 1)
+        if step == self.step or (book := journal.get()) is None:
+            return
+        from grpo_trace_probe.inspector import server
+
+        self.step = step
+        notes.note("StepBegan", time=monotonic(), step=step)
+        book.words[layout.STEP] = step + 1
+        book.words[layout.TRAINS] = book.words[layout.RUNNING] = True
+        server.start_if_threaded()
+
+    def backward_begins(self) -> None:
+        self._had_backward = True
+        if not self.step and not self.trainer_counts_steps:
+            self.begin_step(1)
+
+    def optimizer_ended(self) -> None:
+        journal.set_word(layout.TRAINS, True)
+        if self._had_backward and not self.trainer_counts_steps:
+            self._had_backward = False
+            self.begin_step(self.step + 1)
+
+    def begin_shutdown(self) -> None:
+        if self._shutdown is None and journal.opened:
+            self._shutdown = calls.begin(layout.PHASE, "shutdown")
+
+    def cancel_shutdown(self) -> None:
+        """A script can train more than once."""
+        if self._shutdown is not None:
+            self._shutdown.close(True)
+            self._shutdown = None
+
+
+TRAINING = Training()
