@@ -172,5 +172,5 @@ def _failed(hook: Hook, target: str, state: object, error: BaseException) -> Non
             hook.off = absorb(target, fault)
     # From Python 3.11 a bare `raise` goes on with this traceback, which lacks the wrapper. Frozen dataclasses can be
     # exceptions, and refuse plain assignment.
-    if error.__traceback__ is not None:
+    if error.__traceback__ is not None and error.__traceback__.tb_frame.f_code.co_filename == WRAPPER_FILE:
         BaseException.with_traceback(error, error.__traceback__.tb_next)

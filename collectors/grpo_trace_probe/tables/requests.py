@@ -11,6 +11,8 @@ from grpo_trace_probe.wrapping import Hook
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from grpo_trace_probe.hooks import Rows
     from grpo_trace_probe.traffic import Described
     from grpo_trace_probe.wrapping import Arguments, Keywords

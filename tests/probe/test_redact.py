@@ -1,0 +1,69 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from grpo_trace_probe.redact import is_secret_name, redact_arguments, redact_text, redact_url
+
+
+@pytest.mark.parametrize(
+    ("url", "redacted"),
+    [
+        ("http://user:pw@scorer:8000/v1?key=abc&n=1#part", "http://scorer:8000/v1?key=***&n=***"),
+        ("http://user:p/w@scorer/v1", "http://scorer/v1"),
+        ("http://[::1]:80/@me", "http://[::1]:80/@me"),
+        ("https://hooks.slack.com/services/T0/B0/xyz", "https://hooks.slack.com/services/***"),
+    ],
+)
+def test_a_url_keeps_its_place_and_loses_its_secrets(url, redacted):
+    assert redact_url(url) == redacted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Authorization: Bearer hunter2",
+        "sent bearer hunter2",
+        '{"api_key": "hunter2", "n": 1}',
+        "os.environ['HF_TOKEN'] = 'hunter2'",
+        "OpenAI(api_key='a hunter2')",
+        "failed: password: hunter2",
+        "Max retries exceeded with url: /score?sig=hunter2 (Caused by ...)",
+        "Incorrect key sk-hunter2hunter2hunter2",
+    ],
+)
+def test_a_secret_in_text_is_masked(text):
+    assert "hunter2" not in redact_text(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "max_new_tokens=8 tokenizer=qwen",
+        "TOKENIZERS_PARALLELISM=false",
+        "eos_token='</s>'",
+        "if token == 3:",
+        "Basic use",
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert redact_text(text) == text
+
+
+def test_the_value_of_a_secret_variable_is_masked_anywhere(monkeypatch):
+    monkeypatch.setenv("JUDGE_API_KEY", "plainwords")
+    assert is_secret_name("JUDGE_API_KEY")
+    assert redact_text("the judge refused plainwords.") == "the judge refused ***."
+
+
+def test_a_command_line_keeps_all_but_its_secrets():
+    argv = ["env", "HF_TOKEN=a b", "swift", "--hub_token", "x", "--api-key=y", "--max_new_tokens", "8"]
+    assert redact_arguments(argv) == [*argv[:1], "HF_TOKEN=***", *argv[2:4], "***", "--api-key=***", *argv[6:]]
+    script = ["bash", "-c", "A_KEY=x swift --hub_token y --n 1"]
+    assert redact_arguments(script)[2] == "A_KEY=*** swift --hub_token *** --n 1"
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(st.lists(st.sampled_from([*"\udc80é:/@?=&'\" \n[", "http://", "token", "--api-key"])).map("".join))
+def test_any_text_comes_out_as_utf8(text):
+    for redacted in (redact_text(text), redact_url(text), *redact_arguments([text])):
+        assert redacted.encode().decode() == redacted

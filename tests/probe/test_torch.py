@@ -1,0 +1,122 @@
+import json
+import socket
+import sys
+
+import pytest
+
+from grpo_trace.lab.tiny.command import free_port
+from grpo_trace_collectors.journal import inspect
+from grpo_trace_collectors.records.collectives import Group
+from grpo_trace_collectors.records.journal import HookOff, RewardValues, Saved, StepBegan
+from grpo_trace_probe.descriptors import socket_address
+from tests.probe.traced import PROGRAMS, Job
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture(scope="module")
+def hung(tmp_path_factory):
+    job = Job(tmp_path_factory.mktemp("torch") / ("too-long-for-a-socket-" * 4))
+    job.port = free_port()
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={job.port}"]
+    job.start([*torchrun, PROGRAMS / "plain_torch.py"], GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+
+    def all_block():
+        assert job.process.poll() is None, job.finish().stderr
+        states = [each.state for each in job.everyone()]
+        in_barrier = any(call.name == "barrier" for state in states for call in state.calls)
+        return in_barrier and any(state.rows == (7,) for state in states)
+
+    try:
+        wait_for(all_block, "the job to block")
+        yield job
+    finally:
+        job.stop()
+    assert job.stderr == ""
+
+
+def test_a_plain_script_gets_steps_phases_and_its_checkpoint(hung):
+    rank = hung.ranks()[1]
+    step = ["dataset", "backward", "optimizer"]
+    assert [each.call.name for each in rank.ended("phase")] == ["rendezvous", *step, *step, "dataset", "checkpoint"]
+    assert [began.step for began in rank.of(StepBegan)] == [1, 2, 3]
+    assert [saved.path for saved in rank.of(Saved)] == [str(hung.folder / "rank1.pt")]
+    assert [each.call.name for each in rank.ended("collective")] == ["new_group", "wait", "wait"]
+    assert (rank.state.world_size, rank.state.starting, rank.state.trains) == (2, False, True)
+    assert [off for process in hung.everyone() for off in process.of(HookOff)] == []
+
+
+def test_each_rank_lists_only_its_own_groups(hung):
+    world, alone = Group("0", (0, 1), "gloo", "default_pg"), Group("1", (1,), "gloo", "alone")
+    assert [rank.facts("groups") for rank in hung.ranks()] == [[world], [world, alone]]
+
+
+def test_the_launcher_knows_the_master(hung):
+    launcher = hung.recorded()
+    assert launcher.facts("master") == [f"127.0.0.1:{hung.port}"]
+    assert {each.call.name for each in launcher.ended("phase")} == {"rendezvous"}
+
+
+def test_a_data_loader_waits_on_the_worker_that_has_the_row(hung):
+    (worker,) = [each for each in hung.everyone() if each.state.rows == (7,)]
+    pid = hung.ranks()[0].pid
+    wait_for(lambda: (pid, (worker.pid,)) in [(it.tid, it.pids) for it in inspect(hung.journals, pid, 30).waits], "it")
+
+
+def test_the_recorder_answers_on_its_socket(hung):
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(socket_address(str(hung.journals / f"{hung.ranks()[1].pid}.recorder")))
+        client.sendall(b"POST /handler/fr_trace_json HTTP/1.1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+        with client.makefile("rb") as reply:
+            entries = json.loads(reply.read().partition(b"\r\n\r\n")[2])["entries"]
+    assert "gloo:all_reduce" in {entry["profiling_name"] for entry in entries}
+
+
+def test_the_compiler_makes_the_same_graphs(job):
+    source = """
+        import torch
+        sizes = []
+        def backend(graph, inputs):
+            sizes.append(len(graph.graph.nodes))
+            return graph.forward
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.Adam(model.parameters())
+        @torch.compile(backend=backend)
+        def step(batch):
+            model(batch).sum().backward()
+            optimizer.step()
+        for _ in range(2):
+            step(torch.ones(2))
+        print(sizes, model.weight.tolist())
+    """
+    bare = job.start([sys.executable, job.script(source)], traced=False).finish()
+    expected = bare.stdout, bare.stderr
+    assert job.run(source).of(HookOff) == []
+    assert (job.stdout, job.stderr) == expected
+
+
+def test_every_kind_of_reward_is_traced_and_stays_what_it_was(job):
+    recorded = job.run("""
+        import asyncio, functools, inspect, pickle, types, torch
+        from grpo_trace_probe import rewards
+        def plain(completions): return torch.tensor([1.0, 2.0])
+        async def awaited(scale, completions): return [scale, None]
+        def on_device(completions): return torch.ones(2, device="meta")
+        class Base:
+            def __call__(self, completions): return [True, float("inf")]
+        class Derived(Base):
+            def __call__(self, completions): return super().__call__(completions)
+        originals = [plain, functools.partial(awaited, 3), on_device, Base(), Derived(), torch.nn.Identity()]
+        names = ["plain", "awaited", "on_device", "Base", "Derived", "model"]
+        plugins = [None] * 5 + [Base()]
+        trainer = types.SimpleNamespace(reward_funcs=originals, reward_func_names=names, reward_model_plugins=plugins)
+        rewards.watch(trainer)
+        rewards.watch(trainer)
+        for reward in [*trainer.reward_funcs[:5], plugins[5]]:
+            asyncio.run(reward([])) if inspect.iscoroutinefunction(reward) else reward([])
+        assert trainer.reward_funcs[0].__name__ == "plain" and trainer.reward_funcs[3:] == originals[3:]
+        pickle.dumps(originals)
+    """)
+    assert [each.call.name for each in recorded.ended("reward")] == recorded.facts("rewards")[:6]
+    values = {each.name: each.values for each in recorded.of(RewardValues)}
+    assert values == {"plain": (1, 2), "awaited": (3, None), **dict.fromkeys(["Base", "Derived", "model"], (1, None))}
