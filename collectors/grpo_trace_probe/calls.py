@@ -12,6 +12,7 @@ from grpo_trace_probe.slots import MAIN_THREAD, OTHER_THREADS, REQUESTS
 
 LONGEST_NAME = 300
 _LONGEST_RECORD = layout.SLOT_BYTES - layout.SLOT.size
+_pack_progress, _pack_call, _pack_end = THREAD.pack, CALL.pack, ENDED.pack
 
 _innermost: ContextVar[Call | None] = ContextVar("grpo_trace_call", default=None)
 _ids = count(1)
@@ -19,13 +20,6 @@ _ids = count(1)
 
 class Call:
     """An open call. Making one makes it the innermost of its thread or task."""
-
-    ended = False
-    status = 0
-    noted_error = 0
-    """The id of an exception that has been recorded on its way out of an inner call."""
-    subject: object = None
-    """Whatever the hook that opened the call needs at its end."""
 
     def __init__(
         self,
@@ -37,6 +31,12 @@ class Call:
         timeout: float = -1.0,
         callers: bytes = b"",
     ) -> None:
+        self.ended = False
+        self.status = 0
+        self.noted_error = 0
+        """The id of an exception that has been recorded on its way out of an inner call."""
+        self.subject: object = None
+        """Whatever the hook that opened the call needs at its end."""
         self.book = book
         self.parent = parent
         self.kind = kind
@@ -52,14 +52,14 @@ class Call:
         else:
             self.share = MAIN_THREAD if tid == book.pid else OTHER_THREADS
         self.record = (
-            CALL.pack(self.id, parent.id if parent else 0, tid, kind, polling, start, timeout, len(name)) + name
+            _pack_call(self.id, parent.id if parent else 0, tid, kind, polling, start, timeout, len(name)) + name
         )
         if callers:
             self.record += callers[: callers.rfind(b"\n", 0, _LONGEST_RECORD - len(self.record)) + 1]
         book.slots.add(self)
         _innermost.set(self)
         if kind <= REWARD and not self.in_polling:
-            book.bytes[place : place + 16] = THREAD.pack(tid, start)
+            book.bytes[place : place + 16] = _pack_progress(tid, start)
 
     def mark_sent(self) -> None:
         if not self.sent:
@@ -74,10 +74,10 @@ class Call:
         end = monotonic()
         # The ring comes first, so that a reader who finds the slot empty finds the event.
         if keep:
-            book.events.append(ENDED.pack(ENDED_TAG, end, self.status, self.sent, len(error)) + error + self.record)
+            book.events.append(_pack_end(ENDED_TAG, end, self.status, self.sent, len(error)) + error + self.record)
         book.slots.remove(self)
         if progressed and not self.in_polling:
-            book.bytes[self.progress_at : self.progress_at + 16] = THREAD.pack(self.tid, end)
+            book.bytes[self.progress_at : self.progress_at + 16] = _pack_progress(self.tid, end)
         inner = _innermost.get()
         if inner is self:
             _innermost.set(self.parent)
@@ -110,14 +110,14 @@ def progress() -> None:
         tid, place = book.this_thread()
         call = innermost()
         if call is None or call.tid != tid or not (call.polling or call.in_polling):
-            book.bytes[place : place + 16] = THREAD.pack(tid, monotonic())
+            book.bytes[place : place + 16] = _pack_progress(tid, monotonic())
 
 
 def generated(tokens: int) -> None:
     if tokens > 0 and (book := journal.opened or journal.get()):
         tid, place = book.this_thread()
         also = place + layout.GENERATED_AT - layout.PROGRESS_AT
-        book.bytes[place : place + 16] = book.bytes[also : also + 16] = THREAD.pack(tid, monotonic())
+        book.bytes[place : place + 16] = book.bytes[also : also + 16] = _pack_progress(tid, monotonic())
         book.words[layout.TOKENS] += tokens
 
 

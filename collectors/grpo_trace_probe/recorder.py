@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 
 from grpo_trace_probe import journal, notes
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 _NEW_VARIABLE, _OLD_VARIABLE = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
 _ENTRIES = "2000"
-_LOG_LINE = b"Server listening to UNIX"
+_LOG_LINE = rb"(\[rank\d+\]:)?(\[W\d* ?[^\[\]\n]*\][^\n]*?)?Server listening to UNIX.*\n"
 
 _served_in = 0
 
@@ -58,8 +59,4 @@ def _without_log_line(action: Callable[[], object]) -> None:
         finally:
             os.dup2(stderr, 2)
             caught.seek(0)
-            for line in caught:
-                if _LOG_LINE not in line:
-                    real.write(line)
-                elif (start := line.rfind(b"[W")) > 0:  # It followed another thread's unfinished line.
-                    real.write(line[:start])
+            real.write(re.sub(_LOG_LINE, b"", caught.read()))

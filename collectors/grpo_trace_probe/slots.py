@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # Each class of call has slots of its own, so that a flood of one hides no other.
 MAIN_THREAD, OTHER_THREADS, REQUESTS = range(3)
 _SHARES = (range(32), range(32, 96), range(96, layout.SLOTS))
+_HEAD, _pack = SLOT.size, SLOT.pack
 
 
 class Slots:
@@ -33,8 +34,8 @@ class Slots:
             return
         storage, record = self._storage, call.record
         if storage.reserved[start // BLOCK] or storage.reserve(start, start + 1):
-            entry = SLOT.pack(len(record), call.sent, crc32(record)) + record
-            storage.bytes[start : start + len(entry)] = entry
+            length = len(record)
+            storage.bytes[start : start + _HEAD + length] = _pack(length, call.sent, crc32(record)) + record
             self._held[call.id] = start
         else:
             self._free[call.share].append(start)

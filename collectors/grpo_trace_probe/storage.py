@@ -11,6 +11,8 @@ from grpo_trace_probe import layout
 from grpo_trace_probe.descriptors import hold_closed_streams
 from grpo_trace_probe.layout import BLOCK, CELL, LONGEST_MESSAGE, MESSAGE
 
+_HEAD, _pack = MESSAGE.size, MESSAGE.pack
+
 
 class Storage:
     """A sparse file. Touching a page that the disk has no room for is SIGBUS, so each block is reserved first."""
@@ -66,7 +68,7 @@ class Ring:
 
     def append(self, message: bytes) -> None:
         length = len(message)
-        size = length + MESSAGE.size
+        size = length + _HEAD
         if size <= CELL:
             sequence = next(self._numbers)
         elif size <= LONGEST_MESSAGE:
@@ -80,5 +82,5 @@ class Ring:
         start = self._start + sequence % self.cells * CELL
         end = start + size
         if (size <= CELL and storage.reserved[start // BLOCK]) or storage.reserve(start, end):
-            storage.bytes[start:end] = MESSAGE.pack(sequence, length, crc32(message, sequence & 0xFFFFFFFF)) + message
+            storage.bytes[start:end] = _pack(sequence, length, crc32(message, sequence & 0xFFFFFFFF)) + message
             storage.words[self._last_word] = sequence

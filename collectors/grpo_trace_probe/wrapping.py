@@ -8,7 +8,6 @@ from grpo_trace_probe.shield import absorb
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import CodeType
     from typing import Any
 
     Arguments = tuple[Any, ...]
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 # `warnings` and `logging` do not count a frame towards `stacklevel` if its file is named like the import system's.
 WRAPPER_FILE = "<grpo_trace_probe importlib._bootstrap>"
 _COROUTINE = 0x80
-_renamed: dict[CodeType, CodeType] = {}
 
 
 class Hook:
@@ -84,8 +82,8 @@ def is_wrapped(function: object, hook: Hook) -> bool:
 
 def wrap(original: Function, hook: Hook, target: str) -> Function:
     wrapper: Any = (_around_coroutine if _is_coroutine(original) else _around)(original, hook, target, GATE)
-    code = wrapper.__code__
-    wrapper.__code__ = _renamed.get(code) or _renamed.setdefault(code, code.replace(co_filename=WRAPPER_FILE))
+    # Each gets its own code, since torch's compiler warns when one is compiled for many different callees.
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=WRAPPER_FILE)
     for name in ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__"):
         if (value := getattr(original, name, None)) is not None:
             setattr(wrapper, name, value)

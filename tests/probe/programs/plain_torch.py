@@ -1,6 +1,5 @@
 """Trains without a known trainer, under torchrun. Then rank 0 blocks on a row, and rank 1 in a barrier."""
 
-import os
 import pickle
 import time
 
@@ -28,9 +27,6 @@ for batch in torch.utils.data.DataLoader(torch.ones(4, 2), batch_size=2):
     dist.all_reduce(batch)
 pickle.dumps(batch)
 torch.save(model.state_dict(), f"rank{dist.get_rank()}.pt")
-if os.fork() == 0:
-    raise SystemExit
-assert os.wait()[1] == 0
 if dist.get_rank() == 0:
     list(torch.utils.data.DataLoader(Rows(), batch_size=2, num_workers=2))
 dist.barrier()
