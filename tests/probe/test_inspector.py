@@ -14,6 +14,8 @@ WAITS = {
     "on_lock": ("lock", ["holder"], True),
     "on_rlock": ("lock", ["holder"], True),
     "on_itself": ("lock", ["on_itself"], True),
+    "on_second_lock": ("lock", ["holder"], True),
+    "on_first_lock": ("lock", ["on_second_lock"], False),
     "on_future": ("future", ["future_0"], True),
     "on_queued_future": ("future", ["queued_future_0"], True),
     "on_map": ("future", ["map_0"], True),

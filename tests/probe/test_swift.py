@@ -1,3 +1,4 @@
+import functools
 import json
 
 import pytest
@@ -23,6 +24,7 @@ def train(folder, major, traced=True, variables=None, **options):
 
 def train_grpo(folder, major, scorer, traced=True):
     extra = ["--save_strategy", "steps", "--save_steps", "2", "--dynamic_sample", "true", "--max_resample_times", "1"]
+    extra += "--multi_turn_scheduler", "two_turns", "--max_length", "256"
     options = {"plugins": [PLUGIN], "rewards": ["remote", "awaited"], "steps": 2, "extra": extra}
     job = train(folder, major, traced, {"SCORER": scorer}, **options)
     job.major = major
@@ -33,9 +35,14 @@ def paths(rank):
     return {" > ".join(rank.ancestry(each.call)) for each in rank.ended("phase")}
 
 
-@pytest.fixture(scope="module", params=VERSIONS)
-def grpo(request, tmp_path_factory, scorer):
-    return train_grpo(tmp_path_factory.mktemp("grpo"), request.param, scorer)
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory, scorer):
+    return functools.cache(lambda major: train_grpo(tmp_path_factory.mktemp("grpo"), major, scorer))
+
+
+@pytest.fixture(params=VERSIONS)
+def grpo(request, runs):
+    return runs(request.param)
 
 
 def test_every_phase_of_grpo_is_seen_on_every_rank(grpo):
@@ -43,7 +50,7 @@ def test_every_phase_of_grpo_is_seen_on_every_rank(grpo):
     step = {"rollout", "reward", "logprobs", "forward", "backward", "optimizer", "log", "checkpoint"}
     assert [rank.state.rank for rank in grpo.ranks()] == [0, 1]
     for rank in grpo.ranks():
-        assert {each.call.name for each in rank.ended("phase")} >= start_up | step | {"resample"}
+        assert {each.call.name for each in rank.ended("phase")} >= start_up | step | {"resample", "tool"}
         assert "forward > logprobs" not in paths(rank)
         assert [call.name for call in rank.state.calls] == ["shutdown"]
         assert {mark.phase for mark in rank.of(MemoryMark)} >= step - {"log"}
@@ -57,7 +64,7 @@ def test_steps_are_counted_as_the_trainer_counts_them(grpo):
     rank = grpo.ranks()[0]
     assert [began.step for began in rank.of(StepBegan)] == [1, 2]
     assert (rank.state.step, rank.state.total_steps, rank.state.starting, rank.state.trains) == (2, 2, False, True)
-    assert 2 * 4 <= rank.state.tokens <= 2 * 2 * 4 * 8
+    assert 2 * 4 <= rank.state.tokens <= 2 * 2 * 2 * 4 * 8  # Steps, rounds, turns, completions, length.
     (saved,) = rank.of(Saved)
     assert saved.path.endswith("checkpoint-2")
     assert saved.time > rank.of(StepBegan)[1].time
@@ -84,10 +91,8 @@ def test_the_job_describes_itself(grpo):
     assert launcher.facts("master") == rank.facts("master")
 
 
-def test_the_weights_and_losses_are_the_same_without_the_probe(grpo, tmp_path, scorer):
-    if grpo.major != "4":
-        pytest.skip("one version is enough for a second run")
-    bare = train_grpo(tmp_path, grpo.major, scorer, traced=False)
+def test_the_weights_and_losses_are_the_same_without_the_probe(runs, tmp_path, scorer):
+    grpo, bare = runs("4"), train_grpo(tmp_path, "4", scorer, traced=False)
 
     def outcome(job):
         (checkpoint,) = job.folder.glob("out/*/checkpoint-2")
@@ -97,10 +102,8 @@ def test_the_weights_and_losses_are_the_same_without_the_probe(grpo, tmp_path, s
     assert outcome(bare) == outcome(grpo)
 
 
-def test_sft_resumes_at_the_next_step_and_evaluates(grpo, tmp_path):
-    if grpo.major != "4":
-        pytest.skip("DPO covers the other version")
-    (checkpoint,) = grpo.folder.glob("out/*/checkpoint-2")
+def test_sft_resumes_at_the_next_step_and_evaluates(runs, tmp_path):
+    (checkpoint,) = runs("4").folder.glob("out/*/checkpoint-2")
     extra = f"--resume_from_checkpoint {checkpoint} --split_dataset_ratio 0.1 --eval_strategy steps --eval_steps 3"
     (rank,) = train(tmp_path, "4", method="sft", steps=3, ranks=1, extra=extra.split()).everyone_who_trains()
     assert [began.step for began in rank.of(StepBegan)] == [3]

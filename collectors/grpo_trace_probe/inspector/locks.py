@@ -23,7 +23,7 @@ def wait_for_lock(thread: Thread, everyone: list[Thread], source: Source) -> Wai
     for expression in source.entering(frame):
         lock = _bare(resolve(expression, frame))
         if type(lock) is _thread.LockType and lock.locked():
-            wait = _holder_by_source(lock, everyone, source)
+            wait = _holder_by_source(lock, thread, everyone, source)
         elif type(lock) is _RLOCK and (owner := _owner_of(lock)) not in (0, thread.ident):
             holders = [each.tid for each in everyone if each.ident == owner]
             wait = Wait("lock", lock, threads=holders)
@@ -45,10 +45,15 @@ def _owner_of(lock: object) -> int:
     return int(match[1]) if match else 0
 
 
-def _holder_by_source(lock: object, everyone: list[Thread], source: Source) -> Wait:
+def _holder_by_source(lock: object, waiter: Thread, everyone: list[Thread], source: Source) -> Wait:
     """A plain lock does not know its owner, so look for a thread in a block that it guards."""
     inside, acquirers = [], []
     for thread in everyone:
+        # One that is blocked at `with first, second:` may have got the first.
+        items = [_bare(resolve(each, thread.frames[0])) for each in source.entering(thread.frames[0])]
+        mentions = sum(item is lock for item in (items if thread is waiter else items[:-1]))
+        if mentions > (thread is waiter):
+            acquirers.append(thread.tid)
         has_let_go = any(_bare(resolve("self", frame)) is lock for frame in thread.frames_in("threading", "wait"))
         for frame in () if has_let_go else thread.frames:
             if any(_bare(resolve(each, frame)) is lock for each in source.inside(frame, frame is thread.frames[0])):

@@ -47,7 +47,21 @@ class Touchy:
 
 
 def on_itself(lock):
-    with lock, lock:
+    with lock:
+        time.sleep(0)
+        with lock:
+            pass
+
+
+def on_second_lock(free, cache):
+    with free, cache._lock:
+        pass
+
+
+def on_first_lock(lock):
+    while not lock.locked():
+        time.sleep(0.01)
+    with lock:
         pass
 
 
@@ -152,6 +166,8 @@ if __name__ == "__main__":
     for function in (on_future, on_queued_future, on_map):
         run(function, futures.ThreadPoolExecutor(1, function.__name__[3:]))
     run(on_itself, threading.Lock())
+    run(on_second_lock, first := threading.Lock(), cache)
+    run(on_first_lock, first)
     run(producer, results, Touchy())
     run(on_queue, results)
     run(loop_thread, loop)
