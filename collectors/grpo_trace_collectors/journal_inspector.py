@@ -41,7 +41,7 @@ def _ask(directory: Path, pid: int, request: bytes, timeout: float) -> bytes:
         finally:
             os.close(folder)
         client.sendall(request)
-        parts = []
+        parts: list[bytes] = []
         while True:
             client.settimeout(max(deadline - time.monotonic(), 0.001))
             if not (part := client.recv(1 << 16)):

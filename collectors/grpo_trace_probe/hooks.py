@@ -79,7 +79,9 @@ class Phase(Hook):
         inside: Before | None = None,
         after: After | None = None,
         polling: bool = False,
+        site: bytes = b"",
     ) -> None:
+        self._site = site
         self._name = name.encode()
         self._when = when
         self._before = before
@@ -107,7 +109,7 @@ class Phase(Hook):
             and parent.tid == book.this_thread()[0]
         ):
             return None, args, kwargs
-        call = Call(book, parent, PHASE, self._name, self._polling)
+        call = Call(book, parent, PHASE, self._name, self._polling, -1.0, self._site)
         if self._meter and call.tid == book.pid:
             self._meter.begin(call)
         if self._inside:

@@ -24,7 +24,7 @@ class Reward(Hook):
 
     def __init__(self, name: str, function: object) -> None:
         self._name = name
-        self._definition = _definition_of(function)
+        self._definition = definition_of(function)
 
     def begin(self, args: Arguments, kwargs: Keywords) -> Call | None:
         return calls.begin(REWARD, self._name, callers=self._definition)
@@ -106,7 +106,7 @@ def _traced(function: Any, name: str) -> Any:
     return function
 
 
-def _definition_of(function: object) -> bytes:
+def definition_of(function: object) -> bytes:
     for _ in range(20):
         inner = getattr(function, "__wrapped__", None) or getattr(function, "func", None)
         if inner is None:

@@ -17,6 +17,8 @@ def start() -> None:
     journal.begin(os.environ["GRPO_TRACE_JOURNALS"])
     os.register_at_fork(after_in_child=_forked)
     notes.facts(versions=[("python", sys.version.split()[0])])
+    if "LOCAL_RANK" in os.environ and os.environ.get("RANK", "").isdecimal():
+        notes.facts(given_rank=int(os.environ["RANK"]))
     attempt("faulthandler", stack_access.claim_crashes)
     _offer_stacks()
     attempt("sys:excepthook", exits.watch)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     Described = tuple[str, str, object]
 
 FIRST_ERROR_STATUS = 400
-_CLIENTS = frozenset({"httpx", "httpx2", "aiohttp", "openai", "grpo_trace_probe"})
+_CLIENTS = frozenset({"httpx", "httpx2", "aiohttp", "openai", "requests", "urllib", "grpo_trace_probe"})
 _MOST_CALLERS = 12
 _MOST_CACHED = 1024
 _names: dict[tuple[str, str], str] = {}
@@ -50,12 +50,20 @@ class Request(Hook):
 
     def end(self, state: Call, result: object) -> None:
         _set_status(state, getattr(result, self._status, 0))
+        if state.status >= FIRST_ERROR_STATUS:
+            self._note_callers(state)
         state.close(0 < state.status < FIRST_ERROR_STATUS)
 
     def fail(self, state: Call, error: BaseException) -> None:
         if type(error).__name__ in ("HTTPError", "ClientResponseError"):
             _set_status(state, getattr(error, "status", 0))
+        self._note_callers(state)
         state.close(False, calls.name_of(error))
+
+    def _note_callers(self, call: Call) -> None:
+        """A retry loop is mostly seen asleep, and not at the line that fails."""
+        if not self._awaited:
+            call.record += _callers()
 
 
 def mark_sent(*_: Any) -> None:

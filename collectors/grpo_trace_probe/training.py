@@ -38,7 +38,7 @@ class Training:
         from grpo_trace_probe.inspector import server
 
         self.step = step
-        notes.note("StepBegan", time=monotonic(), step=step)
+        notes.note("StepBegan", time=monotonic(), step=step, tokens=book.words[layout.TOKENS])
         book.words[layout.STEP] = step + 1
         book.words[layout.TRAINS] = book.words[layout.RUNNING] = True
         server.start_if_threaded()

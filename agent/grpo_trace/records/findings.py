@@ -7,6 +7,7 @@ import msgspec
 from grpo_trace_collectors.records.base import Record
 
 Severity = Literal["info", "warning", "critical"]
+SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 Kind = Literal["stall", "crash", "straggler", "learning", "numerics", "divergence", "memory", "gpu", "config"]
 
 

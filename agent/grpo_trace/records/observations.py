@@ -3,18 +3,20 @@
 from typing import Literal
 
 from grpo_trace.records.base import Observation, ProcessObservation, RankObservation
+from grpo_trace.records.evidence import DeadChild
 from grpo_trace_collectors.records.base import Record
 from grpo_trace_collectors.records.collectives import GroupProgress
 from grpo_trace_collectors.records.gpu import GpuState
 from grpo_trace_collectors.records.host import Driver, Host
 from grpo_trace_collectors.records.journal import Exiting, Facts, Logged, Raised
 from grpo_trace_collectors.records.process import HostMemory, RunState
-from grpo_trace_collectors.records.stacks import Stack, ThreadStack
+from grpo_trace_collectors.records.stacks import Frame, Stack, ThreadStack
 
 
 class NodeStarted(Observation, frozen=True, kw_only=True):
     """The environment, with secrets removed, and the options that diagnosis obeys."""
 
+    job: str
     host: Host
     command: tuple[str, ...]
     directory: str
@@ -22,6 +24,8 @@ class NodeStarted(Observation, frozen=True, kw_only=True):
     version: str = ""
     stall_after: float | None = None
     kill_on_stall: bool = False
+    pid: int = 0
+    """Of the command."""
 
 
 class GpusFound(Observation, frozen=True, kw_only=True):
@@ -38,10 +42,10 @@ class ProcessSeen(ProcessObservation, frozen=True, kw_only=True):
     rank: int | None = None
     world_size: int | None = None
     attempt: int = 0
+    restarts_left: int = 0
     probed: bool = True
     presumed: bool = False
     """It is rank 0 only because it is the command itself; it has not been seen to train."""
-    ancestors: tuple[int, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
     """Its distributed and NCCL settings, which a script may have set after we started."""
 
@@ -53,17 +57,21 @@ class ProcessFacts(ProcessObservation, frozen=True, kw_only=True):
 
 class Heartbeat(ProcessObservation, frozen=True, kw_only=True):
     silence: float
-    """Since the main thread last made progress."""
+    """Since the last progress of the main thread, or of any thread or process that it waits for."""
     state: RunState = "running"
     step: int | None = None
     phase: str | None = None
-    phase_age: float = 0.0
-    busy_threads: tuple[tuple[int, float], ...] = ()
-    busy_children: tuple[tuple[int, float], ...] = ()
-    """The silence of each thread and child process that has made progress since the main thread did."""
-    collectives: tuple[GroupProgress, ...] = ()
+    outer_phase: str | None = None
+    outer_age: int = 0
+    """The outermost open phase, once it has lasted a while."""
+    in_collective: bool = False
+    collectives: tuple[GroupProgress, ...] | None = None
+    """None where the recorder cannot be read."""
+    failures: int = 0
+    """Requests that have failed so far, which tells whether a wait ended in success."""
     turns: int = 0
-    """Tool turns in the rollout under way."""
+    """Tool turns in the step under way."""
+    turn_site: Frame | None = None
     saving: bool = False
     """A checkpoint is being written, on any thread."""
 
@@ -74,6 +82,8 @@ class StackSample(ProcessObservation, frozen=True, kw_only=True):
     step: int | None = None
     phase: str | None = None
     in_collective: bool = False
+    source: str = ""
+    """The text of the main thread's line."""
 
 
 class PhaseTime(Record, frozen=True, array_like=True):
@@ -84,6 +94,7 @@ class PhaseTime(Record, frozen=True, array_like=True):
     waited: float
     longest: float
     """The longest single pass, with what is nested in it; 0 where none ended."""
+    device: float | None = None
 
 
 class RewardSummary(Record, frozen=True, array_like=True):
@@ -107,7 +118,7 @@ class RequestSummary(Record, frozen=True, array_like=True):
 
 
 class PhaseMemory(Record, frozen=True, array_like=True):
-    """MiB in use at the last end of a phase."""
+    """The fewest MiB in use at an end of a phase."""
 
     phase: str
     host: int
@@ -122,7 +133,7 @@ class StepDigest(RankObservation, frozen=True, kw_only=True):
     start: float
     phases: tuple[PhaseTime, ...]
     whole: bool = True
-    """False for a piece of a step that was cut."""
+    """False where more of the step may follow."""
     finding: str = ""
     rewards: tuple[RewardSummary, ...] = ()
     requests: tuple[RequestSummary, ...] = ()
@@ -156,6 +167,9 @@ class ExceptionSeen(ProcessObservation, frozen=True, kw_only=True):
     phase: str | None = None
     source: str = ""
     """The text of the line that a finding would name."""
+    in_collective: bool = False
+    worker: DeadChild | None = None
+    """The child process whose death the exception reports."""
 
 
 class WarningLogged(ProcessObservation, frozen=True, kw_only=True):
@@ -167,19 +181,21 @@ class CheckpointSaved(ProcessObservation, frozen=True, kw_only=True):
     step: int | None = None
 
 
+FramesFrom = Literal["crash", "exit", "sample", "call", "nowhere"]
+
+
 class LastWords(ProcessObservation, frozen=True, kw_only=True):
     """Where a process was when it ended, at `time`."""
 
     step: int | None = None
     phase: str | None = None
     frames: Stack = ()
-    frames_from: Literal["crash", "exit", "sample", "call", "nowhere"] = "nowhere"
+    frames_from: FramesFrom = "nowhere"
     """The dump of a fatal signal, an exit call, the last stack sample, or the start of the open call."""
     frames_age: float = 0.0
     source: str = ""
     exiting: Exiting | None = None
     in_collective: bool = False
-    memory: int = 0
 
 
 class ProcessEnded(ProcessObservation, frozen=True, kw_only=True):

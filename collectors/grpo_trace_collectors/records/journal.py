@@ -27,7 +27,8 @@ class Call(Record, frozen=True):
     sent: bool = True
     """False for a request that still waits for a connection."""
     callers: Stack = ()
-    """Where a request was awaited, since a suspended coroutine is on no thread's stack. Of a reward: its `def`."""
+    """Where a request was awaited, since a suspended coroutine is on no thread's stack. Of a failed
+    request: where it was made. Of a reward or a tool turn: its `def`."""
 
 
 class JournalState(Record, frozen=True):
@@ -71,6 +72,8 @@ class CallEnded(Record, frozen=True):
 class StepBegan(Record, frozen=True):
     time: float
     step: int
+    tokens: int = 0
+    """Generated before it, in all."""
 
 
 class RewardValues(Record, frozen=True):
@@ -159,6 +162,10 @@ class Facts(Record, frozen=True):
     """The rendezvous address, as `host:port`."""
     gpu_uuid: str = ""
     groups: tuple[Group, ...] = ()
+    given_rank: int | None = None
+    """`RANK`, where `LOCAL_RANK` is set too. It names a worker that died before anyone read its environment."""
+    blamed: int | None = None
+    """Of torchrun: the rank that it calls the root cause."""
 
 
 class HookOff(Record, frozen=True):

@@ -67,6 +67,13 @@ class Channels:
                 )
         return replace(wait, kind="poll")
 
+    def local_peers(self) -> tuple[int, ...]:
+        """The other processes on this host with which it has a TCP connection."""
+        connected = [
+            found for target in self._own if (found := self._tcp.find(target)) and found.state != tcp.LISTENING
+        ]
+        return tuple(sorted({pid for found in connected if (pid := self._owner(found))} - {self._pid}))
+
     def _socket(self, wait: KernelWait, fd: int, target: str) -> KernelWait:
         if local := self._unix_socket(fd, target):
             if local.listening:

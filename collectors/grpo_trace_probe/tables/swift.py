@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from grpo_trace_probe.hooks import Rows
     from grpo_trace_probe.wrapping import Arguments, Keywords
 
-_TOOL = optional(Phase("tool"))
+_schedulers: set[type] = set()
 
 
 def _parsing_arguments(args: Arguments, kwargs: Keywords) -> None:
@@ -38,8 +38,12 @@ def _plugin_imported(args: Arguments, kwargs: Keywords, result: object) -> None:
 
 
 def _watch_turns(scheduler: object) -> None:
-    if any(kind.__name__ == "RolloutScheduler" for kind in type(scheduler).__mro__):
-        patch(type(scheduler), "step", _TOOL, "swift:MultiTurnScheduler.step")
+    kind = type(scheduler)
+    if kind not in _schedulers and any(base.__name__ == "RolloutScheduler" for base in kind.__mro__):
+        _schedulers.add(kind)
+        # Where turns never end, the line to look at is the one that decides on it.
+        site = rewards.definition_of(vars(kind).get("check_finished") or getattr(kind, "step", None))
+        patch(kind, "step", optional(Phase("tool", site=site)), "swift:MultiTurnScheduler.step")
 
 
 def _gym_totals(args: Arguments, kwargs: Keywords) -> None:

@@ -113,6 +113,9 @@ ROWS: Rows = {
     "torch": Imported(_imported),
     "torch.distributed.elastic.rendezvous.registry:get_rendezvous_handler": Phase("rendezvous", before=_launcher_meets),
     "torch.distributed.elastic.agent.server.api:SimpleElasticAgent._rendezvous": Phase("rendezvous"),
+    "torch.distributed.elastic.multiprocessing.errors:ChildFailedError.get_first_failure": Watch(
+        after=lambda args, kwargs, first: notes.facts(blamed=int(first[0]))
+    ),
     f"{C10D}:init_process_group": Phase("rendezvous", before=groups.joining, after=groups.joined),
     f"{C10D}:new_group": Collective("new_group", after=groups.note_new_groups),
     f"{C10D}:split_group": optional(Collective("split_group", after=groups.note_new_groups)),

@@ -1,0 +1,3 @@
+from grpo_trace.cli.main import main
+
+main()

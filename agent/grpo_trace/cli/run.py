@@ -1,0 +1,96 @@
+"""`grpo-trace [OPTIONS] -- COMMAND...`"""
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from grpo_trace import __version__
+from grpo_trace.alerts.url import check_webhook
+from grpo_trace.export.endpoint import check_endpoint
+from grpo_trace.launch import front, job
+from grpo_trace.launch.settings import Options
+from grpo_trace.store import layout
+
+
+class _Seconds(click.ParamType[float]):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds = click.FLOAT.convert(value, param, ctx)
+        if not 0 < seconds < math.inf:
+            self.fail(f"{value} is not a positive number of seconds.", param, ctx)
+        return seconds
+
+
+class _Url(click.ParamType[str]):
+    name = "url"
+
+    def __init__(self, check: Callable[[str], None]) -> None:
+        self._check = check
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            self._check(value.strip())
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        return value.strip()
+
+
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Without the `--`, a mistyped subcommand would be run as a program."""
+        has_separator = "--" in args
+        rest = super().parse_args(ctx, args)
+        if not ctx.params["job_command"]:
+            raise click.UsageError("no command to run; try grpo-trace -- swift rlhf ..., or grpo-trace --help")
+        if not has_separator:
+            word = ctx.params["job_command"][0]
+            raise click.UsageError(f"'{word}' is not report or demo; to run it as the job, put -- in front of it")
+        return rest
+
+
+@click.command(
+    cls=_RunCommand,
+    context_settings={
+        "auto_envvar_prefix": "GRPO_TRACE",
+        "allow_interspersed_args": False,
+        "help_option_names": ["-h", "--help"],
+    },
+    epilog="""\b
+Each option is also a variable: GRPO_TRACE_STALL_AFTER and so on.
+
+\b
+Other commands:
+  grpo-trace report [RUN] [--json]   the verdict of a run, and where its time went
+  grpo-trace demo [FAULT | --list]   watch a planted fault being found""",
+)
+@click.option("--run-dir", metavar="DIR", help="Where the run is stored. Default: a new folder in ./grpo-trace-runs/.")
+@click.option("--stall-after", type=_Seconds(), help="A fixed limit on silence. Default: learned for each phase.")
+@click.option(
+    "--on-stall",
+    type=click.Choice(["report", "kill"]),
+    default="report",
+    help="kill: save the evidence, end the whole job and exit 124.",
+)
+@click.option("--otlp-endpoint", type=_Url(check_endpoint), help="Send spans and metrics there. OTEL_* works too.")
+@click.option("--webhook", type=_Url(check_webhook), multiple=True, help="Post each alarm there as JSON. Repeatable.")
+@click.option("--keep-text", is_flag=True, help="Store the text of logged warnings, which can hold completions.")
+@click.version_option(__version__, message="grpo-trace %(version)s", allow_from_autoenv=False)
+@click.argument("job_command", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
+def command(
+    run_dir: str | None,
+    stall_after: float | None,
+    on_stall: str,
+    otlp_endpoint: str | None,
+    webhook: tuple[str, ...],
+    keep_text: bool,
+    job_command: tuple[str, ...],
+) -> None:
+    """Run a training job, watch its ranks, and say which rank, phase and line holds it up. Exits as COMMAND does."""
+    job.check_command(job_command)
+    folder = layout.create(Path(os.path.expanduser(run_dir)) if run_dir else None)
+    front.run(job_command, Options(stall_after, on_stall == "kill", otlp_endpoint, keep_text), webhook, folder)

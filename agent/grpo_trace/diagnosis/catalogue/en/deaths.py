@@ -1,0 +1,50 @@
+"""Deaths."""
+
+TEMPLATES = {
+    "crash.with_followers": "{what}; {waiting:ranks} only followed",
+    "crash.raised": "{ranks:ranks} failed with {type}",
+    "crash.exited": "{ranks:ranks} exited with code {code}",
+    "crash.signalled": "{ranks:ranks} died of {signal:ending}",
+    "crash.exception": "It raised {type}: {text:excerpt}.",
+    "crash.line_from_crash": "The line is where the signal struck.",
+    "crash.line_from_exit": "The line is where it asked to exit.",
+    "crash.line_from_sample": "The line is from the last stack sample, {age:duration} before the end.",
+    "crash.line_from_call": "The line is the start of the call that was under way.",
+    "crash.oom_cgroup": "The kernel killed for memory in the job's cgroup at that moment; its limit is {limit:size}.",
+    "crash.oom_host": "The kernel killed for memory on this machine at that moment; it has {limit:size}.",
+    "crash.shm_full": "All {size:size} of /dev/shm were in use.",
+    "crash.foretold": "Finding {id} warned of this ({what}).",
+    "crash.wrong_blame": "The root cause that torchrun names, {ranks:ranks}, was only a victim.",
+    "crash.will_restart": "The launcher has restarts left.",
+    "crash.lost_peer": "{ranks:ranks} lost a peer; not sure which, or why",
+    "crash.peer_error": "{ranks:ranks} then failed in a collective: {text:excerpt}.",
+    "crash.peer_unseen": "No rank on this node failed before it.",
+    "crash.look_elsewhere": "Read the findings and logs of the other nodes, and check the network between them.",
+    "terminated.summary": "the job got {signal:ending} from outside",
+    "terminated.sender": "It came from {sender}.",
+    "terminated.no_fault": "No rank was at fault.",
+    "terminated.stalled": "The job had stalled before it.",
+    "terminated.hangup": "The terminal closed. Start the job in tmux or with setsid: torchrun undoes nohup.",
+    "terminated.advice": "Unless you sent it, look for a time limit or preemption in the scheduler's log, then resume.",
+    "advice.exception": "Mend the error at this line; the other ranks' errors follow from it.",
+    "advice.gpu_out_of_memory": "Lower the batch size, the completion length or --vllm_gpu_memory_utilization.",
+    "advice.host_out_of_memory": "Ask for more memory, or use fewer DataLoader workers and less offloading.",
+    "advice.device_assert": (
+        "Run again with CUDA_LAUNCH_BLOCKING=1, since the kernel ran before this line. In sampling it means NaN "
+        "weights; in an embedding, a token id out of range."
+    ),
+    "advice.shm_full": "Give the container more shared memory (--shm-size), or use fewer DataLoader workers.",
+    "advice.worker_died": (
+        "Check the sample that the worker had, and its memory. --dataloader_num_workers 0 shows the error."
+    ),
+    "advice.segfault": (
+        "Native code called from this line crashed. Check that its build matches torch and CUDA, and its input."
+    ),
+    "advice.aborted": "Native code gave up. Its reason is in the job's output, just before the end.",
+    "advice.bus_error": (
+        "A mapped file was cut short or could not be read. Check the file behind this line, and its disk."
+    ),
+    "advice.killed": "Find who sent SIGKILL: the scheduler's log, a memory watchdog such as earlyoom, or dmesg.",
+    "advice.signal": "Find what sends this signal, in the job's output and the scheduler's log.",
+    "advice.exit_code": "Its reason should be in the job's output, just before the end.",
+}

@@ -1,0 +1,238 @@
+"""The waits inside one rank: from its main thread, through threads, tasks and child processes, to the end.
+
+The sidecar follows the same chain to learn whose progress counts and which children to look at.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from grpo_trace.diagnosis import code
+from grpo_trace.records.evidence import FailedRequests, OpenCall, ProcessEvidence
+from grpo_trace_collectors.records.inspection import PythonWait
+from grpo_trace_collectors.records.process import FileLock, KernelWait, WaitKind
+from grpo_trace_collectors.records.stacks import Frame, Stack
+
+Blocker = (
+    WaitKind | Literal["stopped", "debugger", "request", "retrying", "collective", "polling", "python", "cycle", "disk"]
+)
+
+# A retry loop sleeps between its tries, but not for ever.
+_LONGEST_BACK_OFF = 120
+# Of several ways that a wait could end, the one most likely to be what holds it up comes first.
+_SUSPICION: tuple[Blocker, ...] = ("debugger", "stopped", "cycle", "request", "retrying", "file_lock", "disk")
+
+
+@dataclass(frozen=True)
+class Link:
+    """One thread, and all that is known of what it waits for."""
+
+    process: ProcessEvidence
+    tid: int
+    name: str
+    frames: Stack
+    blocker: Blocker
+    kernel: KernelWait | None = None
+    wait: PythonWait | None = None
+    calls: tuple[OpenCall, ...] = ()
+    failing: FailedRequests | None = None
+
+    @property
+    def request(self) -> OpenCall | None:
+        """The oldest that was sent; those that wait for a connection wait for it."""
+        requests = [call for call in self.calls if call.kind == "request"]
+        return max(requests, key=lambda call: (call.sent, call.age), default=None)
+
+    @property
+    def lock(self) -> FileLock | None:
+        return next((call.lock for call in self.calls if call.lock), self.kernel.lock if self.kernel else None)
+
+
+@dataclass(frozen=True)
+class Chain:
+    links: tuple[Link, ...]
+    """From the main thread to the end."""
+    certain: bool = True
+    """Every link waits for exactly the next."""
+    members: frozenset[tuple[int, int]] = frozenset()
+    """The pid and thread id of all that could end the wait, on this path or another."""
+    server: "Chain | None" = None
+    """The side of a traced rollout server that the end waits for."""
+    processes: tuple[ProcessEvidence, ...] = ()
+    """Of a server's side, all of its processes that were read."""
+
+    @property
+    def end(self) -> Link:
+        return self.links[-1]
+
+    @property
+    def frame(self) -> Frame | None:
+        return code.locate(link.frames for link in reversed(self.links))
+
+
+@dataclass
+class _Walk:
+    processes: dict[int, ProcessEvidence]
+    members: set[tuple[int, int]] = field(default_factory=set)
+
+    def follow(self, pid: int, tid: int, path: tuple[Link, ...] = (), certain: bool = True) -> Chain:
+        self.members.add((pid, tid))
+        link = _describe(self.processes[pid], tid)
+        path = (*path, link)
+        onward = list(_successors(link))
+        ends = []
+        for next_pid, next_tid, sure in onward:
+            sure = certain and sure and len(onward) == 1
+            if any((step.process.pid, step.tid) == (next_pid, next_tid) for step in path):
+                if sure:
+                    ends.append(Chain((*path[:-1], replace(link, blocker="cycle"))))
+            elif next_pid not in self.processes:
+                self.members.add((next_pid, next_tid))
+            elif (next_pid, next_tid) not in self.members:
+                ends.append(self.follow(next_pid, next_tid, path, sure))
+        return min((end for end in ends if not _is_idle(end)), key=_suspicion, default=Chain(path, certain))
+
+
+def follow(processes: Sequence[ProcessEvidence]) -> Chain:
+    walk = _Walk({process.pid: process for process in processes})
+    chain = walk.follow(processes[0].pid, processes[0].pid)
+    servers = [
+        process for process in processes[1:] if process.serves and (process.pid, process.pid) not in walk.members
+    ]
+    server = None
+    if servers:
+        server_side = processes[processes.index(servers[0]) :]
+        server = replace(walk.follow(servers[0].pid, servers[0].pid), processes=tuple(server_side))
+    return replace(chain, members=frozenset(walk.members), server=server)
+
+
+def peers(link: Link) -> list[int]:
+    """The local processes at the other end of the thread's connections."""
+    connections = link.kernel.connections if link.kernel else ()
+    return [connection.owner.pid for connection in connections if connection.owner]
+
+
+def _describe(process: ProcessEvidence, tid: int) -> Link:
+    thread = next((thread for thread in process.threads if thread.tid == tid), None)
+    kernel = next((wait for wait in process.kernel if wait.tid == tid), None)
+    wait = next((wait for wait in process.waits if wait.tid == tid), None)
+    failing = [tries for tries in process.failing if tries.tid == tid and tries.last_age < _LONGEST_BACK_OFF]
+    link = Link(
+        process,
+        tid,
+        thread.name if thread else "",
+        thread.frames if thread else (),
+        kernel.kind if kernel else "running" if thread and thread.active else "unknown",
+        kernel,
+        wait,
+        tuple(call for call in process.calls if call.tid == tid),
+        min(failing, key=lambda tries: tries.last_age, default=None),
+    )
+    link = replace(link, blocker=_blocker(link))
+    return replace(link, frames=_awaits(link) + link.frames)
+
+
+def _blocker(link: Link) -> Blocker:
+    kinds = {call.kind for call in link.calls}
+    if link.process.state == "traced" or code.is_in_debugger(link.frames):
+        return "debugger"
+    if link.process.state == "stopped":
+        return "stopped"
+    if _is_retrying(link):
+        return "retrying"
+    # A coroutine that computes or blocks holds up its loop, and with it the requests on that loop.
+    if link.request and not (link.request.callers and _blocks_its_loop(link)):
+        return "request"
+    if any(call.polling for call in link.calls):
+        return "polling"
+    if "lock" in kinds:
+        return "file_lock"
+    if "collective" in kinds or code.is_in_collective(link.frames):
+        return "collective"
+    if link.kernel and link.kernel.state == "disk":
+        return "disk"
+    if link.wait and (link.wait.on != "event_loop" or link.blocker not in ("socket", "pipe", "accept")):
+        return "python"
+    return link.blocker
+
+
+def _is_retrying(link: Link) -> bool:
+    """Between tries, or in one that has lasted no longer than those that failed."""
+    if link.failing is None:
+        return False
+    tries = sum(count for _, count in link.failing.outcomes)
+    usual_gap = max(1.0, (link.failing.first_age - link.failing.last_age) / max(tries - 1, 1))
+    if link.request:
+        is_same = link.request.name == link.failing.endpoint
+        return is_same and (link.request.timeout is not None or link.request.age < 3 * usual_gap)
+    return tries > 1 and link.failing.last_age < max(5.0, 4 * usual_gap)
+
+
+def _blocks_its_loop(link: Link) -> bool:
+    return any(frame.file.endswith("asyncio/events.py") for frame in link.frames) and link.blocker != "socket"
+
+
+def _awaits(link: Link) -> Stack:
+    """The frames that the thread's own stack lacks: a suspended coroutine's, or those of the last failed try."""
+    if link.blocker == "retrying" and link.failing and link.failing.callers:
+        return link.failing.callers
+    if link.blocker in ("request", "retrying") and link.request:
+        return link.request.callers
+    if link.wait and link.wait.on == "event_loop":
+        tasks = [task for task in link.process.tasks if task.tid == link.tid]
+        task = max(tasks, key=lambda task: (task.awaited, any(map(code.is_users, task.frames))), default=None)
+        return task.frames if task else ()
+    return ()
+
+
+def _successors(link: Link) -> Iterator[tuple[int, int, bool]]:
+    """Each as pid, thread id, and whether the link is sure to be waiting for it."""
+    process = link.process
+    others = [thread for thread in process.threads if thread.tid != link.tid]
+    if link.blocker in ("stopped", "debugger", "request", "retrying", "collective", "file_lock", "disk"):
+        return
+    holder = next((thread for thread in others if thread.holds_gil), None)
+    if process.gil_held and holder and link.blocker in ("futex", "python", "polling"):
+        yield process.pid, holder.tid, True
+    elif link.wait and (link.wait.threads or link.wait.pids):
+        yield from ((process.pid, tid, link.wait.certain) for tid in link.wait.threads)
+        yield from ((pid, pid, link.wait.certain) for pid in link.wait.pids)
+    elif link.kernel and link.kernel.pids:
+        yield from ((pid, pid, True) for pid in link.kernel.pids)
+    elif link.blocker in ("polling", "python", "sleep", "futex", "poll", "unknown"):
+        # Nothing says what it waits for, so look at the work that it may have handed off.
+        working = {call.tid for call in process.calls if call.kind in ("phase", "reward")}
+        for tid in sorted((working | set(process.helpers)) - {link.tid}):
+            yield process.pid, tid, False
+    else:
+        return
+    if not (link.wait and link.wait.certain and link.wait.threads) and not (link.kernel and link.kernel.pids):
+        yield from ((pid, pid, False) for pid in process.helper_children if not link.wait or pid not in link.wait.pids)
+
+
+def _is_idle(chain: Chain) -> bool:
+    """A pool's worker that waits for work explains nothing, unless it is certainly what is waited for."""
+    end = chain.end
+    if chain.certain or end.blocker in _SUSPICION or end.calls or end.blocker == "running":
+        return False
+    if end.wait and end.wait.on == "queue" and not end.wait.threads:
+        return True
+    if not end.frames:
+        return end.blocker in ("futex", "poll", "accept", "unknown")
+    return not _runs_a_task(end.frames)
+
+
+def _runs_a_task(frames: Stack) -> bool:
+    """A forked worker still has its parent's frames below its own."""
+    for frame in frames:
+        if frame.function.endswith("_bootstrap") and frame.file.endswith("process.py"):
+            return False
+        if code.is_users(frame) or code.is_framework(frame):
+            return True
+    return False
+
+
+def _suspicion(chain: Chain) -> tuple[int, bool, bool, float]:
+    end = chain.end
+    rank = _SUSPICION.index(end.blocker) if end.blocker in _SUSPICION else len(_SUSPICION)
+    return rank, not end.calls, end.blocker == "accept", -max((call.age for call in end.calls), default=0)

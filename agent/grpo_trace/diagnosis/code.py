@@ -1,0 +1,61 @@
+"""Whose code a frame is, and which frame a finding should name."""
+
+import re
+from collections.abc import Iterable
+
+from grpo_trace_collectors.records.stacks import Frame, Stack
+
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[^/]*/|/bin/[^/.]+$")
+_FRAMEWORK = re.compile(
+    r"-packages/(swift|trl|transformers|accelerate|datasets|deepspeed|peft|vllm|megatron|verl)/"
+    # The same, run from a clone.
+    r"|/swift/(cli|llm|trainers|rlhf_trainers|rl_core|pipelines|arguments|infer_engine|rollout|rewards|megatron|utils"
+    r"|dataset|template|model|tuners|sequence_parallel)/"
+    r"|/src/(transformers|accelerate|datasets|peft)/|/(?P<clone>trl|vllm|verl)/(?P=clone)/|/Megatron-LM/megatron/"
+)
+_DEBUGGER = re.compile(r"/(pdb|bdb)\.py$|/(ipdb|pudb|debugpy|_pydevd_bundle)/")
+_COLLECTIVE = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|elastic/utils/store)\.py$")
+_COMPILER = re.compile(r"/torch/_(dynamo|inductor|functorch)/|/triton/")
+
+
+def has_source(frame: Frame) -> bool:
+    return not frame.file.endswith(">") and bool(frame.file)
+
+
+def is_framework(frame: Frame) -> bool:
+    return bool(_FRAMEWORK.search(frame.file))
+
+
+def is_users(frame: Frame) -> bool:
+    return has_source(frame) and not _INSTALLED.search(frame.file) and not is_framework(frame)
+
+
+def is_in_debugger(stack: Stack) -> bool:
+    """A debugger that merely runs the program is at the bottom of the stack, below the user's frames."""
+    above_user = []
+    for frame in stack:
+        if is_users(frame):
+            break
+        above_user.append(frame)
+    return any(_DEBUGGER.search(frame.file) for frame in above_user)
+
+
+def is_in_collective(stack: Stack) -> bool:
+    return bool(stack) and bool(_COLLECTIVE.search(stack[0].file))
+
+
+def is_compiling(stack: Stack) -> bool:
+    """Compiled code runs under these packages too, but not under their `compile` functions."""
+    return any(
+        _COMPILER.search(frame.file) and frame.function.endswith(("compile_inner", "compile")) for frame in stack
+    )
+
+
+def locate(stacks: Iterable[Stack]) -> Frame | None:
+    """The innermost frame of the user's code, else of the framework, in the first stack that has either."""
+    stacks = list(stacks)
+    for stack in stacks:
+        for belongs in (is_users, is_framework):
+            if frame := next(filter(belongs, stack), None):
+                return frame
+    return next((frame for stack in stacks for frame in stack if has_source(frame)), None)

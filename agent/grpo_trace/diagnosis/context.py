@@ -1,0 +1,121 @@
+"""What every stall's finding says besides its cause: how the chain runs, and what was ruled out."""
+
+from collections.abc import Iterator
+
+from grpo_trace.diagnosis.chain import Chain, Link
+from grpo_trace.diagnosis.explanation import Scene
+from grpo_trace.diagnosis.graph import DEFAULT_GROUP, UNRECORDED
+from grpo_trace.diagnosis.phrases import actor, listed, site
+from grpo_trace.diagnosis.rules.gpu_health import is_healthy
+from grpo_trace.diagnosis.verdict import message, messages
+from grpo_trace.diagnosis.view import JobView, ProcessView
+from grpo_trace.records.findings import Message
+
+
+def launcher_phase(scene: Scene) -> str:
+    chain = scene.process.chain
+    phases = [call.name for link in (chain.links if chain else ()) for call in link.calls if call.kind == "phase"]
+    return "shutdown" if scene.job.ranks else phases[-1] if phases else "startup"
+
+
+def circumstances(scene: Scene) -> tuple[Message, ...]:
+    chain = scene.chain
+    said = list(_about_the_chain(chain, scene.process)) if chain else []
+    if scene.process.step is None and scene.process.phase != "shutdown":
+        said += _about_the_machine(scene.job, scene.process)
+    return tuple(said)
+
+
+def _about_the_chain(chain: Chain, process: ProcessView) -> Iterator[Message]:
+    end = chain.end
+    if len(chain.links) > 1 and end.blocker != "cycle":
+        key = "chain.certain" if chain.certain else "chain.likely"
+        first = Chain(chain.links[:1]).frame
+        yield message(key, site=site(first), actor=actor(end, process.pid))
+    for past in end.process.exceptions:
+        if past.raised.fate == "handling" and past.raised.tid == end.tid and end.blocker != "retrying":
+            yield message("chain.handling", type=past.raised.type, text=past.raised.message)
+    if end.process.stacks_problem:
+        yield message("chain.no_stacks", problem=end.process.stacks_problem)
+
+
+def _about_the_machine(job: JobView, process: ProcessView) -> Iterator[Message]:
+    node = job.nodes[process.node]
+    if node.start is None:
+        return
+    host, driver = node.start.host, node.driver.driver if node.driver else None
+    gpus = message("machine.no_gpu")
+    if driver and node.gpus:
+        name = next(iter(node.gpus.values())).first.name
+        gpus = message("machine.gpus", count=len(node.gpus), name=name, driver=driver.version, cuda=driver.cuda)
+    versions = {name: version for other in job.ranks.values() for name, version in other.facts.versions}
+    software = ", ".join(f"{name} {version}" for name, version in versions.items())
+    yield message("machine", gpus=gpus, cores=host.cores, memory=host.memory, system=host.system, kernel=host.kernel)
+    if software:
+        yield message("machine.software", software=software)
+
+
+def ruled_out(scene: Scene) -> tuple[Message, ...]:
+    job = scene.job
+    ranks = job.ranks.values()
+    gpus = [gpu for gpu in job.gpus if gpu.ranks]
+    is_probed = bool(ranks) and all(process.identity and process.identity.probed for process in ranks)
+    has_rewarded = any(process.step is not None or process.history.has_rewarded for process in ranks)
+    has_plugins = any(process.facts.plugins or process.facts.rewards for process in ranks)
+    imported = [rank for rank, process in job.ranks.items() if process.facts.plugins]
+    is_whole = len(ranks) > 1 and job.sees_every_rank and not any(p.ended or p.is_stopped for p in ranks)
+    return messages(
+        message("ruled_out.scorer") if is_probed and has_plugins and not has_rewarded else None,
+        message("ruled_out.plugins", ranks=tuple(imported)) if imported and not has_rewarded else None,
+        message("ruled_out.gpus") if gpus and all(map(is_healthy, gpus)) else None,
+        _agreement(scene),
+        message("ruled_out.deaths") if is_whole else None,
+    )
+
+
+def _agreement(scene: Scene) -> Message | None:
+    """The last collective that the culprit has in common with the others, where their records do agree."""
+    meeting = scene.knot.meeting
+    group = meeting.group if meeting and meeting != UNRECORDED else DEFAULT_GROUP
+    records = []
+    for process in scene.graph.ranks.values():
+        recent = process.evidence.recorder.recent if process.evidence and process.evidence.recorder else ()
+        if entries := {e.sequence: e.operation for e in recent if e.group == group and e.finished}:
+            records.append(entries)
+    if scene.knot.shape != "rank" or len(records) < 2:
+        return None
+    shared = set.intersection(*map(set, records))
+    if not shared or any(len({entries[sequence] for entries in records}) > 1 for sequence in shared):
+        return None
+    return message("ruled_out.collectives", operation=records[0][max(shared)], sequence=max(shared))
+
+
+def evidence(scene: Scene) -> dict[str, object]:
+    chain = scene.process.chain
+    found: dict[str, object] = {"node": scene.process.node, "pid": scene.process.pid}
+    if chain:
+        found["chain"] = [_link_evidence(link) for link in chain.links]
+    if chain and chain.server:
+        found["server_chain"] = [_link_evidence(link) for link in chain.server.links]
+    if scene.knot.meeting and scene.knot.meeting != UNRECORDED:
+        found["collective"] = scene.knot.meeting._asdict()
+    node = scene.job.nodes[scene.process.node]
+    if scene.process.step is None and node.start:
+        found["environment"] = {
+            "host": node.start.host,
+            "driver": node.driver.driver if node.driver else None,
+            "gpus": [gpu.first.name for gpu in node.gpus.values()],
+            "versions": {name: version for p in scene.job.ranks.values() for name, version in p.facts.versions},
+            "settings": dict(scene.process.identity.variables if scene.process.identity else ()),
+        }
+    return found
+
+
+def _link_evidence(link: Link) -> dict[str, object]:
+    return {
+        "pid": link.process.pid,
+        "thread": link.name or link.tid,
+        "blocked_on": link.wait.on if link.wait and link.blocker == "python" else link.blocker,
+        "kernel": link.kernel,
+        "stack": listed(link.frames),
+    }

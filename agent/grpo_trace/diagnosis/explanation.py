@@ -1,0 +1,47 @@
+"""What a rule about the end of a chain is given, and what it returns."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from grpo_trace.diagnosis.chain import Chain
+from grpo_trace.diagnosis.graph import Knot, WaitGraph
+from grpo_trace.diagnosis.view import JobView, ProcessView
+from grpo_trace.records.findings import Message
+from grpo_trace_collectors.records.stacks import Frame
+
+
+@dataclass(frozen=True)
+class Scene:
+    job: JobView
+    graph: WaitGraph
+    knot: Knot
+    process: ProcessView
+    """The process at the end; of a knot with several, the one that went quiet last."""
+
+    @property
+    def chain(self) -> Chain | None:
+        """The waits inside the process, where it waits for no other rank."""
+        return self.process.chain if self.knot.shape == "rank" else None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    cause: str
+    summary: Message
+    """It may use `ranks` and `silence`, which are filled in later."""
+    why: tuple[Message, ...]
+    advice: tuple[Message, ...]
+    ruled_out: tuple[Message, ...] = ()
+    evidence: dict[str, object] = field(default_factory=dict)
+    culprits: tuple[int, ...] | None = None
+    """Where they are not the knot's ranks."""
+    frame: Frame | None = None
+    """Where it is not the chain's."""
+    shared: Hashable = None
+    """The outside thing that is waited for. Ranks that wait for the same one are one fault."""
+    is_proven: bool = False
+    may_be_slow: bool = False
+    """The first time round, this could be healthy."""
+    is_unsure: bool = False
+    """It could be healthy at any time, for all that we can see."""
+    is_opaque_rollout: bool = False

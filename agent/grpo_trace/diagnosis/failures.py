@@ -1,0 +1,56 @@
+"""Telling the rank that failed from those that only followed it."""
+
+import re
+import signal
+
+from grpo_trace.diagnosis.graph import WaitGraph
+from grpo_trace.diagnosis.view import JobView, ProcessView
+
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+
+# torch raises these as plain RuntimeErrors, so only their text tells them apart.
+_BACKEND = re.compile(r"gloo|nccl|c10d|TCPStore|monitoredBarrier|Dist(Backend|Network|Store)Error", re.IGNORECASE)
+_TIMEOUT = re.compile(r"timed out|timeout", re.IGNORECASE)
+_BROKEN_LINK = re.compile(
+    r"connection (was likely )?(closed|reset|refused)|broken pipe|remote process|failed to recv|was aborted|read error",
+    re.IGNORECASE,
+)
+
+
+def failed_at(process: ProcessView) -> float:
+    exiting = process.last_words.exiting if process.last_words else None
+    moments = (process.fatal, exiting, process.last_words, process.ended)
+    return min(moment.time for moment in moments if moment)
+
+
+def _communication_error(process: ProcessView) -> str:
+    if process.fatal is None:
+        return ""
+    text = f"{process.fatal.raised.type}: {process.fatal.raised.message}"
+    return text if _BACKEND.search(text) or process.fatal.in_collective else ""
+
+
+def lost_its_peer(process: ProcessView) -> bool:
+    error = _communication_error(process)
+    return bool(_BROKEN_LINK.search(error) or _TIMEOUT.search(error))
+
+
+def was_told_to_end(process: ProcessView) -> bool:
+    if process.fatal:
+        return process.fatal.raised.type.endswith(("KeyboardInterrupt", "SignalException"))
+    return bool(process.ended and process.ended.code and -process.ended.code in ENDING_SIGNALS)
+
+
+def timed_out_rank(job: JobView) -> int | None:
+    """The first rank to fail, where it gave up waiting for others: by an exception, or by NCCL's watchdog's abort."""
+    failed = [process for process in job.ranks.values() if process.has_failed]
+    first = min(failed, key=failed_at, default=None)
+    if first is None or first.rank is None or job.before_failure is None:
+        return None
+    aborted = first.fatal is None and first.ended is not None and first.ended.code == -signal.SIGABRT
+    if not (aborted or _TIMEOUT.search(_communication_error(first))):
+        return None
+    earlier = job.before_failure.get(first.rank)
+    if earlier is None or (aborted and earlier.evidence is None):
+        return None
+    return first.rank if WaitGraph(job.before_failure, job.world_size).meeting_of(first.rank) else None

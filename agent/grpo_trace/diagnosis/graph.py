@@ -1,0 +1,206 @@
+"""The waits between ranks, followed to their ends.
+
+A collective is a vertex of its own, between the ranks that wait in it and those missing from it, so the graph has
+no more edges than ranks and groups.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from grpo_trace.diagnosis.chain import peers
+from grpo_trace.diagnosis.view import ProcessView
+from grpo_trace_collectors.records.collectives import GroupProgress
+
+DEFAULT_GROUP = "0"
+
+# Until a rank has been quiet this long, its numbers may be behind what it is doing.
+_SETTLED_SECONDS = 1.0
+# With NCCL a rank waits for a collective wherever it next needs the GPU, which looks like any of these.
+_MAY_HIDE_A_COLLECTIVE = ("running", "futex", "poll", "unknown")
+
+
+class Meeting(NamedTuple):
+    """One collective of one group."""
+
+    group: str
+    sequence: int
+
+
+UNRECORDED = Meeting("", 0)
+"""Any wait for other ranks that the recorder does not show: the rendezvous, a communicator's set-up, a receive."""
+
+Vertex = int | Meeting
+
+
+@dataclass(frozen=True)
+class Knot:
+    """An end of the graph, and all that it holds up."""
+
+    shape: Literal["rank", "meeting", "cycle", "unobserved", "unclear"]
+    """A rank that waits for no other; a collective that all have entered; ranks that wait for each other; ranks that
+    we do not see; or ranks of which we cannot tell whether they wait."""
+    ranks: tuple[int, ...]
+    waiting: tuple[int, ...]
+    meeting: Meeting | None = None
+    """The collective that all have entered, or one from which `ranks` are missing."""
+
+
+class WaitGraph:
+    def __init__(self, ranks: Mapping[int, ProcessView], world_size: int) -> None:
+        self.ranks = ranks
+        self._world = tuple(range(world_size))
+        self._groups: dict[str, tuple[int, ...]] = {}
+        for process in ranks.values():
+            recorder = process.evidence.recorder if process.evidence else None
+            for group in (*process.facts.groups, *(recorder.groups if recorder else ())):
+                if group.ranks:
+                    self._groups[group.group] = group.ranks
+        self._by_pid = {(process.node, process.pid): rank for rank, process in ranks.items()}
+        self._edges: dict[Vertex, set[Vertex]] = {}
+        for rank, process in ranks.items():
+            self._edges[rank] = self._awaited_by(rank, process)
+        if any(UNRECORDED in targets for targets in self._edges.values()):
+            self._edges[UNRECORDED] = {rank for rank in self._world if not self._edges.get(rank) and self._is_in(rank)}
+        self._waiters: dict[Vertex, set[Vertex]] = defaultdict(set)
+        for vertex, targets in self._edges.items():
+            for target in targets:
+                self._waiters[target].add(vertex)
+
+    def members(self, meeting: Meeting) -> tuple[int, ...]:
+        if meeting.group in self._groups:
+            return self._groups[meeting.group]
+        if meeting.group == DEFAULT_GROUP:
+            return self._world
+        if meeting == UNRECORDED:
+            return _ranks_among(self._waiters[UNRECORDED])
+        return tuple(rank for rank, process in self.ranks.items() if _progress(process, meeting.group))
+
+    def meeting_of(self, rank: int) -> Meeting | None:
+        return min((target for target in self._edges.get(rank, ()) if isinstance(target, Meeting)), default=None)
+
+    def knots(self) -> list[Knot]:
+        vertices: list[Vertex] = [*self._world, *self._meetings()]
+        ends = [vertex for vertex in vertices if not self._edges.get(vertex)]
+        unobserved = [end for end in ends if isinstance(end, int) and not self._is_observed(end)]
+        unclear = [end for end in ends if isinstance(end, int) and end not in unobserved and self._is_unclear(end)]
+        knots = [self._knot(end) for end in ends if end not in unobserved and end not in unclear]
+        knots += self._cycles(ends)
+        # What cannot be seen is only worth a word where nothing that can be seen explains the wait.
+        explained = {rank for knot in knots for rank in knot.waiting}
+        vague: tuple[tuple[Literal["unobserved", "unclear"], list[int]], ...]
+        vague = (("unobserved", unobserved), ("unclear", unclear))
+        for shape, ranks in vague:
+            waiting = set(self._upstream(ranks))
+            if ranks and (waiting - explained or (shape == "unclear" and not explained)):
+                knots.append(Knot(shape, tuple(ranks), tuple(sorted(waiting))))
+                explained |= waiting
+        return knots
+
+    def _meetings(self) -> list[Meeting]:
+        return sorted(vertex for vertex in self._waiters if isinstance(vertex, Meeting))
+
+    def _knot(self, end: Vertex) -> Knot:
+        if isinstance(end, Meeting):
+            return Knot("meeting", self.members(end), self._upstream([end]), end)
+        missed = (vertex for vertex in self._waiters[end] if isinstance(vertex, Meeting))
+        return Knot("rank", (end,), self._upstream([end]), min(missed, default=None))
+
+    def _awaited_by(self, rank: int, process: ProcessView) -> set[Vertex]:
+        beat, chain = process.heartbeat, process.chain
+        if beat is None or process.ended or process.is_stopped or beat.silence < _SETTLED_SECONDS:
+            return set()
+        blocker = chain.end.blocker if chain else "collective" if beat.in_collective else "unknown"
+        if chain and blocker == "file_lock" and chain.end.lock:
+            return self._ranks_with(process.node, (holder.pid for holder in chain.end.lock.holders)) - {rank}
+        if blocker in ("request", "retrying", "debugger", "stopped", "cycle", "disk"):
+            return set()
+        if chain and blocker == "polling":
+            return set() if chain.end.process.exceptions or len(self._world) == 1 else {UNRECORDED}
+        pending = [Meeting(g.group, g.completed + 1) for g in beat.collectives or () if g.enqueued > g.completed]
+        for meeting in pending:
+            if meeting not in self._edges:
+                self._edges[meeting] = set(self._missing_from(meeting))
+        awaited = {m for m in pending if self._edges[m] or blocker in ("collective", *_MAY_HIDE_A_COLLECTIVE)}
+        if awaited:
+            # A rank that has yet to arrive explains more than a collective that is merely queued behind it.
+            return {meeting for meeting in awaited if self._edges[meeting]} or set(awaited)
+        if len(self._world) > 1 and (blocker == "collective" or self._waits_on_the_store(process)):
+            return {UNRECORDED}
+        return set()
+
+    def _missing_from(self, meeting: Meeting) -> Iterator[int]:
+        for rank in self.members(meeting):
+            progress = _progress(self.ranks.get(rank), meeting.group)
+            if progress is None or progress.enqueued < meeting.sequence or self.ranks[rank].is_stopped:
+                yield rank
+
+    def _waits_on_the_store(self, process: ProcessView) -> bool:
+        end = process.chain.end if process.chain else None
+        if end is None or end.kernel is None or end.blocker != "socket":
+            return False
+        is_master = any(process.facts.master.endswith(f":{peer.port}") for peer in end.kernel.connections)
+        return is_master or bool(self._ranks_with(process.node, peers(end)) - {process.rank})
+
+    def _ranks_with(self, node: str, pids: Iterable[int]) -> set[Vertex]:
+        return {self._by_pid[node, pid] for pid in pids if (node, pid) in self._by_pid}
+
+    def _is_observed(self, rank: int) -> bool:
+        return rank in self.ranks and bool(self.ranks[rank].heartbeat or self.ranks[rank].ended)
+
+    def _is_in(self, rank: int) -> bool:
+        """A rank that has finished is missed only where no other can be."""
+        process = self.ranks.get(rank)
+        return not (process and process.ended) or all(
+            other.ended or self._edges[number] for number, other in self.ranks.items()
+        )
+
+    def _is_unclear(self, rank: int) -> bool:
+        process = self.ranks[rank]
+        beat = process.heartbeat
+        if len(self._world) == 1 or process.ended or process.is_stopped or not beat or beat.collectives is not None:
+            return False
+        if process.facts.backend == "gloo" and beat.phase != "backward":  # its other waits are seen as calls
+            return False
+        return process.chain is None or process.chain.end.blocker in _MAY_HIDE_A_COLLECTIVE
+
+    def _upstream(self, ends: Iterable[Vertex]) -> tuple[int, ...]:
+        ends = set(ends)
+        return _ranks_among(_reachable(ends, self._waiters) - ends)
+
+    def _cycles(self, ends: Iterable[Vertex]) -> Iterator[Knot]:
+        """Whatever reaches no end lies in a cycle or waits for one."""
+        left = self.ranks.keys() - _reachable(ends, self._waiters)
+        while left:
+            vertex: Vertex = min(left)
+            while True:
+                onward, backward = _reachable([vertex], self._edges), _reachable([vertex], self._waiters)
+                if onward <= backward:
+                    break
+                vertex = min(onward - backward, key=str)
+            ranks = _ranks_among(onward)
+            # Where a rank's numbers are unknown, the edge to it was a guess, and so is the cycle.
+            beats = (self.ranks[rank].heartbeat for rank in ranks)
+            known = all(beat and beat.collectives is not None for beat in beats)
+            yield Knot("cycle" if known else "unclear", ranks, self._upstream(onward))
+            left -= backward
+
+
+def _progress(process: ProcessView | None, group: str) -> GroupProgress | None:
+    groups = process.heartbeat.collectives if process and process.heartbeat else None
+    return next((progress for progress in groups or () if progress.group == group), None)
+
+
+def _ranks_among(vertices: Iterable[Vertex]) -> tuple[int, ...]:
+    return tuple(sorted(vertex for vertex in vertices if isinstance(vertex, int)))
+
+
+def _reachable(starts: Iterable[Vertex], edges: Mapping[Vertex, set[Vertex]]) -> set[Vertex]:
+    reached = set(starts)
+    frontier = list(reached)
+    while frontier:
+        fresh = edges.get(frontier.pop(), set()) - reached
+        reached |= fresh
+        frontier += fresh
+    return reached

@@ -1,0 +1,107 @@
+"""The bounded past that the rules compare the present with."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from grpo_trace.records.observations import ChildMemory, GpuSample, PhaseMemory, StepDigest
+from grpo_trace_collectors.records.gpu import GpuState
+
+_STEPS_KEPT = 480
+_ENDPOINTS_KEPT = 200
+
+PhaseKey = tuple[str, bool]
+"""A phase, and whether it runs within a step: loading a dataset says nothing of fetching a batch."""
+
+
+def phase_key(phase: str | None, step: int | None) -> PhaseKey:
+    return phase or "", step is not None
+
+
+@dataclass
+class Step:
+    """One rank's step, with its pieces added up."""
+
+    number: int
+    start: float
+    end: float
+    whole: bool = False
+    disturbed: bool = False
+    """A finding cut it, so its times are not those of a healthy step."""
+    work: dict[str, float] = field(default_factory=dict)
+    """Own seconds by phase; on the GPU where that was longer."""
+    waited: float = 0.0
+    tokens: int = 0
+    memory: tuple[PhaseMemory, ...] = ()
+
+
+@dataclass
+class Replies:
+    count: int = 0
+    longest: float = 0.0
+
+
+@dataclass
+class RankHistory:
+    steps: deque[Step] = field(default_factory=lambda: deque(maxlen=_STEPS_KEPT))
+    child_memory: deque[ChildMemory] = field(default_factory=lambda: deque(maxlen=_STEPS_KEPT))
+    replies: dict[str, Replies] = field(default_factory=dict)
+    total_steps: int | None = None
+    has_rewarded: bool = False
+
+    def add_step(self, digest: StepDigest) -> None:
+        self.total_steps = digest.total_steps or self.total_steps
+        self.has_rewarded = self.has_rewarded or bool(digest.rewards)
+        for summary in digest.requests:
+            if summary.succeeded and (summary.endpoint in self.replies or len(self.replies) < _ENDPOINTS_KEPT):
+                replies = self.replies.setdefault(summary.endpoint, Replies())
+                replies.count += summary.succeeded
+                replies.longest = max(replies.longest, summary.longest)
+        if digest.step is None:
+            return
+        if not self.steps or self.steps[-1].number != digest.step:
+            self.steps.append(Step(digest.step, digest.start, digest.time))
+        step = self.steps[-1]
+        step.end, step.whole = digest.time, step.whole or digest.whole
+        step.disturbed = step.disturbed or bool(digest.finding)
+        step.tokens += digest.tokens
+        step.memory = digest.memory or step.memory
+        for time in digest.phases:
+            step.work[time.phase] = step.work.get(time.phase, 0.0) + max(time.own, (time.device or 0) - time.waited)
+            step.waited += time.waited
+
+
+@dataclass
+class PhaseHistory:
+    """Over all ranks and attempts."""
+
+    longest: dict[PhaseKey, float] = field(default_factory=dict)
+    """The longest pass through each phase that has ended at least once."""
+    most_turns: int = 0
+
+    def add(self, digest: StepDigest) -> None:
+        for time in digest.phases:
+            is_between_phases = not time.phase and digest.whole and digest.step is not None
+            if time.longest or is_between_phases:
+                key = phase_key(time.phase, digest.step)
+                self.longest[key] = max(self.longest.get(key, 0.0), time.longest)
+        if digest.whole:
+            self.most_turns = max(self.most_turns, digest.turns)
+
+
+@dataclass
+class GpuHistory:
+    first: GpuState
+    ranks: tuple[int, ...] = ()
+    recent: deque[GpuSample] = field(default_factory=lambda: deque(maxlen=_STEPS_KEPT))
+    xids: dict[int, float] = field(default_factory=dict)
+    """When each was first seen."""
+
+    @property
+    def state(self) -> GpuState:
+        return self.recent[-1].gpu
+
+    def add(self, sample: GpuSample) -> None:
+        self.recent.append(sample)
+        self.ranks = sample.ranks or self.ranks
+        for xid in sample.gpu.xids:
+            self.xids.setdefault(xid, sample.time)

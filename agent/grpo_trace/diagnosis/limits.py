@@ -1,0 +1,66 @@
+"""How long a phase may be silent: learned from the silences that ended well."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+
+from grpo_trace.diagnosis.history import PhaseKey, phase_key
+from grpo_trace.diagnosis.view import JobView, ProcessView
+
+PROOF_SECONDS = 6.0
+SHORTEST_LIMIT = 30.0
+NEW_PHASE_LIMIT = 120.0
+PLAUSIBLE_LIMIT = 600.0
+_MARGIN = 3
+
+
+@dataclass(frozen=True)
+class Limit:
+    seconds: float
+    is_new_phase: bool = False
+    longest_silence: float = 0.0
+
+
+@dataclass(frozen=True)
+class Silence:
+    """A silence under way at an end of the graph. A rank that merely waits for another teaches nothing."""
+
+    phase: PhaseKey
+    seconds: float
+    wait: Hashable
+    """Equal for two silences that are the same wait."""
+    failures: int
+    alarmed: bool
+
+
+class Limits:
+    def __init__(self) -> None:
+        self._longest: dict[PhaseKey, float] = {}
+        self._under_way: dict[ProcessView, Silence] = {}
+        self._alarmed_once: set[tuple[PhaseKey, Hashable]] = set()
+
+    def of(self, job: JobView, process: ProcessView) -> Limit:
+        if job.stall_after is not None:
+            return Limit(job.stall_after)
+        key = phase_key(process.phase, process.step)
+        longest = self._longest.get(key, 0.0)
+        if key in job.phases.longest:
+            return Limit(max(SHORTEST_LIMIT, _MARGIN * longest), longest_silence=longest)
+        return Limit(max(NEW_PHASE_LIMIT, _MARGIN * longest), is_new_phase=True)
+
+    def learn(self, silences: Mapping[ProcessView, Silence]) -> None:
+        """Takes the silences under way, and learns from those that have ended since the last call."""
+        forgiven = set(self._alarmed_once)
+        for process, silence in list(self._under_way.items()):
+            if process.ended or process.has_failed or process.is_stopped:
+                del self._under_way[process]
+            elif process.heartbeat and process.silence < silence.seconds:
+                del self._under_way[process]
+                if process.heartbeat.failures > silence.failures:
+                    continue
+                if silence.alarmed and (silence.phase, silence.wait) not in forgiven:
+                    self._alarmed_once.add((silence.phase, silence.wait))
+                else:
+                    self._longest[silence.phase] = max(self._longest.get(silence.phase, 0.0), silence.seconds)
+        for process, silence in silences.items():
+            earlier = self._under_way.get(process)
+            self._under_way[process] = replace(silence, alarmed=silence.alarmed or bool(earlier and earlier.alarmed))

@@ -1,0 +1,108 @@
+"""Parts of sentences that several rules need."""
+
+from os.path import basename
+
+from grpo_trace.diagnosis.chain import Chain, Link
+from grpo_trace.diagnosis.code import locate
+from grpo_trace.diagnosis.verdict import message
+from grpo_trace.diagnosis.view import JobView
+from grpo_trace.records.findings import Message
+from grpo_trace_collectors.records.process import Connection
+from grpo_trace_collectors.records.stacks import Frame, Stack
+
+_FRAMES_LISTED = 30
+_NAMED_BLOCKERS = ("running", "sleep", "accept", "terminal", "stopped", "collective", "polling", "cycle", "futex")
+
+
+def placed(summary: Message, step: int | None, phase: str | None) -> Message:
+    if step is not None and phase:
+        return message("at.step_and_phase", step=step, phase=phase, what=summary)
+    if step is not None:
+        return message("at.step", step=step, what=summary)
+    return message("at.phase", phase=phase, what=summary) if phase else summary
+
+
+def site(frame: Frame | None) -> Message:
+    if frame is None:
+        return message("site.unknown")
+    return message("site", file=basename(frame.file), line=frame.line, function=frame.function.rpartition(".")[2])
+
+
+def listed(stack: Stack) -> list[str]:
+    return [f"{frame.file}:{frame.line} in {frame.function}" for frame in stack[:_FRAMES_LISTED]]
+
+
+def actor(link: Link, rank_pid: int) -> Message:
+    if link.process.pid != rank_pid:
+        return message("actor.process", pid=link.process.pid, command=link.process.command)
+    if link.tid == rank_pid:
+        return message("actor.main")
+    return message("actor.thread", name=link.name or str(link.tid))
+
+
+def peer(connection: Connection) -> str:
+    host = f"[{connection.address}]" if ":" in connection.address else connection.address
+    return f"{host}:{connection.port}"
+
+
+def blocked_on(link: Link) -> Message:
+    """What the thread is doing, as a sentence's predicate."""
+    kernel = link.kernel
+    if link.blocker == "request" and link.request:
+        return message("blocked.request", endpoint=link.request.name)
+    if link.blocker == "retrying" and link.failing:
+        return message("blocked.retrying", endpoint=link.failing.endpoint)
+    if link.blocker == "python" and link.wait:
+        return message(f"blocked.on_{link.wait.on}", name=link.wait.name)
+    if link.blocker == "file_lock" and link.lock:
+        return message("blocked.file_lock", path=link.lock.path)
+    if link.blocker in _NAMED_BLOCKERS:
+        return message(f"blocked.{link.blocker}")
+    if kernel is None:
+        return message("blocked.unknown")
+    if kernel.connections:
+        connection = kernel.connections[0]
+        state = "sending" if connection.state == "established" and connection.unsent else connection.state
+        doing = message(f"blocked.socket_{state}", peer=peer(connection))
+        if connection.owner:
+            return message("blocked.owned", doing=doing, pid=connection.owner.pid, command=connection.owner.command)
+        return doing
+    if kernel.kind == "child" and kernel.pids:
+        return message("blocked.child", pids=", ".join(map(str, kernel.pids)))
+    if kernel.path and kernel.path.startswith("/"):
+        return message("blocked.file", path=kernel.path)
+    if kernel.kind in ("pipe", "socket"):
+        return message(f"blocked.{kernel.kind}")
+    return message("blocked.call", call=kernel.call) if kernel.call else message("blocked.unknown")
+
+
+def doing(chain: Chain) -> Message:
+    return message("chain.doing", actor=actor(chain.end, chain.links[0].process.pid), doing=blocked_on(chain.end))
+
+
+def server_side(chain: Chain) -> tuple[Message, ...]:
+    """What a traced rollout server is doing while its client waits."""
+    server = chain.server
+    if server is None:
+        return ()
+    end = server.end
+    errors = [past for process in server.processes for past in process.exceptions]
+    said = [
+        message(
+            "server.doing",
+            pid=end.process.pid,
+            command=end.process.command,
+            doing=blocked_on(end),
+            site=site(server.frame),
+        )
+    ]
+    if errors:
+        last = min(errors, key=lambda past: past.age)
+        where = site(locate([last.raised.frames]))
+        said.append(message("server.error", type=last.raised.type, text=last.raised.message, site=where, age=last.age))
+    return tuple(said)
+
+
+def wrong_blame(job: JobView, culprits: tuple[int, ...]) -> Message | None:
+    blamed = [process.facts.blamed for process in job.launchers if process.facts.blamed is not None]
+    return message("crash.wrong_blame", ranks=(blamed[-1],)) if blamed and blamed[-1] not in culprits else None

@@ -1,0 +1,59 @@
+"""The rules. To add one, write its file and its sentences in the catalogue, and list it here."""
+
+from collections.abc import Callable, Iterable
+
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.rules import (
+    computation,
+    crash,
+    deadlock,
+    exit_blocked,
+    failed_rollout,
+    file_lock,
+    frozen,
+    gpu_health,
+    left_early,
+    long_phase,
+    memory_growth,
+    mismatch,
+    offload_imbalance,
+    request,
+    start_up,
+    straggler,
+    stuck_collective,
+    unknown,
+    unseen,
+    weight_sync,
+    worker,
+)
+from grpo_trace.diagnosis.verdict import Verdict
+from grpo_trace.diagnosis.view import JobView
+
+END_RULES: tuple[Callable[[Scene], Explanation | None], ...] = (
+    unseen.explain,
+    mismatch.explain,
+    stuck_collective.explain,
+    left_early.explain,
+    frozen.explain,
+    deadlock.explain,
+    file_lock.explain,
+    failed_rollout.explain,
+    request.explain,
+    weight_sync.explain,
+    worker.explain,
+    exit_blocked.explain,
+    start_up.explain,
+    computation.explain,
+    unknown.explain,
+)
+"""These explain an end of the wait-for graph. The first that has an answer is taken, and the last always has one."""
+
+SIGNAL_RULES: tuple[Callable[[JobView], Iterable[Verdict]], ...] = (
+    crash.judge,
+    long_phase.judge,
+    straggler.judge,
+    memory_growth.judge,
+    offload_imbalance.judge,
+    gpu_health.judge,
+)
+"""These judge what is not a silence."""

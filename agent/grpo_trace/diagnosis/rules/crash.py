@@ -1,0 +1,145 @@
+"""A death: the first rank to fail and its line, apart from the ranks that followed."""
+
+import signal
+from collections.abc import Iterator
+
+from grpo_trace.diagnosis.code import locate
+from grpo_trace.diagnosis.deaths import Death, describe_death
+from grpo_trace.diagnosis.failures import failed_at, lost_its_peer, timed_out_rank, was_told_to_end
+from grpo_trace.diagnosis.limits import SHORTEST_LIMIT
+from grpo_trace.diagnosis.phrases import placed, wrong_blame
+from grpo_trace.diagnosis.verdict import Verdict, message, messages, without
+from grpo_trace.diagnosis.view import JobView, ProcessView
+from grpo_trace.records.findings import Message, Severity, Wording
+
+# Long enough for the news of a rank's death to arrive after that of the peer that noticed it.
+_SETTLING_SECONDS = 1.5
+# A scheduler's SIGKILL follows its SIGTERM within this time, and errors in between come of winding down.
+_AFTER_A_SIGNAL_SECONDS = 300
+
+
+def judge(job: JobView) -> Iterator[Verdict]:
+    if job.is_being_killed or timed_out_rank(job) is not None:
+        return
+    failed = sorted((process for process in job.ranks.values() if process.has_failed), key=failed_at)
+    first_failure = failed_at(failed[0]) if failed else job.now
+    if job.signalled and 0 <= first_failure + 1 - job.signalled.time < _AFTER_A_SIGNAL_SECONDS:
+        yield _terminated(job, job.signalled.signal)
+        return
+    if not failed:
+        yield from _launcher_failed(job)
+        return
+    if job.ended is None and job.now - first_failure < _SETTLING_SECONDS:
+        return
+    if was_told_to_end(failed[0]):
+        code = failed[0].ended.code if failed[0].ended and not failed[0].fatal else None
+        yield _terminated(job, -code if code else signal.SIGINT)
+        return
+    told = min((failed_at(process) for process in failed if was_told_to_end(process)), default=job.now + 1)
+    own = [p for p in failed if not (lost_its_peer(p) or was_told_to_end(p)) and (p.fatal or failed_at(p) < told)]
+    # A rank that the launcher had to kill long after the first failure is not the cause of it.
+    own = [process for process in own if process.fatal or failed_at(process) < first_failure + _SETTLING_SECONDS]
+    yield _died(job, own) if own else _lost_a_peer(job, failed[0])
+
+
+def _died(job: JobView, own: list[ProcessView]) -> Verdict:
+    deaths = [describe_death(job, process) for process in own]
+    death = deaths[0]
+    alike = (
+        p for p, other in zip(own, deaths, strict=True) if (other.cause, other.frame) == (death.cause, death.frame)
+    )
+    culprits = tuple(sorted(process.rank for process in alike if process.rank is not None))
+    identity = own[0].identity
+    will_restart = bool(identity and identity.restarts_left) and not (job.ended and job.ended.code)
+    is_plain_exit = death.cause == "exit_code" and bool(identity and identity.presumed)
+    return _verdict(
+        job,
+        death,
+        culprits,
+        "info" if will_restart or is_plain_exit else "critical",
+        messages(wrong_blame(job, culprits), message("crash.will_restart") if will_restart else None),
+    )
+
+
+def _lost_a_peer(job: JobView, first: ProcessView) -> Verdict:
+    assert first.fatal
+    error = message("crash.peer_error", ranks=(first.rank or 0,), text=first.fatal.raised.message)
+    gone = [
+        process
+        for process in job.ranks.values()
+        if not process.has_failed and (process.ended or process.phase == "shutdown")
+    ]
+    if gone:
+        words = gone[0].last_words
+        leavers = tuple(process.rank or 0 for process in gone)
+        death = Death(
+            "rank_left_early",
+            message("left.exited"),
+            (message("left.why", ranks=leavers), error),
+            (message("left.advice"),),
+            first.fatal.step,
+            first.fatal.phase,
+            locate([words.exiting.frames]) if words and words.exiting else None,
+        )
+        return _verdict(job, death, leavers, "critical", messages(wrong_blame(job, leavers)))
+    death = Death(
+        "lost_peer",
+        message("crash.lost_peer", ranks=(first.rank or 0,)),
+        (error, message("crash.peer_unseen")),
+        (message("crash.look_elsewhere"),),
+        first.fatal.step,
+        first.fatal.phase,
+    )
+    return _verdict(job, death, (), "critical", ())
+
+
+def _launcher_failed(job: JobView) -> Iterator[Verdict]:
+    failed = [process for process in job.launchers if process.fatal and not was_told_to_end(process)]
+    if failed and job.ended and job.ended.code:
+        yield _verdict(job, describe_death(job, min(failed, key=failed_at)), (), "critical", ())
+
+
+def _terminated(job: JobView, number: int) -> Verdict:
+    """No news to someone who pressed Ctrl-C or is ending a stalled job, nor while the job may yet end well."""
+    is_stalled = any(finding.kind == "stall" and finding.is_alarm for finding in job.open_findings)
+    is_news = bool(job.ended and job.ended.code) and number != signal.SIGINT and not is_stalled
+    process = next(iter(job.ranks.values()), None)
+    sender = job.signalled.sender if job.signalled else ""
+    death = Death(
+        "terminated",
+        message("terminated.summary", signal=-number),
+        messages(
+            message("terminated.sender", sender=sender) if sender else None,
+            message("terminated.stalled" if is_stalled else "terminated.no_fault"),
+        ),
+        (message("terminated.hangup" if number == signal.SIGHUP else "terminated.advice"),),
+        process.step if process else None,
+        None,
+        evidence={"signal": signal.Signals(number).name},
+    )
+    return _verdict(job, death, (), "warning" if is_news else "info", ())
+
+
+def _verdict(
+    job: JobView, death: Death, culprits: tuple[int, ...], severity: Severity, more: tuple[Message, ...]
+) -> Verdict:
+    waiting = without(job.ranks, culprits) if death.cause != "terminated" else ()
+    summary = Message(death.summary.key, {"ranks": culprits, **death.summary.values})
+    if culprits and waiting:
+        summary = message("crash.with_followers", what=summary, waiting=waiting)
+    survivors = [process for process in job.ranks.values() if not process.ended]
+    hangs_on = bool(survivors) and all(process.silence > (job.stall_after or SHORTEST_LIMIT) for process in survivors)
+    return Verdict(
+        "crash",
+        death.cause,
+        severity,
+        Wording(placed(summary, death.step, death.phase), death.why + more, death.ruled_out, death.advice),
+        culprits,
+        waiting,
+        death.phase,
+        death.step,
+        death.frame,
+        death.source,
+        death.evidence,
+        may_kill=severity == "critical" and hangs_on,
+    )

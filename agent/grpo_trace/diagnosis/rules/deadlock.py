@@ -1,0 +1,30 @@
+"""Threads of one process that wait for each other."""
+
+from grpo_trace.diagnosis.code import locate
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.phrases import actor, blocked_on, site
+from grpo_trace.diagnosis.verdict import message
+
+
+def explain(scene: Scene) -> Explanation | None:
+    chain = scene.chain
+    if chain is None or chain.end.blocker != "cycle":
+        return None
+    steps = [
+        message(
+            "deadlock.link",
+            actor=actor(link, scene.process.pid),
+            doing=message(f"blocked.on_{link.wait.on}", name=link.wait.name) if link.wait else blocked_on(link),
+            site=site(locate([link.frames])),
+        )
+        for link in chain.links
+    ]
+    # A parent and child that wait for each other through a pipe may yet be freed by a third process.
+    is_within_python = all(link.wait for link in chain.links)
+    return Explanation(
+        "lock_cycle",
+        message("deadlock.summary"),
+        (*steps, message("deadlock.closes")),
+        (message("deadlock.advice" if is_within_python else "deadlock.pipe_advice"),),
+        is_proven=is_within_python,
+    )

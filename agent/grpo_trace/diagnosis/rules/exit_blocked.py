@@ -1,0 +1,25 @@
+"""Training is over, and a process does not exit."""
+
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.phrases import doing
+from grpo_trace.diagnosis.verdict import message
+
+
+def explain(scene: Scene) -> Explanation | None:
+    is_left_over = scene.process.rank is None and bool(scene.job.ranks)
+    if scene.chain is None or not (is_left_over or scene.process.phase == "shutdown"):
+        return None
+    saved = [process.checkpoint for process in scene.job.ranks.values() if process.checkpoint]
+    last = max(saved, key=lambda checkpoint: checkpoint.time, default=None)
+    end = scene.chain.end
+    is_thread = end.process.pid == scene.process.pid and end.tid != end.process.pid
+    return Explanation(
+        "exit_blocked",
+        message("exit.summary"),
+        (doing(scene.chain), message("exit.saved", path=last.path) if last else message("exit.not_saved")),
+        (message("exit.end_thread" if is_thread else "exit.end_it", pid=end.process.pid),),
+        evidence={"checkpoint": last.path if last else None},
+        may_be_slow=end.blocker == "running",
+        # A script may go on to work of its own, whose progress we cannot see.
+        is_unsure=is_left_over and (not end.process.probed or end.blocker == "running"),
+    )

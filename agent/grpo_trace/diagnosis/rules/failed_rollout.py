@@ -1,0 +1,38 @@
+"""A background thread has raised, and the rank still waits for what it would have made."""
+
+from grpo_trace.diagnosis.code import locate
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.phrases import doing, listed, site
+from grpo_trace.diagnosis.verdict import message
+
+# How long before the wait began a producer's failure still counts as its cause.
+_LEAD_SECONDS = 2.0
+
+
+def explain(scene: Scene) -> Explanation | None:
+    chain = scene.chain
+    if chain is None or chain.end.blocker not in ("polling", "python", "sleep"):
+        return None
+    is_rollout = chain.end.blocker == "polling"
+    failures = [
+        past
+        for past in chain.end.process.exceptions
+        if past.raised.fate in ("thread", "future")
+        and past.raised.tid != chain.end.tid
+        and (is_rollout or past.age <= scene.process.silence + _LEAD_SECONDS)
+    ]
+    if not failures:
+        return None
+    newest = min(past.age for past in failures)
+    # One failure sets off others in its callbacks; the first of them is the cause.
+    first = max((past for past in failures if past.age <= newest + _LEAD_SECONDS), key=lambda past: past.age)
+    raised = first.raised
+    frame = locate([raised.frames])
+    return Explanation(
+        "rollout_failed" if is_rollout else "thread_failed",
+        message("producer.rollout" if is_rollout else "producer.thread"),
+        (message("producer.why", type=raised.type, text=raised.message, site=site(frame), age=first.age), doing(chain)),
+        (message("producer.advice"),),
+        evidence={"exception": {"type": raised.type, "message": raised.message, "stack": listed(raised.frames)}},
+        frame=frame,
+    )

@@ -1,0 +1,32 @@
+"""A process that cannot run: stopped by a signal, or held by the kernel in I/O."""
+
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.phrases import doing
+from grpo_trace.diagnosis.verdict import message, messages
+
+
+def explain(scene: Scene) -> Explanation | None:
+    chain = scene.chain
+    if scene.process.is_stopped or (chain and chain.end.blocker == "stopped"):
+        pid = chain.end.process.pid if chain and not scene.process.is_stopped else scene.process.pid
+        return Explanation(
+            "process_stopped",
+            message("stopped.summary" if pid == scene.process.pid else "stopped.child"),
+            (message("stopped.why", pid=pid),),
+            (message("stopped.advice", pid=pid),),
+            evidence={"stopped_pid": pid},
+            shared="stopped",
+            is_proven=True,
+        )
+    if chain and chain.end.blocker == "disk":
+        files = chain.end.process.files
+        return Explanation(
+            "uninterruptible_io",
+            message("disk.summary"),
+            messages(
+                message("disk.why"), doing(chain), message("open_files", files=", ".join(files[:3])) if files else None
+            ),
+            (message("disk.advice"),),
+            may_be_slow=True,
+        )
+    return None

@@ -1,0 +1,85 @@
+"""A phase that keeps making progress, but has gone on far longer, or for far more turns, than ever before."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from grpo_trace.diagnosis.code import locate
+from grpo_trace.diagnosis.history import phase_key
+from grpo_trace.diagnosis.limits import PROOF_SECONDS, SHORTEST_LIMIT
+from grpo_trace.diagnosis.phrases import placed
+from grpo_trace.diagnosis.verdict import Verdict, message, without
+from grpo_trace.diagnosis.view import JobView, ProcessView
+from grpo_trace.records.findings import Wording
+
+_NOTABLE, _ALARMING = 5, 20
+_ALARMING_SECONDS = 1800
+
+
+def judge(job: JobView) -> Iterator[Verdict]:
+    if job.ended or job.before_failure is not None:
+        return
+    by_phase: dict[str, list[ProcessView]] = defaultdict(list)
+    for process in job.ranks.values():
+        beat = process.heartbeat
+        is_moving = not process.ended and process.silence < min(PROOF_SECONDS, job.stall_after or PROOF_SECONDS)
+        if beat and beat.outer_phase and beat.step is not None and is_moving:
+            by_phase[beat.outer_phase].append(process)
+    for phase, processes in by_phase.items():
+        if verdict := _endless_turns(job, phase, processes) or _slow_phase(job, phase, processes):
+            yield verdict
+
+
+def _endless_turns(job: JobView, phase: str, processes: list[ProcessView]) -> Verdict | None:
+    usual = job.phases.most_turns
+    turning = [p for p in processes if usual and p.heartbeat and p.heartbeat.turns > _NOTABLE * usual]
+    beat = max((p.heartbeat for p in turning if p.heartbeat), key=lambda beat: beat.turns, default=None)
+    if beat is None or beat.outer_age < (job.stall_after or SHORTEST_LIMIT):
+        return None
+    ranks = tuple(process.rank or 0 for process in turning)
+    return Verdict(
+        "stall",
+        "endless_turns",
+        "warning" if beat.turns > _ALARMING * usual else "info",
+        Wording(
+            placed(message("turns.summary", ranks=ranks, turns=beat.turns), beat.step, phase),
+            (message("turns.why", usual=usual, age=beat.outer_age),),
+            advice=(message("turns.advice"),),
+        ),
+        ranks,
+        without(job.ranks, ranks),
+        phase,
+        beat.step,
+        beat.turn_site,
+        evidence={"turns": beat.turns, "most_turns_before": usual},
+        topic="long",
+        lingers=PROOF_SECONDS,
+    )
+
+
+def _slow_phase(job: JobView, phase: str, processes: list[ProcessView]) -> Verdict | None:
+    longest = job.phases.longest.get(phase_key(phase, 0), 0.0)
+    threshold = max(_NOTABLE * longest, SHORTEST_LIMIT)
+    slow = [p for p in processes if longest and p.heartbeat and p.heartbeat.outer_age > threshold]
+    if not slow or slow[0].heartbeat is None:
+        return None
+    beat, ranks = slow[0].heartbeat, tuple(process.rank or 0 for process in slow)
+    sample = slow[0].samples[-1] if slow[0].samples else None
+    return Verdict(
+        "stall",
+        "slow_phase",
+        "warning" if beat.outer_age > max(_ALARMING * longest, _ALARMING_SECONDS) else "info",
+        Wording(
+            placed(message("long.summary", ranks=ranks, age=beat.outer_age), beat.step, phase),
+            (message("long.why", longest=longest),),
+            advice=(message("long.advice"),),
+        ),
+        ranks,
+        (),
+        phase,
+        beat.step,
+        locate([sample.threads[0].frames]) if sample and sample.threads else None,
+        sample.source if sample else "",
+        {"seconds": beat.outer_age, "longest_before": longest},
+        topic="long",
+        lingers=SHORTEST_LIMIT,
+    )

@@ -1,0 +1,168 @@
+"""Memory that climbs from step to step, and will reach its limit before the run ends."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
+
+from grpo_trace.diagnosis.history import Step
+from grpo_trace.diagnosis.phrases import placed
+from grpo_trace.diagnosis.verdict import Verdict, message, messages
+from grpo_trace.diagnosis.view import JobView, ProcessView
+from grpo_trace.records.findings import Wording
+from grpo_trace.records.observations import PhaseMemory
+
+MIB = 1 << 20
+_WINDOWS = (30, 120, 450)
+_PARTS = 6
+_LEAST_CLIMB_MIB = 48
+_UNKNOWN_LENGTH_SECONDS = 3600
+
+Point = tuple[int, int]
+"""A step, and MiB."""
+
+
+@dataclass(frozen=True)
+class _Climb:
+    process: ProcessView
+    cause: str
+    per_step: float
+    first_step: int
+    last_step: int
+    phase: str | None = None
+    worker: int | None = None
+
+
+def judge(job: JobView) -> Iterator[Verdict]:
+    pools: dict[tuple[str, str], list[_Climb]] = defaultdict(list)
+    for rank, process in job.ranks.items():
+        steps = [step for step in process.history.steps if step.whole and step.memory]
+        if len(steps) < _WINDOWS[0]:
+            continue
+        pools[process.node, ""] += _host_climbs(process, steps)
+        if (gpu := job.gpu_of(rank)) and (climb := _gpu_climb(job, process, steps)):
+            pools[process.node, gpu.state.uuid].append(climb)
+    by_cause: dict[str, list[tuple[float, _Climb]]] = defaultdict(list)
+    for (node, uuid), climbs in pools.items():
+        free = _free_mib(job, node, uuid)
+        if climbs and free is not None:
+            left = max(free, 0) / sum(climb.per_step for climb in climbs)
+            fastest = max(climb.per_step for climb in climbs)
+            for climb in climbs:
+                if climb.per_step > fastest / 4 and left < _steps_to_go(climb):
+                    by_cause[climb.cause].append((left, climb))
+    for found in by_cause.values():
+        left, worst = min(found, key=lambda pair: (pair[0], -pair[1].per_step))
+        yield _verdict(worst, int(left), tuple(sorted({climb.process.rank or 0 for _, climb in found})))
+
+
+def _steady_growth(points: Sequence[Point]) -> tuple[float, int] | None:
+    """MiB a step and the first step, where the floor rises all through a window and is not levelling off."""
+    for size in (size for size in _WINDOWS if size <= len(points)):
+        window = points[-size:]
+        # A long batch raises the peaks; only a leak raises the floor.
+        floors = [min(window[start : start + size // _PARTS], key=_mib) for start in range(0, size, size // _PARTS)]
+        rises = [(b[1] - a[1]) / max(b[0] - a[0], 1) for a, b in pairwise(floors)]
+        if floors[-1][1] - floors[0][1] >= _LEAST_CLIMB_MIB and min(rises) > 0.3 * fmean(rises):
+            is_levelling = sum(rises[-2:]) < 0.75 * sum(rises[:2])
+            if not is_levelling and window[-1][1] > floors[-1][1]:
+                return (floors[-1][1] - floors[0][1]) / (floors[-1][0] - floors[0][0]), window[0][0]
+    return None
+
+
+def _mib(point: Point) -> int:
+    return point[1]
+
+
+def _own_climb(
+    process: ProcessView, steps: list[Step], cause: str, read: Callable[[PhaseMemory], int | None]
+) -> _Climb | None:
+    points = [(step.number, used) for step in steps if (used := read(step.memory[-1])) is not None]
+    growth = _steady_growth(points)
+    if growth is None:
+        return None
+    gains: dict[str, list[int]] = defaultdict(list)
+    marks = [mark for step in steps if step.number >= growth[1] for mark in step.memory]
+    for before, after in pairwise(marks):
+        gains[after.phase].append((read(after) or 0) - (read(before) or 0))
+    # Other phases borrow and give back; the one that leaks gains just what the step does.
+    phase = min(gains, key=lambda phase: abs(fmean(gains[phase]) - growth[0]))
+    is_clear = len(gains) > 1 and abs(fmean(gains[phase]) - growth[0]) < growth[0] / 2
+    return _Climb(process, cause, growth[0], growth[1], points[-1][0], phase if is_clear else None)
+
+
+def _host_climbs(process: ProcessView, steps: list[Step]) -> Iterator[_Climb]:
+    if climb := _own_climb(process, steps, "host_memory_leak", lambda mark: mark.host):
+        yield climb
+    readings = process.history.child_memory
+    if growth := _steady_growth([(reading.step, reading.total) for reading in readings]):
+        last = readings[-1]
+        yield _Climb(process, "host_memory_leak", growth[0], growth[1], last.step, "dataset", last.largest_pid)
+
+
+def _gpu_climb(job: JobView, process: ProcessView, steps: list[Step]) -> _Climb | None:
+    own = _own_climb(process, steps, "gpu_memory_leak", lambda mark: mark.gpu_allocated)
+    own = own or _own_climb(process, steps, "gpu_fragmentation", lambda mark: mark.gpu_reserved)
+    gpu = job.gpu_of(process.rank or 0)
+    if own or gpu is None or len(gpu.ranks) > 1:
+        return own
+    readings = iter(gpu.recent)
+    reading, points = next(readings), []
+    for step in steps:
+        while reading.time < step.end and (later := next(readings, None)):
+            reading = later
+        if reading.gpu.memory_used is not None and (reserved := step.memory[-1].gpu_reserved) is not None:
+            points.append((step.number, reading.gpu.memory_used // MIB - reserved))
+    growth = _steady_growth(points)
+    return _Climb(process, "gpu_memory_outside_torch", growth[0], growth[1], points[-1][0]) if growth else None
+
+
+def _free_mib(job: JobView, node: str, uuid: str) -> float | None:
+    if uuid:
+        gpu = job.nodes[node].gpus[uuid].state
+        return (gpu.memory_total - gpu.memory_used) / MIB if gpu.memory_total and gpu.memory_used is not None else None
+    samples = job.nodes[node].memory
+    return (samples[-1].memory.limit - samples[-1].memory.used) / MIB if samples else None
+
+
+def _steps_to_go(climb: _Climb) -> float:
+    history = climb.process.history
+    if history.total_steps:
+        return history.total_steps - climb.last_step
+    steps = [step for step in history.steps if step.number >= climb.first_step]
+    return _UNKNOWN_LENGTH_SECONDS * len(steps) / max(steps[-1].end - steps[0].start, 1e-3)
+
+
+def _verdict(climb: _Climb, left: int, ranks: tuple[int, ...]) -> Verdict:
+    per_step = int(climb.per_step * MIB)
+    summary = message("memory.summary", what=message(f"memory.{climb.cause}", ranks=ranks), growth=per_step, left=left)
+    return Verdict(
+        "memory",
+        climb.cause,
+        "warning",
+        Wording(
+            placed(summary, climb.last_step, climb.phase),
+            messages(
+                message("memory.why", first=climb.first_step, last=climb.last_step),
+                message("memory.worker", pid=climb.worker) if climb.worker else None,
+                message("memory.phase", phase=climb.phase) if climb.phase and not climb.worker else None,
+            ),
+            messages(
+                message("ruled_out.long_batch"),
+                message("ruled_out.fragmentation") if climb.cause == "gpu_memory_leak" else None,
+            ),
+            (message("advice.worker_leak" if climb.worker else f"advice.{climb.cause}"),),
+        ),
+        ranks,
+        phase=climb.phase,
+        step=climb.last_step,
+        evidence={
+            "bytes_per_step": per_step,
+            "steps_left": left,
+            "since_step": climb.first_step,
+            "worker": climb.worker,
+        },
+        topic=climb.cause,
+        lingers=max(30.0, 10 * (climb.process.history.steps[-1].end - climb.process.history.steps[-1].start)),
+    )

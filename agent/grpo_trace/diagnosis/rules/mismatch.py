@@ -1,0 +1,123 @@
+"""Ranks that have called different collectives, or the same ones in a different order."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.graph import UNRECORDED, Meeting
+from grpo_trace.diagnosis.phrases import site
+from grpo_trace.diagnosis.verdict import message
+from grpo_trace.records.findings import Message
+from grpo_trace_collectors.records.collectives import Collective
+
+# In the others, ranks may rightly pass different inputs.
+_SAME_INPUTS = ("all_reduce", "allreduce", "broadcast", "all_gather", "allgather", "reduce")
+
+
+def explain(scene: Scene) -> Explanation | None:
+    if scene.knot.shape == "cycle":
+        return _wrong_order(scene)
+    meeting = scene.knot.meeting
+    if scene.knot.shape != "meeting" or meeting is None or meeting == UNRECORDED:
+        return None
+    records = {rank: _recorded(scene, rank, meeting.group) for rank in scene.knot.ranks}
+    for sequence in sorted({number for record in records.values() for number in record if number <= meeting.sequence}):
+        sides: dict[Hashable, list[int]] = defaultdict(list)
+        for rank, record in records.items():
+            if sequence in record:
+                sides[_signature(record[sequence])].append(rank)
+        if len(sides) > 1:
+            return _different_calls(scene, Meeting(meeting.group, sequence), list(sides.values()), records)
+    return None
+
+
+def _recorded(scene: Scene, rank: int, group: str) -> dict[int, Collective]:
+    evidence = scene.graph.ranks[rank].evidence
+    recent = evidence.recorder.recent if evidence and evidence.recorder else ()
+    return {entry.sequence: entry for entry in recent if entry.group == group and not entry.point_to_point}
+
+
+def _signature(entry: Collective) -> Hashable:
+    must_match = entry.operation.lstrip("_").startswith(_SAME_INPUTS)
+    return (entry.operation, entry.sizes, entry.dtypes) if must_match else entry.operation
+
+
+def _different_calls(
+    scene: Scene, meeting: Meeting, sides: list[list[int]], records: Mapping[int, Mapping[int, Collective]]
+) -> Explanation:
+    def usualness(side: list[int]) -> tuple[int, bool, bool]:
+        """More ranks made this call; it did not return without the others; the group has made it before."""
+        record = records[side[0]]
+        entry = record[meeting.sequence]
+        earlier = (other for number, other in record.items() if number < meeting.sequence)
+        return len(side), not entry.finished, any(_signature(other) == _signature(entry) for other in earlier)
+
+    sides.sort(key=usualness)
+    # A rank whose record we lack could be on either side.
+    unread = len(records) - sum(map(len, sides))
+    is_clear = usualness(sides[-1]) > usualness(sides[-2]) and (not unread or len(sides[-1]) > len(sides[-2]) + unread)
+    odd = tuple(sorted(rank for side in (sides[:-1] if is_clear else sides) for rank in side))
+    calls = [(side, records[side[0]][meeting.sequence]) for side in sides]
+    why = [
+        message(
+            "mismatch.went_on" if entry.finished else "mismatch.side",
+            ranks=tuple(side),
+            call=_described(entry),
+            site=_site_of(scene, side[0]),
+        )
+        for side, entry in calls
+    ]
+    return Explanation(
+        "collective_mismatch",
+        message("mismatch.summary" if is_clear else "mismatch.even", sequence=meeting.sequence),
+        (message("mismatch.first", sequence=meeting.sequence, group=meeting.group), *why),
+        (message("mismatch.advice"),),
+        evidence={"sides": [{"ranks": side, "collective": entry} for side, entry in calls]},
+        culprits=odd if is_clear or not unread else (),
+        shared=meeting,
+        is_proven=True,
+    )
+
+
+def _wrong_order(scene: Scene) -> Explanation:
+    sides: dict[Meeting | None, list[int]] = defaultdict(list)
+    for rank in scene.knot.ranks:
+        sides[scene.graph.meeting_of(rank)].append(rank)
+    ordered = sorted(sides.items(), key=lambda side: len(side[1]))
+    is_clear = len(ordered) > 1 and len(ordered[-1][1]) > len(ordered[-2][1])
+    why = [_waiting_in(scene, meeting, ranks) for meeting, ranks in ordered]
+    return Explanation(
+        "collective_deadlock",
+        message("order.summary"),
+        tuple(why),
+        (message("order.advice"),),
+        evidence={"sides": [{"ranks": ranks, "collective": meeting} for meeting, ranks in ordered]},
+        culprits=tuple(sorted(rank for _, ranks in (ordered[:-1] if is_clear else ordered) for rank in ranks)),
+        shared=scene.knot.ranks,
+        is_proven=UNRECORDED not in sides and all(scene.graph.ranks[rank].evidence for rank in scene.knot.ranks),
+    )
+
+
+def _waiting_in(scene: Scene, meeting: Meeting | None, ranks: list[int]) -> Message:
+    where = _site_of(scene, ranks[0])
+    if meeting is None or meeting == UNRECORDED:
+        return message("order.other_wait", ranks=tuple(ranks), site=where)
+    entry = _recorded(scene, ranks[0], meeting.group).get(meeting.sequence)
+    return message(
+        "order.side",
+        ranks=tuple(ranks),
+        call=entry.operation if entry else "collective",
+        sequence=meeting.sequence,
+        members=scene.graph.members(meeting),
+        site=where,
+    )
+
+
+def _site_of(scene: Scene, rank: int) -> Message:
+    chain = scene.graph.ranks[rank].chain
+    return site(chain.frame if chain else None)
+
+
+def _described(entry: Collective) -> str:
+    inputs = ", ".join(f"{dtype}{list(size)}" for dtype, size in zip(entry.dtypes, entry.sizes, strict=False))
+    return f"{entry.operation}({inputs})" if inputs and "barrier" not in entry.operation else entry.operation

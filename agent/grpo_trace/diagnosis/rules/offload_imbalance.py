@@ -1,0 +1,49 @@
+"""A rank that keeps more GPU memory than its peers when the model is offloaded for the rollout."""
+
+from collections.abc import Iterator
+from itertools import islice
+from statistics import median_low
+
+from grpo_trace.diagnosis.phrases import placed
+from grpo_trace.diagnosis.rules.memory_growth import MIB
+from grpo_trace.diagnosis.verdict import Verdict, message
+from grpo_trace.diagnosis.view import JobView, ProcessView
+from grpo_trace.records.findings import Wording
+
+_OFFLOADS = 3
+_STEPS_SEARCHED = 50
+_LEAST_EXCESS_MIB = 1024
+_LEAST_RATIO = 1.5
+
+
+def judge(job: JobView) -> Iterator[Verdict]:
+    kept = {rank: least for rank, process in job.ranks.items() if (least := _kept_mib(process)) is not None}
+    if len(kept) < 2:
+        return
+    usual = median_low(kept.values())
+    ranks = tuple(rank for rank, mib in kept.items() if mib > max(usual + _LEAST_EXCESS_MIB, usual * _LEAST_RATIO))
+    if not ranks:
+        return
+    excess, step = (kept[ranks[0]] - usual) * MIB, job.ranks[ranks[0]].step
+    yield Verdict(
+        "memory",
+        "offload_imbalance",
+        "warning",
+        Wording(
+            placed(message("offload.summary", ranks=ranks, excess=excess), step, "offload"),
+            (message("offload.why", own=kept[ranks[0]] * MIB, peers=usual * MIB, count=_OFFLOADS),),
+            advice=(message("offload.advice"),),
+        ),
+        ranks,
+        phase="offload",
+        step=step,
+        evidence={"excess_bytes": excess},
+        topic="offload",
+    )
+
+
+def _kept_mib(process: ProcessView) -> int | None:
+    steps = islice(reversed(process.history.steps), _STEPS_SEARCHED)
+    marks = (mark.gpu_allocated for step in steps for mark in step.memory if mark.phase == "offload")
+    last = list(islice((mib for mib in marks if mib is not None), _OFFLOADS))
+    return min(last) if len(last) == _OFFLOADS else None

@@ -1,0 +1,158 @@
+"""An HTTP request that gets no reply, or that fails and is tried again without end."""
+
+from urllib.parse import urlsplit
+
+from grpo_trace.diagnosis.chain import Chain
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.phrases import peer, server_side
+from grpo_trace.diagnosis.verdict import message, messages
+from grpo_trace.records.evidence import FailedRequests, OpenCall
+from grpo_trace.records.findings import Message
+
+_DOWNLOADERS = ("/huggingface_hub/", "/modelscope/", "/modelscope_hub/", "/torch/hub.py", "/datasets/download/")
+_CAUSES = {
+    "scorer": ("scorer_silent", "scorer_failing"),
+    "rollout_server": ("rollout_server_silent", "rollout_server_down"),
+    "download": ("download_stalled", "download_stalled"),
+    "server": ("request_silent", "request_failing"),
+}
+
+
+def explain(scene: Scene) -> Explanation | None:
+    chain = scene.chain
+    if chain and chain.end.blocker == "retrying" and chain.end.failing:
+        return _failing(scene, chain, chain.end.failing)
+    if chain and chain.end.blocker == "request" and chain.end.request:
+        return _silent(scene, chain, chain.end.request)
+    if chain and chain.end.blocker == "socket" and (body := _stalled_body(scene, chain)):
+        return body
+    return None
+
+
+def _service(scene: Scene, chain: Chain) -> str:
+    files = [frame.file for link in chain.links for frame in link.frames]
+    phase = scene.process.phase
+    if any(file.endswith("vllm_client.py") for file in files) or phase in ("rollout", "weight_sync"):
+        return "rollout_server"
+    if phase == "reward":
+        return "scorer"
+    is_download = phase in ("model_load", "resume") or any(part in file for file in files for part in _DOWNLOADERS)
+    return "download" if is_download else "server"
+
+
+def _silent(scene: Scene, chain: Chain, request: OpenCall) -> Explanation:
+    service = _service(scene, chain)
+    evidence = scene.process.evidence
+    assert evidence
+    connections = chain.end.kernel.connections if chain.end.kernel else ()
+    is_connecting = bool(connections) and all(connection.state == "connecting" for connection in connections)
+    age = request.age + (scene.process.heartbeat.time - evidence.time if scene.process.heartbeat else 0)
+    if is_connecting:
+        state = message("request.connecting", endpoint=request.name, peer=peer(connections[0]))
+    elif not request.sent:
+        state = message("request.unsent", endpoint=request.name)
+    elif request.timeout is None:
+        state = message("request.no_timeout", endpoint=request.name)
+    else:
+        state = message("request.timeout", endpoint=request.name, timeout=request.timeout)
+    in_flight = sum(call.kind == "request" for call in chain.end.process.calls)
+    port = urlsplit(request.name.partition(" ")[2]).port
+    elsewhere = [c for c in connections if port not in (c.port, None) and len(connections) == 1]
+    return Explanation(
+        _CAUSES[service][0],
+        message("request.summary", service=message(f"service.{service}")),
+        messages(
+            state,
+            message("request.others", count=in_flight) if in_flight > 1 else None,
+            message("request.proxy", peer=peer(elsewhere[0])) if elsewhere else None,
+            _history(scene, request.name),
+            message(f"port.{evidence.port}") if evidence.port else None,
+            *server_side(chain),
+        ),
+        messages(
+            _advice_on_silence(service, chain, evidence.time - request.age, request.sent and not is_connecting),
+            message("request.add_timeout") if request.timeout is None and service in ("scorer", "server") else None,
+        ),
+        evidence={
+            "request": request.name,
+            "url": request.name.partition(" ")[2],
+            "request_age_seconds": round(age, 1),
+            "timeout": request.timeout,
+            "sent": request.sent,
+            "port": evidence.port,
+        },
+        shared=_server(request.name),
+        may_be_slow=request.sent and not is_connecting and evidence.port != "refuses" and not _is_server_down(chain),
+        is_opaque_rollout=service == "rollout_server" and chain.server is None,
+    )
+
+
+def _advice_on_silence(service: str, chain: Chain, sent_at: float, was_sent: bool) -> Message:
+    if chain.server:
+        return message("request.mend_server", pid=chain.server.end.process.pid)
+    if not was_sent:
+        return message("request.check_route")
+    return message(f"request.look_{service}", time=sent_at)
+
+
+def _failing(scene: Scene, chain: Chain, failing: FailedRequests) -> Explanation:
+    service = _service(scene, chain)
+    port = scene.process.evidence.port if scene.process.evidence else None
+    outcomes = ", ".join(f"{outcome} \N{MULTIPLICATION SIGN}{count}" for outcome, count in failing.outcomes)
+    commonest = max(failing.outcomes, key=lambda pair: pair[1])[0]
+    advice = "limited" if commonest == "429" else "errors" if commonest.isdigit() else "unreachable"
+    return Explanation(
+        _CAUSES[service][1],
+        message("retry.summary", service=message(f"service.{service}")),
+        messages(
+            message("retry.why", endpoint=failing.endpoint, age=failing.first_age, outcomes=outcomes),
+            _history(scene, failing.endpoint),
+            message(f"port.{port}") if port else None,
+            *server_side(chain),
+        ),
+        (message(f"retry.{advice}"), message("retry.bound")),
+        evidence={
+            "request": failing.endpoint,
+            "url": failing.endpoint.partition(" ")[2],
+            "outcomes": dict(failing.outcomes),
+            "port": port,
+        },
+        shared=_server(failing.endpoint),
+        # Loading a large model takes a rollout server minutes, and its client polls meanwhile.
+        may_be_slow=service == "rollout_server",
+    )
+
+
+def _stalled_body(scene: Scene, chain: Chain) -> Explanation | None:
+    """The reply's head has come, so the request is over for the probe, but its body has stopped."""
+    end = chain.end
+    is_http = any(frame.file.endswith("/http/client.py") or "/httpcore" in frame.file for frame in end.frames)
+    if not (is_http and end.kernel and end.kernel.connections):
+        return None
+    service, address = _service(scene, chain), peer(end.kernel.connections[0])
+    if scene.process.step is None and service == "server":
+        service = "download"
+    return Explanation(
+        _CAUSES[service][0],
+        message("request.summary", service=message(f"service.{service}")),
+        (message("request.body", peer=address),),
+        (message(f"request.look_{service}", time=scene.job.now - scene.process.silence),),
+        evidence={"peer": address},
+        shared=address,
+    )
+
+
+def _history(scene: Scene, endpoint: str) -> Message:
+    replies = [past for other in scene.graph.ranks.values() if (past := other.history.replies.get(endpoint))]
+    if not replies:
+        return message("request.first")
+    count, longest = sum(past.count for past in replies), max(past.longest for past in replies)
+    return message("request.history", count=count, longest=longest)
+
+
+def _is_server_down(chain: Chain) -> bool:
+    return chain.server is not None and chain.server.end.blocker in ("stopped", "cycle")
+
+
+def _server(endpoint: str) -> str:
+    return urlsplit(endpoint.partition(" ")[2]).netloc

@@ -1,0 +1,41 @@
+"""A rank that is held up before training: in a plugin's import, or on its way to the rendezvous."""
+
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.phrases import doing
+from grpo_trace.diagnosis.verdict import message
+
+
+def explain(scene: Scene) -> Explanation | None:
+    chain = scene.chain
+    if chain is None:
+        return None
+    may_be_slow = chain.end.blocker == "running"
+    if scene.process.phase == "plugin_import":
+        return Explanation(
+            "plugin_import_blocked",
+            message("plugin.summary"),
+            (doing(chain),),
+            (message("plugin.advice"),),
+            may_be_slow=may_be_slow,
+        )
+    if scene.process.rank is None and any(call.name == "rendezvous" for call in chain.end.calls):
+        masters = [process.facts.master for process in scene.job.launchers if process.facts.master]
+        return Explanation(
+            "rendezvous_incomplete",
+            message("launcher.summary"),
+            (message("launcher.why", master=masters[-1] if masters else "MASTER_ADDR"), doing(chain)),
+            (message("launcher.advice"),),
+            may_be_slow=True,
+        )
+    waiting = [scene.graph.ranks[rank] for rank in scene.knot.waiting]
+    if waiting and all(process.phase == "rendezvous" for process in waiting):
+        has_joined = bool(scene.process.facts.backend)
+        stage = message("rendezvous.first_collective" if has_joined else "rendezvous.init")
+        return Explanation(
+            "rendezvous_blocked",
+            message("rendezvous.summary"),
+            (message("rendezvous.why", ranks=scene.knot.ranks, waiting=scene.knot.waiting, stage=stage), doing(chain)),
+            (message("rendezvous.advice", ranks=scene.knot.ranks),),
+            may_be_slow=may_be_slow,
+        )
+    return None

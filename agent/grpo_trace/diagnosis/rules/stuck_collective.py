@@ -1,0 +1,68 @@
+"""Every rank has entered the same collective, and it does not end."""
+
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.graph import UNRECORDED
+from grpo_trace.diagnosis.verdict import message, messages, without
+
+
+def explain(scene: Scene) -> Explanation | None:
+    meeting = scene.knot.meeting
+    if scene.knot.shape != "meeting" or meeting is None:
+        return None
+    if behind := _behind_on_the_device(scene):
+        gpu = scene.job.gpu_of(behind[0])
+        return Explanation(
+            "gpu_kernel_stuck",
+            message("kernel.summary"),
+            messages(
+                message("kernel.why", ranks=behind, others=without(scene.knot.ranks, behind)),
+                message("kernel.gpu", index=gpu.state.index, uuid=gpu.state.uuid) if gpu else None,
+            ),
+            (message("kernel.advice"),),
+            evidence={"gpu": gpu.state if gpu else None},
+            culprits=behind,
+            shared=meeting,
+        )
+    facts, beat = scene.process.facts, scene.process.heartbeat
+    has_met = any(group.completed for group in (beat.collectives if beat else None) or ())
+    is_first = meeting.sequence == 1 if meeting != UNRECORDED else not has_met and scene.process.step is None
+    backend = "gloo" if facts.backend == "gloo" else "nccl"
+    if is_first:
+        return Explanation(
+            "transport",
+            message("transport.summary"),
+            messages(
+                message("transport.why"), message("transport.master", master=facts.master) if facts.master else None
+            ),
+            (message(f"transport.{backend}"),),
+            culprits=(),
+            shared=meeting,
+        )
+    if meeting == UNRECORDED:
+        why = message("stuck.unrecorded")
+    else:
+        why = message(f"stuck.{backend}", sequence=meeting.sequence, group=meeting.group)
+    return Explanation(
+        "collective_stuck",
+        message("stuck.summary"),
+        (why,),
+        (message("stuck.compare" if meeting == UNRECORDED else f"stuck.advice_{backend}"),),
+        culprits=(),
+        shared=meeting,
+        may_be_slow=True,
+    )
+
+
+def _behind_on_the_device(scene: Scene) -> tuple[int, ...]:
+    """Ranks whose GPU has not got as far as the collective, though their CPU has enqueued it."""
+    queued = {}
+    for rank in scene.knot.ranks:
+        evidence = scene.graph.ranks[rank].evidence
+        beat = scene.graph.ranks[rank].heartbeat
+        device = evidence.processes[0].device if evidence else None
+        if device is None or beat is None:
+            return ()
+        # Each unfinished collective has a mark ahead of it, and a GPU that waits in the first has passed only that.
+        unfinished = sum(group.enqueued - group.completed for group in beat.collectives or ())
+        queued[rank] = device.recorded - device.reached >= max(unfinished, 1)
+    return () if all(queued.values()) else tuple(rank for rank, is_behind in queued.items() if is_behind)

@@ -1,0 +1,34 @@
+"""A wait that no other rule knows. We still say who, where, and what it is blocked on."""
+
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.phrases import doing
+from grpo_trace.diagnosis.verdict import message, messages
+
+_MOVING_SECONDS = 5.0
+
+
+def explain(scene: Scene) -> Explanation:
+    chain = scene.chain
+    if chain is None:
+        return Explanation(
+            "unknown", message("unknown.summary"), (message("unknown.blind"),), (message("unknown.ask"),)
+        )
+    end = chain.end
+    # It may be polling for something that a working rank will make, such as a file.
+    others_move = any(
+        other is not scene.process
+        and not other.ended
+        and other.silence < min(_MOVING_SECONDS, scene.process.silence / 2)
+        for other in scene.graph.ranks.values()
+    )
+    may_wait_for_a_peer = end.blocker == "sleep" and others_move and not scene.knot.waiting
+    is_outside_training = scene.process.rank is None and (not end.process.probed or end.blocker == "running")
+    files = end.process.files if end.process.pid != scene.process.pid else ()
+    return Explanation(
+        "unknown",
+        message("unknown.summary"),
+        messages(doing(chain), message("open_files", files=", ".join(files[:3])) if files else None),
+        (message("unknown.computing" if end.blocker == "running" else "unknown.blocked"),),
+        may_be_slow=end.blocker in ("running", "file", "collective"),
+        is_unsure=may_wait_for_a_peer or is_outside_training,
+    )

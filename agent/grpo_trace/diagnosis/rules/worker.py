@@ -1,0 +1,70 @@
+"""A DataLoader's or a pool's worker process that blocks, or that has died with its task."""
+
+from grpo_trace.diagnosis.chain import Chain
+from grpo_trace.diagnosis.code import locate
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.phrases import doing, site
+from grpo_trace.diagnosis.verdict import message, messages
+from grpo_trace.records.evidence import ProcessEvidence
+from grpo_trace.records.findings import Message
+
+# A worker may have taken its last task this long before its parent ran out of other work.
+_LEAD_SECONDS = 10.0
+
+
+def explain(scene: Scene) -> Explanation | None:
+    chain = scene.chain
+    if chain is None or scene.process.rank is None or scene.process.phase == "shutdown":
+        return None
+    end = chain.end
+    if end.process.pid == scene.process.pid:
+        return _died(scene, chain) or (_blocked_on_a_row(chain) if end.process.rows else None)
+    if not any(frame.function.endswith("_bootstrap") for frame in end.frames) and scene.process.phase != "dataset":
+        return None
+    return Explanation(
+        "worker_blocked",
+        message("worker.summary"),
+        (doing(chain), *_sample(end.process)),
+        (message("worker.skip_row" if end.process.rows or end.process.files else "worker.bound"),),
+        evidence={"worker": end.process.pid, "rows": end.process.rows, "files": end.process.files},
+        may_be_slow=end.blocker == "running",
+    )
+
+
+def _blocked_on_a_row(chain: Chain) -> Explanation:
+    process = chain.end.process
+    return Explanation(
+        "worker_blocked",
+        message("worker.in_process"),
+        (doing(chain), *_sample(process)),
+        (message("worker.skip_row"),),
+        evidence={"rows": process.rows, "files": process.files},
+        may_be_slow=chain.end.blocker == "running",
+    )
+
+
+def _sample(process: ProcessEvidence) -> tuple[Message, ...]:
+    return messages(
+        message("worker.rows", rows=process.rows) if process.rows else None,
+        message("open_files", files=", ".join(process.files[:3])) if process.files else None,
+    )
+
+
+def _died(scene: Scene, chain: Chain) -> Explanation | None:
+    recent = [child for child in chain.end.process.dead_children if child.age < scene.process.silence + _LEAD_SECONDS]
+    if not recent or chain.end.blocker not in ("python", "pipe", "futex", "poll"):
+        return None
+    child = recent[0]
+    frame = locate([child.frames])
+    return Explanation(
+        "worker_died",
+        message("worker.died"),
+        messages(
+            message("worker.death", pid=child.pid, code=child.code or 0),
+            message("worker.last_line", site=site(frame)) if frame else None,
+            doing(chain),
+        ),
+        (message("worker.pool_advice"),),
+        evidence={"worker": child.pid, "exit_code": child.code},
+        frame=frame,
+    )

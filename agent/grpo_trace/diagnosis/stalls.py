@@ -1,0 +1,203 @@
+"""Judging stalls: each end of the wait-for graph is explained, and its silence held against its limit."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from grpo_trace.diagnosis import context
+from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.failures import timed_out_rank
+from grpo_trace.diagnosis.graph import Knot, WaitGraph
+from grpo_trace.diagnosis.history import phase_key
+from grpo_trace.diagnosis.limits import PLAUSIBLE_LIMIT, PROOF_SECONDS, Limit, Limits, Silence
+from grpo_trace.diagnosis.phrases import placed, wrong_blame
+from grpo_trace.diagnosis.rules import END_RULES
+from grpo_trace.diagnosis.verdict import Verdict, message, messages, without
+from grpo_trace.diagnosis.view import JobView, ProcessView
+from grpo_trace.records.findings import Message, Severity, Wording
+from grpo_trace_collectors.records.stacks import Frame
+
+# Evidence is gathered ahead of the limit. If it is this late, the finding goes without.
+_EVIDENCE_GRACE_SECONDS = 2.0
+_WORTH_A_LOOK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class _Stall:
+    scene: Scene
+    explanation: Explanation
+    silence: float
+    limit: Limit
+    severity: Severity | None
+    """None while it is within its limit."""
+
+    @property
+    def culprits(self) -> tuple[int, ...]:
+        return self.scene.knot.ranks if self.explanation.culprits is None else self.explanation.culprits
+
+    @property
+    def frame(self) -> Frame | None:
+        chain = self.scene.process.chain
+        return self.explanation.frame or (chain.frame if chain else None)
+
+
+def is_suspended(job: JobView) -> bool:
+    alive = [process for process in job.ranks.values() if not process.ended]
+    return bool(alive) and all(process.is_stopped for process in alive)
+
+
+def judge(job: JobView, limits: Limits) -> Iterator[Verdict]:
+    if job.before_failure is not None:
+        yield from _after_a_timeout(job, job.before_failure, limits)
+        return
+    if job.ended or job.is_being_killed or is_suspended(job):
+        limits.learn({})
+        return
+    stalls = list(_stalls(job, job.ranks, limits))
+    limits.learn({stall.scene.process: _silence(stall) for stall in stalls if not stall.scene.process.is_stopped})
+    for fault in _faults(stalls):
+        if any(stall.severity for stall in fault):
+            yield _verdict(fault)
+
+
+def _after_a_timeout(job: JobView, ranks: Mapping[int, ProcessView], limits: Limits) -> Iterator[Verdict]:
+    """A rank that gave up on a collective is a victim, and its timeout is the proof of the stall."""
+    victim = timed_out_rank(job)
+    if victim is None:
+        return
+    for fault in _faults(list(_stalls(job, ranks, limits))):
+        verdict = _verdict(fault)
+        if victim in (*verdict.waiting, *verdict.ranks):
+            ending = messages(message("stall.timed_out", ranks=(victim,)), wrong_blame(job, verdict.ranks))
+            wording = Wording(
+                verdict.wording.summary, verdict.wording.why + ending, verdict.wording.ruled_out, verdict.wording.advice
+            )
+            yield replace(verdict, severity="critical", wording=wording, may_kill=False)
+
+
+def _stalls(job: JobView, ranks: Mapping[int, ProcessView], limits: Limits) -> Iterator[_Stall]:
+    graph = WaitGraph(ranks, job.world_size)
+    if any(not process.ended for process in ranks.values()):
+        scenes = [Scene(job, graph, knot, process) for knot in graph.knots() if (process := _witness(knot, ranks))]
+    else:
+        watched = [process for process in job.launchers if process.heartbeat and not process.ended]
+        scenes = [Scene(job, graph, Knot("rank", (), ()), process) for process in watched]
+    for scene in scenes:
+        silence = _silence_of(scene)
+        if silence >= _WORTH_A_LOOK_SECONDS and not _is_at_rest(scene):
+            explanation = next(filter(None, (rule(scene) for rule in END_RULES)))
+            if explanation.culprits:
+                scene = replace(scene, process=ranks.get(explanation.culprits[0], scene.process))
+            limit = limits.of(job, scene.process)
+            yield _Stall(scene, explanation, silence, limit, _severity(scene, explanation, silence, limit))
+
+
+def _witness(knot: Knot, ranks: Mapping[int, ProcessView]) -> ProcessView | None:
+    """The process whose silence stands for the knot's: of those in it, or else of those that it holds up."""
+    for numbers in (knot.ranks, knot.waiting):
+        alive = [ranks[n] for n in numbers if n in ranks and ranks[n].heartbeat and not ranks[n].ended]
+        if alive:
+            return min(alive, key=lambda process: process.silence)
+    return None
+
+
+def _silence_of(scene: Scene) -> float:
+    process = scene.process
+    if process.heartbeat and process.stopped_since is not None:
+        return min(process.silence, process.heartbeat.time - process.stopped_since + 1)
+    return process.silence
+
+
+def _is_at_rest(scene: Scene) -> bool:
+    """A debugger's prompt, or a server with nothing to do."""
+    process, chain = scene.process, scene.process.chain
+    if process.heartbeat and process.heartbeat.state == "traced":
+        return True
+    if chain is None:
+        return False
+    if chain.end.blocker == "debugger":
+        return True
+    servers = [link.process for link in chain.links if link.process.serves]
+    if servers:
+        is_busy = any(call.kind in ("serving", "phase") for server in servers for call in server.calls)
+        return not is_busy and chain.end.blocker != "stopped"
+    is_trainer = process.identity is not None and process.rank is not None and not process.identity.presumed
+    return not is_trainer and chain.end.blocker in ("accept", "terminal") and not chain.end.calls
+
+
+def _severity(scene: Scene, explanation: Explanation, silence: float, limit: Limit) -> Severity | None:
+    if explanation.is_proven and silence >= min(PROOF_SECONDS, limit.seconds):
+        return "critical"
+    if silence < limit.seconds + (0 if scene.process.evidence else _EVIDENCE_GRACE_SECONDS):
+        return None
+    is_doubtful = explanation.is_unsure or (limit.is_new_phase and explanation.may_be_slow)
+    window = max(limit.seconds, PLAUSIBLE_LIMIT) if is_doubtful else limit.seconds
+    return "info" if silence < window else "warning" if silence < 2 * window else "critical"
+
+
+def _silence(stall: _Stall) -> Silence:
+    process = stall.scene.process
+    return Silence(
+        phase_key(process.phase, process.step),
+        stall.silence,
+        (stall.explanation.cause, stall.explanation.shared),
+        process.heartbeat.failures if process.heartbeat else 0,
+        alarmed=stall.severity in ("warning", "critical"),
+    )
+
+
+def _faults(stalls: list[_Stall]) -> list[list[_Stall]]:
+    """Ends that wait for the same outside thing, or at the same line, are one fault. The longest silent comes first."""
+    alike: dict[Hashable, list[_Stall]] = defaultdict(list)
+    for stall in sorted(stalls, key=lambda stall: (stall.severity is None, -stall.silence)):
+        shared = stall.explanation.shared
+        alike[(stall.explanation.cause, stall.frame if shared is None else shared)].append(stall)
+    return list(alike.values())
+
+
+def _verdict(fault: list[_Stall]) -> Verdict:
+    first = fault[0]
+    scene, explanation, process = first.scene, first.explanation, first.scene.process
+    culprits = tuple(sorted({rank for stall in fault for rank in stall.culprits}))
+    involved = (rank for stall in fault for rank in (*stall.scene.knot.waiting, *stall.scene.knot.ranks))
+    waiting = without((rank for rank in involved if rank in scene.graph.ranks), culprits)
+    values = {"ranks": culprits or waiting, "silence": first.silence, **explanation.summary.values}
+    summary = Message(explanation.summary.key, values)
+    if culprits and waiting:
+        summary = message("stall.with_waiting", what=summary, waiting=waiting, ranks=culprits)
+    phase = process.phase if process.rank is not None else context.launcher_phase(scene)
+    return Verdict(
+        "stall",
+        explanation.cause,
+        first.severity or "info",
+        Wording(
+            placed(summary, process.step, phase),
+            explanation.why + context.circumstances(scene),
+            explanation.ruled_out + context.ruled_out(scene),
+            explanation.advice,
+        ),
+        culprits,
+        waiting,
+        phase,
+        process.step,
+        first.frame,
+        process.source_of(first.frame),
+        {
+            "silence_seconds": first.silence,
+            "limit_seconds": first.limit.seconds,
+            "proven": explanation.is_proven,
+            **explanation.evidence,
+            **context.evidence(scene),
+        },
+        may_kill=first.severity == "critical" and _may_kill(first),
+    )
+
+
+def _may_kill(stall: _Stall) -> bool:
+    job = stall.scene.job
+    if stall.explanation.is_proven:
+        return True
+    if stall.explanation.is_unsure or not job.sees_every_rank:
+        return False
+    is_saving = any(process.heartbeat and process.heartbeat.saving for process in job.ranks.values())
+    return job.stall_after is not None or not (is_saving or stall.explanation.is_opaque_rollout)

@@ -1,0 +1,117 @@
+"""One finding for each fault: ids, merging, escalation and resolution."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from grpo_trace.diagnosis.catalogue import sentence, sentences
+from grpo_trace.diagnosis.verdict import Verdict
+from grpo_trace.records.findings import SEVERITIES, Finding, Location
+
+# A loop that is sampled at one line and then another is no news.
+_MINOR_UPDATE_SECONDS = 30
+
+
+@dataclass(eq=False)
+class _Fault:
+    finding: Finding
+    verdict: Verdict
+    absent_since: float | None = None
+
+
+class Tracker:
+    def __init__(self, job: str) -> None:
+        self._job = job
+        self._count = 0
+        self._open: list[_Fault] = []
+
+    @property
+    def open_findings(self) -> tuple[Finding, ...]:
+        return tuple(fault.finding for fault in self._open)
+
+    @property
+    def standing(self) -> list[tuple[Finding, Verdict]]:
+        """The open findings that the last verdicts bore out."""
+        return [(fault.finding, fault.verdict) for fault in self._open if fault.absent_since is None]
+
+    def update(self, verdicts: Iterable[Verdict], now: float, attempt: int) -> list[Finding]:
+        """Returns the findings that are new or have changed."""
+        changed = []
+        unmatched = list(self._open)
+        verdicts = list(verdicts)
+        # A fault goes to the verdict with its culprit before one that only shares its waiting ranks.
+        verdicts.sort(key=lambda verdict: -max((_likeness(verdict, f.verdict) for f in unmatched), default=0))
+        for verdict in verdicts:
+            alike = [f for f in unmatched if f.finding.attempt == attempt and _likeness(verdict, f.verdict)]
+            fault = max(alike, key=lambda fault: _likeness(verdict, fault.verdict), default=None)
+            if fault is None:
+                self._count += 1
+                fault = _Fault(_finding(f"{self._job}-{self._count}", verdict, now, attempt), verdict)
+                self._open.append(fault)
+                changed.append(fault.finding)
+                continue
+            unmatched.remove(fault)
+            verdict = replace(verdict, severity=max(verdict.severity, fault.finding.severity, key=SEVERITIES.index))
+            fault.verdict, fault.absent_since = verdict, None
+            latest = _finding(fault.finding.id, verdict, now, attempt)
+            if _is_news(fault.finding, latest):
+                fault.finding = latest
+                changed.append(latest)
+        for fault in unmatched:
+            fault.absent_since = fault.absent_since or now
+        return changed
+
+    def resolve(self, now: float, at_once: bool) -> list[Finding]:
+        over = [
+            fault
+            for fault in self._open
+            if fault.absent_since is not None and (at_once or now - fault.absent_since >= fault.verdict.lingers)
+        ]
+        self._open = [fault for fault in self._open if fault not in over]
+        return [msgspec.structs.replace(fault.finding, status="resolved", time=now) for fault in over]
+
+
+def _likeness(new: Verdict, old: Verdict) -> int:
+    if (new.kind, new.topic) != (old.kind, old.topic):
+        return 0
+    if set(new.ranks) & set(old.ranks):
+        return 2
+    new_ranks, old_ranks = {*new.ranks, *new.waiting}, {*old.ranks, *old.waiting}
+    return int(bool(new_ranks & old_ranks) or not new_ranks or not old_ranks)
+
+
+def _is_news(old: Finding, new: Finding) -> bool:
+    def essence(finding: Finding) -> object:
+        return finding.severity, finding.cause, finding.ranks, finding.waiting, finding.phase, finding.location is None
+
+    def reasons(finding: Finding) -> object:
+        return [reason.key for reason in finding.wording.why]
+
+    if essence(old) != essence(new) or (new.kind == "crash" and reasons(old) != reasons(new)):
+        return True
+    has_moved = old.location != new.location or reasons(old) != reasons(new)
+    return len(new.wording.why) > len(old.wording.why) or (has_moved and new.time - old.time >= _MINOR_UPDATE_SECONDS)
+
+
+def _finding(identifier: str, verdict: Verdict, now: float, attempt: int) -> Finding:
+    frame = verdict.frame
+    return Finding(
+        id=identifier,
+        time=now,
+        status="open",
+        severity=verdict.severity,
+        kind=verdict.kind,
+        cause=verdict.cause,
+        ranks=verdict.ranks,
+        waiting=verdict.waiting,
+        phase=verdict.phase,
+        step=verdict.step,
+        location=Location(frame.file, frame.line, frame.function.rpartition(".")[2]) if frame else None,
+        summary=sentence(verdict.wording.summary),
+        advice=sentences(verdict.wording.advice),
+        evidence=msgspec.json.decode(msgspec.json.encode(verdict.evidence)),
+        wording=verdict.wording,
+        source=verdict.source,
+        attempt=attempt,
+    )

@@ -1,0 +1,42 @@
+"""What a rule returns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from grpo_trace.records.findings import Kind, Message, Severity, Wording
+from grpo_trace_collectors.records.stacks import Frame
+
+
+def message(key: str, **values: str | int | float | tuple[int, ...] | Message) -> Message:
+    return Message(key, values)
+
+
+def messages(*candidates: Message | None) -> tuple[Message, ...]:
+    return tuple(candidate for candidate in candidates if candidate)
+
+
+def without(ranks: Iterable[int], culprits: Iterable[int]) -> tuple[int, ...]:
+    return tuple(sorted(set(ranks) - set(culprits)))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A fault as it looks at this moment. The tracker turns a run of these into one finding."""
+
+    kind: Kind
+    cause: str
+    severity: Severity
+    wording: Wording
+    ranks: tuple[int, ...] = ()
+    waiting: tuple[int, ...] = ()
+    phase: str | None = None
+    step: int | None = None
+    frame: Frame | None = None
+    source: str = ""
+    evidence: dict[str, object] = field(default_factory=dict)
+    topic: str = ""
+    """Verdicts of one kind and topic that involve the same ranks are about one fault."""
+    lingers: float = 1.0
+    """For how many seconds it must be absent before the fault counts as over."""
+    may_kill: bool = False
+    wants_samples: bool = False

@@ -1,0 +1,216 @@
+"""The job's present, folded from observations. Of each kind the newest counts, whatever order they arrive in."""
+
+import copy
+from collections import deque
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from grpo_trace.diagnosis.chain import Chain, follow
+from grpo_trace.diagnosis.history import GpuHistory, PhaseHistory, RankHistory
+from grpo_trace.records import observations as seen
+from grpo_trace.records.base import Observation, ProcessObservation
+from grpo_trace.records.evidence import Evidence
+from grpo_trace.records.findings import Finding
+from grpo_trace_collectors.records.journal import Facts
+from grpo_trace_collectors.records.stacks import Frame
+
+_Seen = TypeVar("_Seen", bound=Observation)
+_FRESH_SECONDS = 6
+_SAMPLES_KEPT = 100
+_UNWINDING_SECONDS = 2
+
+
+def _newer(old: _Seen | None, new: _Seen) -> _Seen:
+    return new if old is None or new.time >= old.time else old
+
+
+@dataclass(eq=False)
+class ProcessView:
+    node: str
+    pid: int
+    identity: seen.ProcessSeen | None = None
+    facts: Facts = field(default_factory=Facts)
+    heartbeat: seen.Heartbeat | None = None
+    fatal: seen.ExceptionSeen | None = None
+    last_words: seen.LastWords | None = None
+    ended: seen.ProcessEnded | None = None
+    checkpoint: seen.CheckpointSaved | None = None
+    stopped_since: float | None = None
+    samples: deque[seen.StackSample] = field(default_factory=lambda: deque(maxlen=_SAMPLES_KEPT))
+    history: RankHistory = field(default_factory=RankHistory)
+    _evidence: Evidence | None = None
+    _chain: Chain | None = None
+    _last_quiet: seen.Heartbeat | None = None
+
+    @property
+    def rank(self) -> int | None:
+        return self.identity.rank if self.identity else None
+
+    @property
+    def silence(self) -> float:
+        """As last reported. It is never extrapolated: a silent sidecar is no sign of a silent rank."""
+        return self.heartbeat.silence if self.heartbeat else 0.0
+
+    @property
+    def phase(self) -> str | None:
+        return self.heartbeat.phase if self.heartbeat else None
+
+    @property
+    def step(self) -> int | None:
+        return self.heartbeat.step if self.heartbeat else None
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.stopped_since is not None
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """Only what was gathered during the present silence."""
+        if self._evidence and self.heartbeat and self._evidence.time >= self.heartbeat.time - self.heartbeat.silence:
+            return self._evidence
+        return None
+
+    @property
+    def chain(self) -> Chain | None:
+        if self.evidence is None:
+            return None
+        self._chain = self._chain or follow(self.evidence.processes)
+        return self._chain
+
+    @property
+    def has_failed(self) -> bool:
+        return self.fatal is not None or bool(self.ended and self.ended.code)
+
+    def source_of(self, frame: Frame | None) -> str:
+        lines = self.evidence.sources if self.evidence and frame else ()
+        return next((line.text for line in lines if frame and (line.file, line.line) == (frame.file, frame.line)), "")
+
+    def just_before(self, failure: float) -> "ProcessView":
+        """A copy as it stood before a failure, whose unwinding looks like progress."""
+        earlier = copy.copy(self)
+        if self.has_failed:
+            earlier.ended = None
+        if self._last_quiet and failure - self._last_quiet.time < 2 * _UNWINDING_SECONDS:
+            earlier.heartbeat = self._last_quiet
+        return earlier
+
+    def observe(self, observation: ProcessObservation) -> None:
+        match observation:
+            case seen.ProcessSeen():
+                self.identity = _newer(self.identity, observation)
+            case seen.ProcessFacts():
+                self.facts = observation.facts
+            case seen.Heartbeat():
+                if self.silence > observation.silence + _UNWINDING_SECONDS:
+                    self._last_quiet = self.heartbeat
+                self.heartbeat = _newer(self.heartbeat, observation)
+                stopped = self.heartbeat.state == "stopped"
+                self.stopped_since = (self.stopped_since or self.heartbeat.time) if stopped else None
+            case Evidence():
+                self._evidence, self._chain = _newer(self._evidence, observation), None
+            case seen.StackSample():
+                self.samples.append(observation)
+            case seen.StepDigest():
+                self.history.add_step(observation)
+            case seen.ChildMemory():
+                self.history.child_memory.append(observation)
+            case seen.ExceptionSeen() if observation.raised.fate == "fatal":
+                self.fatal = self.fatal or observation
+            case seen.LastWords():
+                self.last_words = observation
+            case seen.ProcessEnded() if self.ended is None or self.ended.code is None:
+                self.ended = observation
+            case seen.CheckpointSaved():
+                self.checkpoint = _newer(self.checkpoint, observation)
+
+
+@dataclass
+class NodeView:
+    start: seen.NodeStarted | None = None
+    driver: seen.GpusFound | None = None
+    memory: deque[seen.HostSample] = field(default_factory=lambda: deque(maxlen=20))
+    gpus: dict[str, GpuHistory] = field(default_factory=dict)
+
+
+@dataclass
+class JobView:
+    now: float = 0.0
+    attempt: int = 0
+    stall_after: float | None = None
+    kill_on_stall: bool = False
+    nodes: dict[str, NodeView] = field(default_factory=dict)
+    processes: dict[tuple[str, int], ProcessView] = field(default_factory=dict)
+    phases: PhaseHistory = field(default_factory=PhaseHistory)
+    signalled: seen.JobSignalled | None = None
+    ended: seen.JobEnded | None = None
+    before_failure: dict[int, ProcessView] | None = None
+    """The ranks as they stood when the first of this attempt failed."""
+    open_findings: tuple[Finding, ...] = ()
+    is_being_killed: bool = False
+
+    @property
+    def ranks(self) -> dict[int, ProcessView]:
+        """Those of the present attempt, ended or not."""
+        current = (p for p in self.processes.values() if p.identity and p.identity.attempt == self.attempt)
+        return dict(sorted(((p.rank, p) for p in current if p.rank is not None), key=lambda pair: pair[0]))
+
+    @property
+    def launchers(self) -> list[ProcessView]:
+        """The job's other processes, the command among them."""
+        return [process for process in self.processes.values() if process.identity and process.rank is None]
+
+    @property
+    def world_size(self) -> int:
+        sizes = (process.identity.world_size or 0 for process in self.ranks.values() if process.identity)
+        return max(max(sizes, default=0), max(self.ranks, default=-1) + 1)
+
+    @property
+    def sees_every_rank(self) -> bool:
+        ranks = self.ranks.values()
+        fresh = (p.ended or (p.heartbeat and self.now - p.heartbeat.time < _FRESH_SECONDS) for p in ranks)
+        return len(ranks) == self.world_size and all(fresh)
+
+    @property
+    def gpus(self) -> list[GpuHistory]:
+        return [gpu for node in self.nodes.values() for gpu in node.gpus.values()]
+
+    def gpu_of(self, rank: int) -> GpuHistory | None:
+        return next((gpu for gpu in self.gpus if rank in gpu.ranks), None)
+
+    def observe(self, node_name: str, observation: Observation) -> None:
+        node = self.nodes.setdefault(node_name, NodeView())
+        match observation:
+            case ProcessObservation():
+                self._observe_process(node_name, observation)
+            case seen.NodeStarted():
+                node.start = observation
+                self.stall_after, self.kill_on_stall = observation.stall_after, observation.kill_on_stall
+            case seen.GpusFound():
+                node.driver = observation
+            case seen.GpuSample():
+                node.gpus.setdefault(observation.gpu.uuid, GpuHistory(observation.gpu)).add(observation)
+            case seen.HostSample():
+                node.memory.append(observation)
+            case seen.JobSignalled():
+                self.signalled = observation
+            case seen.JobEnded():
+                self.ended = observation
+
+    def _observe_process(self, node: str, observation: ProcessObservation) -> None:
+        key = (node, observation.pid)
+        if isinstance(observation, seen.ProcessSeen):
+            if observation.attempt > self.attempt:
+                self._begin_attempt(observation.attempt)
+            known = self.processes.get(key)
+            if known and known.ended and known.ended.time < observation.time and known.identity:
+                del self.processes[key]  # the pid has been used again
+        process = self.processes.get(key) or self.processes.setdefault(key, ProcessView(*key))
+        process.observe(observation)
+        if isinstance(observation, seen.StepDigest):
+            self.phases.add(observation)
+        if process.has_failed and self.before_failure is None and process in self.ranks.values():
+            self.before_failure = {rank: other.just_before(observation.time) for rank, other in self.ranks.items()}
+
+    def _begin_attempt(self, attempt: int) -> None:
+        self.attempt, self.before_failure, self.signalled = attempt, None, None
+        self.processes = {key: process for key, process in self.processes.items() if not process.ended}

@@ -1,0 +1,45 @@
+"""The hub behind a private Unix socket, and an agent's link to it."""
+
+import socket
+import socketserver
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from grpo_trace.hub.hub import Hub, is_for_the_hub
+from grpo_trace.records.messages import Reply, Report, decode_report, encode
+
+
+def serve(hub: Hub, path: Path, on_error: Callable[[str], None]) -> None:
+    lock = threading.Lock()
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self) -> None:
+            for line in self.rfile:
+                try:
+                    with lock:
+                        reply = encode(hub.receive(decode_report(line)))
+                except Exception:  # noqa: BLE001  # a faulty rule must not end the recording
+                    on_error(traceback.format_exc(limit=-1))
+                    reply = encode(Reply())
+                self.wfile.write(reply)
+
+    path.unlink(missing_ok=True)
+    server = socketserver.ThreadingUnixStreamServer(str(path), Handler)
+    server.daemon_threads = True
+    threading.Thread(target=server.serve_forever, args=(None,), name="hub", daemon=True).start()
+
+
+class HubLink:
+    def __init__(self, path: Path) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(str(path))
+        self._replies = self._socket.makefile("rb")
+
+    def exchange(self, report: Report) -> Reply:
+        slim = msgspec.structs.replace(report, observations=tuple(filter(is_for_the_hub, report.observations)))
+        self._socket.sendall(encode(slim))
+        return msgspec.json.decode(self._replies.readline(), type=Reply)

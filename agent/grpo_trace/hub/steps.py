@@ -1,0 +1,49 @@
+"""The root span of each step's trace, which all ranks share and which must be sent exactly once."""
+
+from dataclasses import dataclass, field
+
+from grpo_trace.diagnosis.view import JobView
+from grpo_trace.records.observations import StepDigest
+from grpo_trace.records.traces import JobStep
+
+# Ranks that do not keep step with each other must not hold roots back without end.
+_MOST_PENDING = 1000
+
+
+@dataclass
+class _Pending:
+    start: float
+    end: float
+    finding: str = ""
+    done: set[int] = field(default_factory=set)
+
+
+class StepRoots:
+    def __init__(self) -> None:
+        self._pending: dict[tuple[int, int | None], _Pending] = {}
+        self._sent: dict[tuple[int, int | None], None] = {}
+
+    def add(self, digest: StepDigest) -> None:
+        key = (digest.attempt, digest.step)
+        if key in self._sent:
+            return
+        pending = self._pending.setdefault(key, _Pending(digest.start, digest.time))
+        pending.start, pending.end = min(pending.start, digest.start), max(pending.end, digest.time)
+        pending.finding = pending.finding or digest.finding
+        if digest.whole or digest.finding:
+            pending.done.add(digest.rank)
+
+    def due(self, job: JobView) -> tuple[JobStep, ...]:
+        """The steps that every rank has finished, or at which a finding has cut them."""
+        reporting = {rank for rank, process in job.ranks.items() if process.identity and process.identity.probed}
+        overdue = list(self._pending)[:-_MOST_PENDING]
+        steps = []
+        for key, pending in list(self._pending.items()):
+            is_over = job.ended is not None or key[0] < job.attempt or key in overdue
+            if is_over or (reporting and pending.done >= reporting):
+                steps.append(JobStep(*key, pending.start, pending.end, pending.finding))
+                del self._pending[key]
+                self._sent[key] = None
+        for key in list(self._sent)[:-_MOST_PENDING]:
+            del self._sent[key]
+        return tuple(steps)

@@ -1,0 +1,1 @@
+"""The fault lab: small real jobs with planted faults, and healthy jobs that look like them."""

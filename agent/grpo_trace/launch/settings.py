@@ -1,0 +1,79 @@
+"""What the front hands to the agent and the sidecars, through a private folder on local storage."""
+
+import json
+import shutil
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from grpo_trace.errors import GrpoTraceError
+
+# A container's default of 64 MB is scarce, and NCCL and the DataLoader need it.
+_ROOMY_SHM = 1 << 30
+# A Unix socket's path holds 107 bytes, and the longest of ours adds about 50 to its parent.
+_LONGEST_PARENT = 50
+
+
+@dataclass(frozen=True)
+class Options:
+    """The run options of the command line."""
+
+    stall_after: float | None = None
+    kill_on_stall: bool = False
+    otlp_endpoint: str | None = None
+    keep_text: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    job: str
+    options: Options
+    command: list[str]
+    """With secrets removed."""
+    run_dir: str
+    front_pid: int
+    job_pid: int
+    started: float
+    clock_offset: float
+
+    def clock(self, monotonic: float | None = None) -> float:
+        """Unix time that never jumps: the monotonic clock, set once to the wall clock."""
+        return round((time.monotonic() if monotonic is None else monotonic) + self.clock_offset, 6)
+
+
+class Runtime:
+    """The private folder. It lasts as long as the run, so an agent that is started again finds all that it needs."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.journals = path / "journals"
+        self.hub_socket = path / "hub"
+        self.front_events = path / "front.jsonl"
+        self.killed = path / "killed"
+
+    @classmethod
+    def create(cls) -> "Runtime":
+        parents = [tempfile.gettempdir(), "/tmp"]
+        if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free >= _ROOMY_SHM:
+            parents.insert(0, "/dev/shm")
+        for parent in (parent for parent in parents if len(parent.encode()) <= _LONGEST_PARENT):
+            try:
+                runtime = cls(Path(tempfile.mkdtemp(prefix="grpo-trace-", dir=parent)))
+                runtime.journals.mkdir()
+            except OSError:
+                continue
+            return runtime
+        raise GrpoTraceError("cannot make a temporary folder; set TMPDIR to a short path on a local disk")
+
+    def save(self, settings: Settings) -> None:
+        (self.path / "settings.json").write_text(json.dumps(asdict(settings)))
+
+    @cached_property
+    def settings(self) -> Settings:
+        fields = json.loads((self.path / "settings.json").read_text())
+        return Settings(**{**fields, "options": Options(**fields["options"])})
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)

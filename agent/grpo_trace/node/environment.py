@@ -1,0 +1,39 @@
+"""The environment that a run stores: settings that matter to distributed training, with secrets removed."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from grpo_trace import __version__
+from grpo_trace.launch.settings import Settings
+from grpo_trace.records.observations import NodeStarted
+from grpo_trace_collectors import host
+from grpo_trace_probe.redact import is_secret_name, redact_text
+
+_RELEVANT = re.compile(
+    r"(NCCL|GLOO|TORCH|PYTORCH|CUDA|VLLM|DS|DEEPSPEED|ACCELERATE|UCX|FI|OMP|MASTER)_.*"
+    r"|(NODE_|LOCAL_)?RANK|(LOCAL_)?WORLD_SIZE|NNODES|NPROC_PER_NODE|SLURM_JOB_ID|(?i:(https?|no)_proxy)"
+)
+
+
+def settings_of(environment: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (redact_text(name), "***" if is_secret_name(name) else redact_text(value))
+        for name, value in sorted(environment.items())
+        if _RELEVANT.fullmatch(name)
+    )
+
+
+def describe(settings: Settings) -> NodeStarted:
+    return NodeStarted(
+        time=settings.started,
+        job=settings.job,
+        host=host.describe(),
+        command=tuple(settings.command),
+        directory=redact_text(os.getcwd()),
+        variables=settings_of(os.environ),
+        version=__version__,
+        stall_after=settings.options.stall_after,
+        kill_on_stall=settings.options.kill_on_stall,
+        pid=settings.job_pid,
+    )

@@ -1,0 +1,38 @@
+"""What the front has to tell: signals, and the command's end. If the front is killed, we watch for that end."""
+
+import contextlib
+import os
+
+from grpo_trace.launch.settings import Runtime
+from grpo_trace.records.base import Observation
+from grpo_trace.records.messages import decode_observation
+from grpo_trace.records.observations import JobEnded
+from grpo_trace.sidecar.exit_watch import ExitWatch
+
+
+class FrontEvents:
+    def __init__(self, runtime: Runtime) -> None:
+        self.job_ended: JobEnded | None = None
+        self._runtime = runtime
+        self._offset = 0
+        self._command = ExitWatch(runtime.settings.job_pid)
+
+    @property
+    def is_alive(self) -> bool:
+        return os.getppid() == self._runtime.settings.front_pid
+
+    def read(self) -> list[Observation]:
+        """All but the job's end, which is kept in `job_ended` until the ranks have had their say."""
+        lines = []
+        with contextlib.suppress(OSError), self._runtime.front_events.open("rb") as file:
+            file.seek(self._offset)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._offset += sum(map(len, lines))
+        observations = list(map(decode_observation, lines))
+        self.job_ended = next((seen for seen in observations if isinstance(seen, JobEnded)), None)
+        if self.job_ended is None and not self.is_alive and self._command.has_ended():
+            settings = self._runtime.settings
+            self.job_ended = JobEnded(
+                time=settings.clock(), code=self._command.code, killed=self._runtime.killed.exists()
+            )
+        return [seen for seen in observations if not isinstance(seen, JobEnded)]

@@ -1,0 +1,93 @@
+"""The deep look at a process that has gone quiet. Ages are seconds before the observation's time."""
+
+from typing import Literal
+
+from grpo_trace.records.base import ProcessObservation
+from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.collectives import Recorder
+from grpo_trace_collectors.records.inspection import DeviceProgress, PythonWait, Task
+from grpo_trace_collectors.records.journal import Raised, SpanKind
+from grpo_trace_collectors.records.process import FileLock, KernelWait, RunState
+from grpo_trace_collectors.records.stacks import Stack, ThreadStack
+
+PortAnswer = Literal["accepts", "refuses", "silent", "unresolved"]
+
+
+class OpenCall(Record, frozen=True):
+    tid: int
+    kind: SpanKind
+    name: str
+    age: float
+    polling: bool = False
+    timeout: float | None = None
+    sent: bool = True
+    callers: Stack = ()
+    lock: FileLock | None = None
+
+
+class FailedRequests(Record, frozen=True):
+    """One thread's requests to one endpoint that have failed since the last one that succeeded."""
+
+    tid: int
+    endpoint: str
+    outcomes: tuple[tuple[str, int], ...]
+    """Each status or exception type, and how often."""
+    first_age: float
+    last_age: float
+    callers: Stack = ()
+
+
+class PastException(Record, frozen=True):
+    raised: Raised
+    age: float
+
+
+class DeadChild(Record, frozen=True):
+    pid: int
+    """0 for a worker that raised and lives on."""
+    code: int | None
+    age: float = 0.0
+    frames: Stack = ()
+    rows: tuple[int, ...] = ()
+    source: str = ""
+
+
+class ProcessEvidence(Record, frozen=True):
+    pid: int
+    command: str = ""
+    state: RunState = "sleeping"
+    probed: bool = False
+    serves: bool = False
+    threads: tuple[ThreadStack, ...] = ()
+    stacks_problem: str = ""
+    gil_held: bool = False
+    """The probe's own thread could not run."""
+    kernel: tuple[KernelWait, ...] = ()
+    waits: tuple[PythonWait, ...] = ()
+    tasks: tuple[Task, ...] = ()
+    calls: tuple[OpenCall, ...] = ()
+    failing: tuple[FailedRequests, ...] = ()
+    helpers: tuple[int, ...] = ()
+    """Threads that were started in the phase under way, or that generate tokens."""
+    helper_children: tuple[int, ...] = ()
+    """Child processes that were started in the phase under way; of a server or launcher, all."""
+    exceptions: tuple[PastException, ...] = ()
+    dead_children: tuple[DeadChild, ...] = ()
+    rows: tuple[int, ...] = ()
+    files: tuple[str, ...] = ()
+    device: DeviceProgress | None = None
+
+
+class SourceLine(Record, frozen=True, array_like=True):
+    file: str
+    line: int
+    text: str
+
+
+class Evidence(ProcessObservation, frozen=True, kw_only=True):
+    processes: tuple[ProcessEvidence, ...]
+    """The quiet process, then those that it waits for."""
+    recorder: Recorder | None = None
+    sources: tuple[SourceLine, ...] = ()
+    port: PortAnswer | None = None
+    """What a bare connect to the server at the end of the chain got."""

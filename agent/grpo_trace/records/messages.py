@@ -1,0 +1,131 @@
+"""What sidecar, agent and hub say to each other. Each message is one line of JSON, and so is each stored report."""
+
+from typing import Any, Final
+
+import msgspec
+
+from grpo_trace.records import observations as seen
+from grpo_trace.records.base import Observation
+from grpo_trace.records.evidence import Evidence
+from grpo_trace.records.findings import Finding
+from grpo_trace.records.traces import JobStep, RankTrace
+from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.gpu import GpuState
+from grpo_trace_collectors.records.journal import Facts
+
+PROTOCOL_VERSION: Final = 1
+
+AnyObservation = (
+    seen.NodeStarted
+    | seen.GpusFound
+    | seen.ProcessSeen
+    | seen.ProcessFacts
+    | seen.Heartbeat
+    | seen.StackSample
+    | seen.StepDigest
+    | seen.ChildMemory
+    | seen.GpuSample
+    | seen.HostSample
+    | seen.ExceptionSeen
+    | seen.WarningLogged
+    | seen.CheckpointSaved
+    | seen.LastWords
+    | seen.ProcessEnded
+    | seen.JobSignalled
+    | seen.JobEnded
+    | seen.Notice
+    | Evidence
+    | RankTrace
+)
+
+
+class Report(Record, frozen=True):
+    """What an agent has seen since its last report."""
+
+    node: str
+    sequence: int
+    time: float
+    observations: tuple[Observation, ...]
+    version: int = PROTOCOL_VERSION
+
+
+class Reply(Record, frozen=True):
+    findings: tuple[Finding, ...] = ()
+    """Those that are new or have changed."""
+    steps: tuple[JobStep, ...] = ()
+    sample: tuple[int, ...] = ()
+    """Ranks whose stacks are wanted more often for a while."""
+    kill: str = ""
+    """The id of the finding for which the job is to be ended."""
+
+
+class Assignment(Record, frozen=True):
+    """What a sidecar is to watch."""
+
+    pid: int
+    rank: int | None
+    attempt: int = 0
+    traced_until: float = 0.0
+    """An earlier sidecar has sent the spans up to this time."""
+    facts: Facts = msgspec.field(default_factory=Facts)
+
+
+class Order(Record, frozen=True, tag=True):
+    """From the agent to a sidecar."""
+
+
+class Cut(Order, frozen=True):
+    """Send the open spans as they stand, and save the recorder's dump in `folder`."""
+
+    finding: str
+    folder: str
+
+
+class SampleOften(Order, frozen=True):
+    seconds: float
+
+
+class ShowGpu(Order, frozen=True):
+    gpu: GpuState
+
+
+class Stop(Order, frozen=True):
+    pass
+
+
+class _RawReport(Record, frozen=True):
+    node: str
+    sequence: int
+    time: float
+    observations: tuple[msgspec.Raw, ...]
+    version: int = PROTOCOL_VERSION
+
+
+class _Tagged(Record, frozen=True):
+    type: str
+
+
+_ENCODER = msgspec.json.Encoder()
+_OBSERVATION: msgspec.json.Decoder[Any] = msgspec.json.Decoder(AnyObservation)
+_KNOWN_KINDS = {kind.__name__ for kind in AnyObservation.__args__}
+
+
+def encode(message: Record) -> bytes:
+    return _ENCODER.encode(message) + b"\n"
+
+
+def decode_observation(line: bytes | msgspec.Raw) -> Observation:
+    observation: Observation = _OBSERVATION.decode(line)
+    return observation
+
+
+def decode_order(line: bytes) -> Order:
+    order: Order = msgspec.json.decode(line, type=Cut | SampleOften | ShowGpu | Stop)
+    return order
+
+
+def decode_report(line: bytes) -> Report:
+    """Skips the kinds of observation that a later release has added."""
+    raw = msgspec.json.decode(line, type=_RawReport)
+    known = (item for item in raw.observations if msgspec.json.decode(item, type=_Tagged).type in _KNOWN_KINDS)
+    return Report(raw.node, raw.sequence, raw.time, tuple(map(decode_observation, known)), raw.version)

@@ -1,0 +1,69 @@
+"""Where a process was when it ended."""
+
+import re
+from pathlib import Path
+
+from grpo_trace.diagnosis.code import locate
+from grpo_trace.launch.roles import read_state
+from grpo_trace.records.evidence import DeadChild
+from grpo_trace.records.observations import FramesFrom, LastWords
+from grpo_trace.sidecar.sources import source_of
+from grpo_trace.sidecar.subject import Subject
+from grpo_trace_collectors.records.journal import Exiting, Raised
+from grpo_trace_collectors.records.stacks import Frame, Stack
+from grpo_trace_collectors.stacks import read_crash
+
+_TRACEBACK = re.compile(r'^  File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
+_WORKER_PID = re.compile(r"DataLoader worker \(pid(?:\(s\))? (\d+)")
+
+
+def last_words(
+    subject: Subject,
+    phase: str | None,
+    exiting: Exiting | None,
+    end: float,
+    time: float,
+    sample: tuple[float, Stack] | None,
+) -> LastWords:
+    """`end` is on the monotonic clock, and `time` the same moment on the run's."""
+
+    def words(frames: Stack, frames_from: FramesFrom, age: float = 0.0) -> LastWords:
+        return LastWords(
+            time=time,
+            pid=subject.pid,
+            step=subject.step,
+            phase=phase,
+            frames=frames,
+            frames_from=frames_from,
+            frames_age=round(age, 1),
+            source=source_of(locate([frames])),
+            exiting=exiting,
+            in_collective=subject.in_collective,
+        )
+
+    if crash := read_crash(subject.journals / f"{subject.pid}.stacks"):
+        return words(crash, "crash")
+    if exiting:
+        return words(exiting.frames, "exit")
+    # A sample from before the last progress shows where it was, not where it died.
+    if sample and sample[0] >= subject.progress_of(subject.pid):
+        return words(sample[1], "sample", end - sample[0])
+    callers = next((call.callers for call in reversed(subject.main_calls) if call.callers), ())
+    return words(callers, "call" if callers else "nowhere")
+
+
+def dead_child(journals: Path, pid: int, code: int | None, age: float = 0.0) -> DeadChild:
+    frames, state = read_crash(journals / f"{pid}.stacks"), read_state(journals, pid)
+    return DeadChild(pid, code, age, frames, state.rows if state else (), source_of(locate([frames])))
+
+
+def worker_named_by(raised: Raised, subject: Subject) -> DeadChild | None:
+    """torch and `concurrent.futures` turn a worker's death into an exception in its parent."""
+    if named := _WORKER_PID.search(raised.message):
+        return dead_child(subject.journals, int(named[1]), None)
+    if raised.type.endswith("BrokenProcessPool") or "subprocesses has abruptly died" in raised.message:
+        deaths = [dead_child(subject.journals, death.pid, death.code) for death in subject.troubles.deaths]
+        return max(deaths, key=lambda death: bool(death.frames), default=None)
+    # An exception in a worker comes back with the worker's traceback as text.
+    frames = tuple(Frame(file, int(line), name) for file, line, name in reversed(_TRACEBACK.findall(raised.message)))
+    return DeadChild(0, None, frames=frames, source=source_of(locate([frames]))) if frames else None

@@ -1,0 +1,81 @@
+"""The slow reads of a process, run on a thread of their own so that they delay no heartbeat."""
+
+import time
+from dataclasses import dataclass, replace
+
+from grpo_trace.diagnosis.chain import Chain
+from grpo_trace.diagnosis.code import locate
+from grpo_trace.records.evidence import PortAnswer, ProcessEvidence, SourceLine
+from grpo_trace.sidecar.investigation import Investigation, try_port
+from grpo_trace.sidecar.recorder import RecorderReader
+from grpo_trace.sidecar.sources import source_lines, source_of
+from grpo_trace.sidecar.stacks import StackReader
+from grpo_trace.sidecar.subject import Subject
+from grpo_trace_collectors import process
+from grpo_trace_collectors.records.base import Unavailable
+from grpo_trace_collectors.records.collectives import Recorder
+from grpo_trace_collectors.records.stacks import Stack, ThreadStack
+
+
+@dataclass(frozen=True)
+class Look:
+    time: float
+    threads: tuple[ThreadStack, ...] = ()
+    source: str = ""
+    """The text of the main thread's line."""
+    step: int | None = None
+    phase: str | None = None
+    in_collective: bool = False
+    problem: str = ""
+    """Why stacks cannot be had."""
+    error: str = ""
+    """A fault of our own."""
+    processes: tuple[ProcessEvidence, ...] = ()
+    chain: Chain | None = None
+    recorder: Recorder | None = None
+    sources: tuple[SourceLine, ...] = ()
+    port: PortAnswer | None = None
+    child_memory: tuple[tuple[int, int], ...] = ()
+    """Bytes by pid."""
+
+
+class Looker:
+    def __init__(self, subject: Subject, recorder: RecorderReader, is_launcher: bool) -> None:
+        self.stacks = StackReader()
+        self.investigation = Investigation(subject, self.stacks, is_launcher)
+        self._subject, self._recorder = subject, recorder
+
+    def glance(self) -> Look:
+        found = self.stacks.read(self._subject.journals, self._subject.pid)
+        if isinstance(found, Unavailable):
+            is_lasting = found.reason in ("denied", "missing") and bool(self.stacks.denied)
+            return Look(time.monotonic(), problem=self.stacks.denied if is_lasting else "")
+        look = self._placed(found.threads, time.monotonic())
+        states = [(pid, process.state(pid)) for pid in process.children(self._subject.pid)]
+        return replace(look, child_memory=tuple((p, s.memory) for p, s in states if not isinstance(s, Unavailable)))
+
+    def examine(self, last_progress: float, to_report: bool, with_port: bool) -> Look:
+        now = time.monotonic()
+        processes, chain = self.investigation.gather(last_progress)
+        return replace(
+            self._placed(processes[0].threads, now),
+            processes=tuple(processes),
+            chain=chain,
+            recorder=self._recorder.recent() if to_report else None,
+            sources=source_lines(_nameable(processes, chain)) if to_report else (),
+            port=try_port(chain) if with_port else None,
+        )
+
+    def _placed(self, threads: tuple[ThreadStack, ...], now: float) -> Look:
+        """With the phase as it is right after the sample: the last tick's may be several phases old."""
+        subject = self._subject.afresh()
+        source = source_of(locate(thread.frames for thread in threads if thread.tid == subject.pid))
+        return Look(now, threads, source, subject.step, subject.phase, subject.in_collective)
+
+
+def _nameable(processes: list[ProcessEvidence], chain: Chain) -> list[Stack]:
+    return [
+        *(link.frames for link in chain.links),
+        *(past.raised.frames for found in processes for past in found.exceptions),
+        *(child.frames for found in processes for child in found.dead_children),
+    ]

@@ -1,0 +1,61 @@
+"""The rank's Flight Recorder: polled cheaply, and dumped only when its numbers have changed."""
+
+from pathlib import Path
+
+from grpo_trace.sidecar.subject import Subject
+from grpo_trace_collectors.collectives import FlightRecorder, save_for_analyser
+from grpo_trace_collectors.records.base import Unavailable
+from grpo_trace_collectors.records.collectives import Group, GroupProgress, Recorder
+
+_POLL_SECONDS = 0.3
+_DUMP_SECONDS = 2.0
+_FAILURES_TOLD = 5
+
+
+class RecorderReader:
+    def __init__(self, subject: Subject) -> None:
+        self.groups: tuple[Group, ...] = ()
+        self.progress: tuple[GroupProgress, ...] | None = None
+        self.problem = ""
+        """Set where it has never answered."""
+        self._subject = subject
+        self._recorder = FlightRecorder(subject.journals / f"{subject.pid}.recorder")
+        self._failures: int | None = 0
+        self._dumped: tuple[tuple[GroupProgress, ...] | None, Recorder] | None = None
+
+    def poll(self) -> bool:
+        """Returns whether a collective has completed since the last poll."""
+        state, before = self._subject.state, self.progress
+        if state is None or state.rank is None:
+            self.progress = None if state is None else ()
+            return False
+        found = self._recorder.progress(_POLL_SECONDS, self.groups)
+        if isinstance(found, Unavailable):
+            self.progress = None
+            if self._failures is not None:
+                self._failures += 1
+                self.problem = (found.detail or found.reason) if self._failures >= _FAILURES_TOLD else ""
+            return False
+        self.progress, self._failures, self.problem = found, None, ""
+        return before is not None and _completed(found) > _completed(before)
+
+    def recent(self) -> Recorder | None:
+        progress = self.progress
+        if not progress:
+            return None
+        if self._dumped is None or self._dumped[0] != progress:
+            found = self._recorder.dump(_DUMP_SECONDS, self.groups)
+            if isinstance(found, Unavailable):
+                return None
+            self._dumped = progress, found[0]
+        return self._dumped[1]
+
+    def save(self, folder: Path, rank: int) -> None:
+        found = self._recorder.dump(_DUMP_SECONDS, self.groups)
+        if not isinstance(found, Unavailable):
+            folder.mkdir(parents=True, exist_ok=True)
+            save_for_analyser(found[1], folder, rank, self.groups)
+
+
+def _completed(progress: tuple[GroupProgress, ...]) -> int:
+    return sum(group.completed for group in progress)

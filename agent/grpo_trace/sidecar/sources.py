@@ -1,0 +1,20 @@
+"""The text of the lines that a finding may name."""
+
+import linecache
+from collections.abc import Iterable
+
+from grpo_trace.diagnosis.code import locate
+from grpo_trace.records.evidence import SourceLine
+from grpo_trace_collectors.records.stacks import Frame, Stack
+from grpo_trace_probe.redact import redact_text
+
+_LONGEST_LINE = 200
+
+
+def source_of(frame: Frame | None) -> str:
+    return redact_text(linecache.getline(frame.file, frame.line).strip())[:_LONGEST_LINE] if frame else ""
+
+
+def source_lines(stacks: Iterable[Stack]) -> tuple[SourceLine, ...]:
+    frames = dict.fromkeys(frame for stack in stacks if (frame := locate([stack])))
+    return tuple(SourceLine(frame.file, frame.line, text) for frame in frames if (text := source_of(frame)))

@@ -1,0 +1,66 @@
+"""What has gone wrong lately in one process, for when it goes quiet: failed requests, exceptions, dead children."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from grpo_trace.records.evidence import FailedRequests, PastException
+from grpo_trace_collectors.records.journal import CallEnded, ChildExited, Event, Raised
+from grpo_trace_collectors.records.stacks import Stack
+
+_ENDPOINTS_KEPT = 64
+_KEPT = 8
+
+
+@dataclass
+class _Streak:
+    first: float
+    last: float = 0.0
+    outcomes: Counter[str] = field(default_factory=Counter)
+    callers: Stack = ()
+
+
+class Troubles:
+    def __init__(self) -> None:
+        self.failures = 0
+        self.deaths: deque[ChildExited] = deque(maxlen=_KEPT)
+        self._streaks: dict[tuple[int, str], _Streak] = {}
+        self._exceptions: deque[Raised] = deque(maxlen=_KEPT)
+
+    def take(self, event: Event) -> None:
+        match event:
+            case CallEnded() if event.call.kind == "request":
+                self._take_request(event)
+            case Raised():
+                self._exceptions.append(event)
+            case ChildExited() if event.code:
+                self.deaths.append(event)
+
+    def failing(self, now: float, since: float) -> tuple[FailedRequests, ...]:
+        """The streaks that have gone on since `since`, the last progress."""
+        return tuple(
+            FailedRequests(
+                tid,
+                endpoint,
+                tuple(streak.outcomes.most_common()),
+                round(now - streak.first, 1),
+                round(now - streak.last, 1),
+                streak.callers,
+            )
+            for (tid, endpoint), streak in self._streaks.items()
+            if streak.last >= since
+        )
+
+    def exceptions(self, now: float, since: float) -> tuple[PastException, ...]:
+        return tuple(PastException(r, round(now - r.time, 1)) for r in self._exceptions if r.time >= since)
+
+    def _take_request(self, ended: CallEnded) -> None:
+        key = (ended.call.tid, ended.call.name)
+        streak = self._streaks.pop(key, None) or _Streak(ended.call.start)
+        if not ended.error and ended.status < 400:
+            return
+        self.failures += 1
+        streak.last, streak.callers = ended.end, ended.call.callers or streak.callers
+        streak.outcomes[str(ended.status) if ended.status >= 400 else ended.error] += 1
+        self._streaks[key] = streak
+        if len(self._streaks) > _ENDPOINTS_KEPT:
+            del self._streaks[next(iter(self._streaks))]

@@ -1,0 +1,288 @@
+"""Watching one process: read its journal at every tick, beat, and look closer the longer it is quiet."""
+
+import contextlib
+import queue
+import random
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from grpo_trace.diagnosis.code import is_compiling
+from grpo_trace.diagnosis.graph import DEFAULT_GROUP
+from grpo_trace.launch.settings import Runtime
+from grpo_trace.records import messages
+from grpo_trace.records import observations as seen
+from grpo_trace.records.base import Observation
+from grpo_trace.records.evidence import Evidence, PortAnswer
+from grpo_trace.sidecar.last_words import last_words
+from grpo_trace.sidecar.looks import Look, Looker
+from grpo_trace.sidecar.news import News
+from grpo_trace.sidecar.progress import Progress
+from grpo_trace.sidecar.recorder import RecorderReader
+from grpo_trace.sidecar.schedule import Plan, Schedule
+from grpo_trace.sidecar.subject import Subject
+from grpo_trace.sidecar.tracer import Tracer
+from grpo_trace_collectors import process
+from grpo_trace_collectors.records.base import Unavailable
+from grpo_trace_collectors.records.process import RunState
+from grpo_trace_collectors.records.stacks import Stack
+
+TICK_SECONDS = 0.25
+_LONG_PHASE_SECONDS = 3
+_WAITS_OF_ITS_OWN = ("request", "retrying", "polling", "file_lock", "python", "cycle", "sleep")
+
+
+class Watcher:
+    def __init__(self, runtime: Runtime, assignment: messages.Assignment, emit: Callable[[Observation], None]) -> None:
+        now, settings = time.monotonic(), runtime.settings
+        self._clock, self._emit, self._assignment = settings.clock, emit, assignment
+        self._since = assignment.traced_until - settings.clock_offset if assignment.traced_until else 0.0
+        self._subject = Subject(runtime.journals, assignment.pid)
+        self._news = News(self._subject, self._clock, assignment.facts, self._since)
+        self._progress = Progress(self._subject, now)
+        if assignment.rank is None:
+            self._progress.restart(now)
+        self._recorder = RecorderReader(self._subject)
+        self._looker = Looker(self._subject, self._recorder, is_launcher=assignment.rank is None)
+        self._schedule = Schedule(settings.options.stall_after, random.Random(assignment.pid))
+        self._tracer: Tracer | None = None
+        self._looks: queue.SimpleQueue[tuple[Plan, Look]] = queue.SimpleQueue()
+        self._is_looking = False
+        self._last_look: Look | None = None
+        self._port: PortAnswer | None = None
+        self._state: RunState = "running"
+        self._recorder_polled = now
+        self._told: set[str] = set()
+        self._end: float | None = None
+        self._finding = ""
+        self._final_stack: Stack = ()
+        self._child_memory_step = 0
+
+    def tick(self) -> None:
+        if self._end is not None:
+            return
+        now = time.monotonic()
+        self._read(now)
+        self._progress.tick(now)
+        has_reported = self._take_look()
+        if self._schedule.is_poll_due(now):
+            self._poll(now)
+        silence = max(now - self._progress.last, 0.0)
+        if self._schedule.is_beat_due(now, silence, self._state, has_reported):
+            self._emit(self._heartbeat(now, silence))
+        if not self._is_looking:
+            self._begin_look(now, silence)
+
+    def obey(self, order: messages.Order) -> None:
+        now = time.monotonic()
+        match order:
+            case messages.Cut():
+                self._finding = order.finding
+                if self._end is None:
+                    self._cut(now, order)
+            case messages.SampleOften():
+                self._schedule.sample_often(now + order.seconds)
+            case messages.ShowGpu() if self._tracer:
+                self._tracer.backlog.gpus.append((now, order.gpu))
+
+    def process_ended(self, code: int | None) -> None:
+        self._end = end = time.monotonic()
+        self._read(end)
+        self._take_look()
+        look = self._last_look
+        sample = (look.time, self._stacks().get(self._subject.pid, ())) if look else None
+        exiting = self._news.exiting
+        phase = self._news.phase_at_failure(end, "SystemExit") if exiting else self._subject.phase
+        words = last_words(self._subject, phase, exiting, end, self._clock(end), sample)
+        self._final_stack = words.frames
+        self._emit(words)
+        self._emit(seen.ProcessEnded(time=self._clock(end), pid=self._subject.pid, code=code))
+
+    def close(self) -> None:
+        """Sends the last spans. After a death that waits for the finding, so that they can carry it."""
+        now = time.monotonic()
+        if self._end is None:
+            self._read(now)
+        if self._tracer and self._subject.state:
+            stacks = {self._subject.pid: self._final_stack} if self._end and self._finding else {}
+            self._tracer.finish(self._end or now, self._subject.state, self._finding if self._end else "", stacks)
+        self._subject.close()
+
+    def _read(self, now: float) -> None:
+        events, state, assignment = self._subject.read(), self._subject.state, self._assignment
+        if state and self._tracer is None and assignment.rank is not None:
+            start = self._since or state.started
+            self._tracer = Tracer(assignment.pid, assignment.rank, assignment.attempt, start, self._clock, self._emit)
+        for event in events:
+            if self._tracer:
+                self._tracer.take(event)
+            for observation in self._news.tell(event, now):
+                self._emit(observation)
+        self._recorder.groups = self._news.facts.groups
+        if self._tracer and state:
+            self._tracer.advance(now, state)
+
+    def _poll(self, now: float) -> None:
+        found = process.state(self._subject.pid)
+        state = "dead" if isinstance(found, Unavailable) else found.state
+        if self._state in ("stopped", "traced") and state not in ("stopped", "traced"):
+            self._progress.restart(now)
+        self._state = state
+        if state in ("stopped", "traced", "dead"):
+            return
+        quiet = now - self._subject.progress_of(self._subject.pid)
+        if quiet > TICK_SECONDS:
+            self._progress.poll(now)
+        if self._schedule.is_recorder_due(now, quiet, is_costly="gloo" in self._news.facts.backend):
+            self._poll_recorder(now)
+
+    def _poll_recorder(self, now: float) -> None:
+        earlier, self._recorder_polled = self._recorder_polled, now
+        if self._recorder.poll() and not self._has_a_wait_of_its_own():
+            self._progress.credit(earlier)
+        self._notify("no_recorder", self._recorder.problem)
+        completed = [group.completed for group in self._recorder.progress or () if group.group == DEFAULT_GROUP]
+        if self._tracer and completed:
+            self._tracer.backlog.sequences.append((now, completed[0]))
+
+    def _has_a_wait_of_its_own(self) -> bool:
+        """Then the collectives that complete are another thread's, or a polling loop's."""
+        look, subject = self._last_look, self._subject
+        if any(call.polling or call.kind in ("request", "lock") for call in subject.main_calls):
+            return True
+        is_current = look is not None and look.time >= subject.progress_of(subject.pid)
+        return (
+            is_current
+            and look is not None
+            and look.chain is not None
+            and look.chain.links[0].blocker in _WAITS_OF_ITS_OWN
+        )
+
+    def _heartbeat(self, now: float, silence: float) -> seen.Heartbeat:
+        subject = self._subject
+        outer = next((call for call in subject.phases if now - call.start >= _LONG_PHASE_SECONDS), None)
+        return seen.Heartbeat(
+            time=round(self._clock(now), 2),
+            pid=subject.pid,
+            silence=int(silence * 10) / 10,
+            state="running" if self._state == "sleeping" else self._state,
+            step=subject.step,
+            phase=subject.phase,
+            outer_phase=outer.name if outer else None,
+            outer_age=int(now - outer.start) if outer else 0,
+            in_collective=subject.in_collective,
+            collectives=self._recorder.progress,
+            failures=subject.troubles.failures,
+            turns=self._news.turns,
+            turn_site=self._news.turn_site if self._news.turns else None,
+            saving=any(call.name == "checkpoint" for call in subject.calls),
+        )
+
+    def _begin_look(self, now: float, silence: float) -> None:
+        plan = self._schedule.plan_look(now, now - self._progress.own, silence, self._state == "stopped")
+        if plan is None or (not plan.deep and self._assignment.rank is None):
+            return
+        last_progress = self._progress.last
+
+        def look() -> None:
+            try:
+                if plan.deep:
+                    found = self._looker.examine(last_progress, plan.to_report, plan.with_port)
+                else:
+                    found = self._looker.glance()
+            except Exception:  # noqa: BLE001  # a faulty collector must not end the heartbeats
+                found = Look(now, error=traceback.format_exc(limit=-1))
+            self._looks.put((plan, found))
+
+        self._is_looking = True
+        threading.Thread(target=look, name="look", daemon=True).start()
+
+    def _take_look(self) -> bool:
+        """Returns whether evidence was sent."""
+        if self._looks.empty():
+            return False
+        (plan, look), self._is_looking = self._looks.get(), False
+        self._notify("internal", look.error)
+        self._notify("no_stacks", look.problem)
+        self._notify("no_ptrace", self._looker.stacks.denied if self._subject.state else "")
+        if look.threads:
+            before, self._last_look = self._stacks(), look
+            self._record_sample(look, before)
+        if look.chain is None:
+            return False
+        self._progress.follow(look.chain.members, self._looker.investigation.subjects, look.time)
+        self._port = look.port if plan.with_port else self._port
+        if not plan.to_report or self._progress.last > look.time:
+            return False
+        self._emit(
+            Evidence(
+                time=self._clock(look.time),
+                pid=self._subject.pid,
+                processes=look.processes,
+                recorder=look.recorder,
+                sources=look.sources,
+                port=self._port if look.chain.end.blocker in ("request", "retrying") else None,
+            )
+        )
+        return True
+
+    def _record_sample(self, look: Look, before: dict[int, Stack]) -> None:
+        subject, stacks = self._subject, self._stacks()
+        main = stacks.get(subject.pid, ())
+        # Without a probe, or in torch.compile, a stack that changes is the only sign of work.
+        if before and main != before.get(subject.pid) and (subject.state is None or is_compiling(main)):
+            self._progress.credit(look.time)
+        if self._assignment.rank is None:
+            return
+        if self._tracer:
+            self._tracer.backlog.stacks.append((look.time, stacks))
+        working = {call.tid for call in subject.calls}
+        time = round(self._clock(look.time), 2)
+        self._emit(
+            seen.StackSample(
+                time=time,
+                pid=subject.pid,
+                threads=tuple(t for t in look.threads if t.tid == subject.pid or t.active or t.tid in working),
+                step=look.step,
+                phase=look.phase,
+                in_collective=look.in_collective,
+                source=look.source,
+            )
+        )
+        if look.child_memory and look.step is not None and look.step != self._child_memory_step:
+            self._child_memory_step = look.step
+            pid, largest = max(look.child_memory, key=lambda child: child[1])
+            total = sum(memory for _, memory in look.child_memory)
+            self._emit(
+                seen.ChildMemory(
+                    time=time,
+                    pid=subject.pid,
+                    step=look.step,
+                    total=total >> 20,
+                    largest_pid=pid,
+                    largest=largest >> 20,
+                )
+            )
+
+    def _stacks(self) -> dict[int, Stack]:
+        return {thread.tid: thread.frames for thread in (self._last_look.threads if self._last_look else ())}
+
+    def _cut(self, now: float, order: messages.Cut) -> None:
+        self._read(now)
+        if self._tracer and self._subject.state:
+            self._tracer.cut(now, self._subject.state, order.finding, self._stacks())
+        rank = self._assignment.rank
+
+        def save_recorder() -> None:
+            with contextlib.suppress(OSError):  # the agent tells of a run directory that cannot be written
+                self._recorder.save(Path(order.folder) / "recorder", rank or 0)
+
+        if self._recorder.progress:
+            threading.Thread(target=save_recorder, name="recorder", daemon=True).start()
+
+    def _notify(self, topic: str, detail: str) -> None:
+        if detail and topic not in self._told:
+            self._told.add(topic)
+            self._emit(seen.Notice(time=self._clock(), topic=topic, detail=detail))

@@ -1,0 +1,41 @@
+"""`findings.jsonl`: a line for each change of a finding."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from grpo_trace.records.findings import Finding
+from grpo_trace.records.messages import encode
+from grpo_trace.store.layout import FINDINGS
+
+
+def append_finding(run_dir: Path, finding: Finding) -> None:
+    with (run_dir / FINDINGS).open("a+b", buffering=0) as file:
+        size = file.tell()
+        # A full disk may have torn the last line.
+        is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        rest = (b"\n" if is_torn else b"") + encode(finding)
+        while rest:
+            rest = rest[file.write(rest) :]
+
+
+def read_findings(run_dir: Path, on_damage: Callable[[Path], None] = lambda _: None) -> list[Finding]:
+    """The latest line of each finding, in the order in which they began."""
+    path = run_dir / FINDINGS
+    latest: dict[str, Finding] = {}
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    except OSError:
+        on_damage(path)
+        return []
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                finding = msgspec.json.decode(line, type=Finding)
+                latest[finding.id] = finding
+        except msgspec.DecodeError:
+            if number < len(lines):
+                on_damage(path)
+    return list(latest.values())

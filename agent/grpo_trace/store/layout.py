@@ -1,0 +1,86 @@
+"""Where things lie in a run directory, and how one is made and found. The front imports this, so it stays light."""
+
+import json
+import os
+import tempfile
+import time
+from itertools import count
+from pathlib import Path
+
+from grpo_trace.errors import RunDirectoryError
+
+FORMAT_VERSION = 1
+DEFAULT_PARENT = Path("grpo-trace-runs")
+FINDINGS = "findings.jsonl"
+_MARKER = "run.json"
+
+
+def node_folder(run_dir: Path, node: str) -> Path:
+    return run_dir / "nodes" / node
+
+
+def evidence_folder(run_dir: Path, node: str, finding: str) -> Path:
+    return node_folder(run_dir, node) / "evidence" / finding
+
+
+def create(requested: Path | None) -> Path:
+    """A directory that holds a run already is added to, as when a scheduler starts the same command again."""
+    try:
+        run_dir = requested or _new_folder()
+        run_dir.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=run_dir).close()
+        if not (run_dir / _MARKER).exists():
+            draft = run_dir / f".{_MARKER}.{os.urandom(4).hex()}"
+            draft.write_text(json.dumps({"format": FORMAT_VERSION}) + "\n")
+            draft.replace(run_dir / _MARKER)
+        (run_dir / FINDINGS).touch()
+    except OSError as error:
+        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise RunDirectoryError(
+            f"cannot write to the run directory {requested or DEFAULT_PARENT}: {reason}; choose another with --run-dir"
+        ) from error
+    check(run_dir)
+    return run_dir.absolute()
+
+
+def find(given: Path | None) -> Path:
+    """The run itself, or the latest in a folder of runs."""
+    folder = given or DEFAULT_PARENT
+    if not folder.exists():
+        raise RunDirectoryError(f"{folder} does not exist" if given else f"there is no run in ./{folder}; name one")
+    if folder.name in (FINDINGS, _MARKER):
+        folder = folder.parent
+    if not (folder / _MARKER).exists():
+        markers = sorted(folder.glob(f"*/{_MARKER}"), key=lambda marker: marker.stat().st_mtime_ns)
+        if not markers:
+            raise RunDirectoryError(f"{folder} is not a grpo-trace run directory: it has no {_MARKER}")
+        folder = markers[-1].parent
+    check(folder)
+    return folder
+
+
+def check(run_dir: Path) -> None:
+    try:
+        version = json.loads((run_dir / _MARKER).read_bytes())["format"]
+        is_newer = version > FORMAT_VERSION
+    except OSError as error:
+        raise RunDirectoryError(f"cannot read {run_dir / _MARKER}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise RunDirectoryError(
+            f"{run_dir} is not a grpo-trace run directory: its {_MARKER} names no format version"
+        ) from error
+    if is_newer:
+        raise RunDirectoryError(f"{run_dir} has format {version}, which is newer than this release; upgrade grpo-trace")
+
+
+def _new_folder() -> Path:
+    stamp = time.strftime("%m%d-%H%M%S")
+    DEFAULT_PARENT.mkdir(exist_ok=True)
+    for attempt in count(1):
+        folder = DEFAULT_PARENT / (stamp if attempt == 1 else f"{stamp}-{attempt}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder
