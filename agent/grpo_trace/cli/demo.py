@@ -1,0 +1,88 @@
+"""`grpo-trace demo [FAULT | --list]`"""
+
+import difflib
+import re
+import tempfile
+from pathlib import Path
+
+import click
+
+from grpo_trace.console import inert, say, show
+from grpo_trace.errors import GrpoTraceError
+from grpo_trace.lab import runner
+from grpo_trace.lab.needs import missing
+from grpo_trace.lab.scenario import Scenario
+from grpo_trace.lab.scenarios import DEFAULT, FAMILIES, SCENARIOS
+from grpo_trace.report.summary import summarise
+from grpo_trace.report.text import render
+from grpo_trace.store import layout
+
+_LOGGED_STEP = re.compile(r"'reward': '?([\d.e-]+).*?'global_step/max_steps': '(\d+)/")
+_LOG_LINES_SHOWN = 15
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("fault", default=DEFAULT)
+@click.option("--list", "only_list", is_flag=True, help="List the faults, and the healthy jobs that look like them.")
+def command(fault: str, only_list: bool) -> int:
+    """Run a small real job with a planted FAULT, and see it found. By default, a scorer that stops answering."""
+    if only_list:
+        click.echo(_listing())
+        return 0
+    scenario = _chosen(fault)
+    run_dir = layout.create(None)
+    with tempfile.TemporaryDirectory(prefix="grpo-trace-demo-") as folder:
+        narrator = _Narrator(Path(folder), scenario)
+        say(f"demo: {scenario.about}. Starting the job, which can take a minute")
+        stall_after = scenario.stall_after if scenario.expected else None
+        outcome = runner.run(scenario, Path(folder), run_dir, stall_after, narrator.tell, show_findings=True)
+        summary = summarise([run_dir])
+        say("demo: the job has ended. Its report follows")
+        click.echo("\n" + inert(render(summary)))
+        is_alarmed = any(finding.is_alarm for finding in summary.findings)
+        if (outcome.fault_time and is_alarmed) if scenario.expected else not (is_alarmed or outcome.exit_code):
+            return 0
+        say("demo: that did not go as planned. The job's last lines were:")
+        show("\n".join(narrator.log().splitlines()[-_LOG_LINES_SHOWN:]))
+        return 1
+
+
+def _chosen(fault: str) -> Scenario:
+    if fault not in SCENARIOS:
+        hint = "".join(f" did you mean {name}? Or" for name in difflib.get_close_matches(fault, SCENARIOS, 1))
+        raise GrpoTraceError(f"there is no demo called {fault};{hint} see grpo-trace demo --list")
+    if wanted := missing(SCENARIOS[fault]):
+        raise GrpoTraceError(f"the demo {fault} needs {wanted}")
+    return SCENARIOS[fault]
+
+
+def _listing() -> str:
+    width = max(map(len, SCENARIOS))
+    return "\n\n".join(
+        "\n".join([family, *(f"  {scenario.name:{width}}  {scenario.about}" for scenario in scenarios)])
+        for family, scenarios in FAMILIES.items()
+    )
+
+
+class _Narrator:
+    """The job's own output goes to a file, so that the finding stands out."""
+
+    def __init__(self, work: Path, scenario: Scenario) -> None:
+        self._work, self._scenario = work, scenario
+        self._steps_told = 0
+        self._has_told_of_the_fault = False
+
+    def log(self) -> str:
+        path = self._work / runner.JOB_LOG
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def tell(self) -> None:
+        steps = _LOGGED_STEP.findall(self.log())
+        for reward, step in steps[self._steps_told :]:
+            show(f"step {step}: reward {float(reward):.3f}")
+        self._steps_told = len(steps)
+        if not self._has_told_of_the_fault and runner.fault_time(self._work):
+            self._has_told_of_the_fault = True
+            limit = self._scenario.stall_after
+            rule = f"--stall-after is {limit:g} s" if limit else "a stall takes 30 s of silence by default"
+            say(f"demo: the fault has begun; {rule}")

@@ -1,0 +1,54 @@
+"""What a scenario of the lab consists of."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from grpo_trace.lab.scorer import Behaviour, answers
+from grpo_trace.lab.tiny.command import Command, free_port
+from grpo_trace.records.findings import Kind
+
+Job = Callable[[Path], AbstractContextManager[Command]]
+"""Given the work folder, with the programs copied into it, gives the command. Meanwhile it may run a server."""
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The right answer. Only the scoreboard reads it."""
+
+    kind: Kind
+    cause: str
+    ranks: tuple[int, ...]
+    line: str | None
+    """Part of the text of the line to be named; None where the fault has no line."""
+    mentions: tuple[str, ...] = ()
+    """What the finding's words must hold."""
+    is_proven: bool = False
+    """It is due within 10 s, whatever the limit."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    about: str
+    job: Job
+    expected: Expected | None
+    """None for a healthy job."""
+    scorer: Behaviour = answers
+    stall_after: float | None = 6
+    """None for the default limits. Of a healthy job, None says that its gaps in progress are longer than 6 s."""
+    needs: tuple[str, ...] = field(default=())
+    """Of `swift`, `swift3`, `vllm`, `gcc` and `root`."""
+
+
+def torchrun(program: str, *arguments: str, ranks: int = 2, options: tuple[str, ...] = ()) -> Job:
+    @contextmanager
+    def job(work: Path) -> Iterator[Command]:
+        launcher = (sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}")
+        address = ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
+        environment = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+        yield Command((*launcher, *address, *options, str(work / f"{program}.py"), *arguments), environment)
+
+    return job

@@ -1,0 +1,102 @@
+"""Runs the fault lab, and prints for each fault: right rank, right line, right cause, and seconds to the finding.
+
+python benchmarks/scoreboard.py [NAME or FAMILY...] [--record FOLDER] [--keep FOLDER] [--loaded]
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from grpo_trace.hub.hub import replay
+from grpo_trace.lab import recording, runner
+from grpo_trace.lab.needs import missing
+from grpo_trace.lab.scenario import Scenario
+from grpo_trace.lab.scenarios import FAMILIES
+from grpo_trace.lab.scoring import alarms_among, score
+from grpo_trace.lab.swift_job import MODELS_VARIABLE
+from grpo_trace.records.findings import Finding
+from grpo_trace.report.finding import describe
+
+PROOF_SECONDS = 10
+SLACK_SECONDS = 3
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="scenarios or families; default: all")
+    parser.add_argument("--record", type=Path, help="save each run that went right there, for replay")
+    parser.add_argument("--keep", type=Path, help="keep the work folders there")
+    parser.add_argument("--loaded", action="store_true", help="only healthy jobs: --stall-after 6, every core busy")
+    parser.add_argument("--verbose", action="store_true", help="print every alarm, not only the wrong ones")
+    arguments = parser.parse_args()
+    chosen = [
+        scenario
+        for family, scenarios in FAMILIES.items()
+        for scenario in scenarios
+        if not arguments.names or {family, scenario.name} & set(arguments.names)
+        if not arguments.loaded or (scenario.expected is None and scenario.stall_after)
+    ]
+    print(f"{'':32}rank line cause words alarms seconds   due")
+    with tempfile.TemporaryDirectory() as scratch, _load() if arguments.loaded else contextlib.nullcontext():
+        os.environ.setdefault(MODELS_VARIABLE, scratch)
+        results = [_play(scenario, (arguments.keep or Path(scratch)).absolute(), arguments) for scenario in chosen]
+    print(f"{results.count(True)} right, {results.count(False)} wrong, {results.count(None)} not run")
+    return int(False in results)
+
+
+def _play(scenario: Scenario, parent: Path, arguments: argparse.Namespace) -> bool | None:
+    if wanted := missing(scenario):
+        print(f"{scenario.name:32}not run: needs {wanted}")
+        return None
+    work = parent / scenario.name
+    shutil.rmtree(work, ignore_errors=True)
+    stall_after = scenario.stall_after if scenario.expected or arguments.loaded else None
+    outcome = runner.run(scenario, work, work / "run", stall_after)
+    changes = list(replay("job", recording.stored_reports(outcome.run_dir)))
+    is_right, row = _judge(scenario, changes, outcome)
+    print(f"{scenario.name:32}{row}{'' if is_right else '   WRONG'}", flush=True)
+    if arguments.verbose or not is_right:
+        print(*map(describe, alarms_among(changes)), sep="\n", flush=True)
+    if arguments.record and is_right:
+        arguments.record.mkdir(parents=True, exist_ok=True)
+        recording.record(outcome.run_dir, work, arguments.record / f"{scenario.name}{recording.SUFFIX}")
+    return is_right
+
+
+def _judge(scenario: Scenario, changes: list[Finding], outcome: runner.Outcome) -> tuple[bool, str]:
+    expected, alarms = scenario.expected, alarms_among(changes)
+    if expected is None:
+        return not alarms and not outcome.exit_code, f"{'healthy':22}{len(alarms):<7}exit code {outcome.exit_code}"
+    found = score(expected, changes, outcome.fault_time)
+    limit = next((alarm.evidence["limit_seconds"] for alarm in alarms if "limit_seconds" in alarm.evidence), None)
+    due = PROOF_SECONDS if expected.is_proven or expected.kind == "crash" else limit and limit + SLACK_SECONDS
+    line = "-" if expected.line is None else _mark(found.line)
+    seconds = "-" if found.seconds is None else f"{found.seconds:.1f}"
+    is_late = bool(due and found.seconds and found.seconds > due)
+    row = f"{_mark(found.rank):5}{line:5}{_mark(found.cause):6}{_mark(found.words):6}{found.alarms:<7}{seconds:>7}"
+    return found.is_right, f"{row}{f'{due:.0f}' if due else '-':>6}{'   LATE' if is_late else ''}"
+
+
+def _mark(is_right: bool) -> str:
+    return "yes" if is_right else "NO"
+
+
+@contextlib.contextmanager
+def _load() -> Iterator[None]:
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
