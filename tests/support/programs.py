@@ -22,7 +22,10 @@ def require(name, also_in=()):
     folders = [*sorted(TOOLS.glob("*/bin")), Path(sys.executable).parent, *also_in, *os.get_exec_path()]
     if path := shutil.which(name, path=os.pathsep.join(map(str, folders))):
         return Path(path)
-    reason = f"{name} is not in .tools/*/bin, the virtual environment or PATH"
+    return skip_for_want(f"{name} is not in .tools/*/bin, the virtual environment or PATH")
+
+
+def skip_for_want(reason):
     if os.environ.get("GRPO_TRACE_TEST_REQUIRE_ALL"):
         pytest.fail(reason)
     pytest.skip(reason)

@@ -4,10 +4,9 @@ import hashlib
 import sys
 from pathlib import Path
 
-import pytest
-
 from grpo_trace.lab.tiny import command
 from grpo_trace.lab.tiny.command import Swift, ensure_model, training_command
+from tests.support.programs import skip_for_want
 
 ROOT = Path(__file__).parents[2]
 EXECUTABLES = {"4": Path(sys.executable).with_name("swift"), "3": ROOT / ".venv-swift3" / "bin" / "swift"}
@@ -16,7 +15,7 @@ VERSIONS = tuple(EXECUTABLES)
 
 def installation(major="4"):
     if not EXECUTABLES[major].exists():
-        pytest.skip(f"ms-swift {major} is not installed at {EXECUTABLES[major]}")
+        skip_for_want(f"ms-swift {major} is not installed at {EXECUTABLES[major]}")
     return Swift(EXECUTABLES[major])
 
 

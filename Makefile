@@ -1,0 +1,33 @@
+PYTHON ?= python3
+# Installed first and alone: a range, as ms-swift asks for, can pull a CUDA build of several gigabytes.
+TORCH := torch==2.13.0
+SWIFT3 := ms-swift==3.12.6 msgspec deepspeed==0.18.4 ninja accelerate==1.12.0
+
+.PHONY: demo test lint setup
+
+demo: .venv/installed
+	.venv/bin/grpo-trace demo
+
+test: setup
+	.venv/bin/pytest $(PYTEST_ARGS)
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+setup: .venv/installed .venv-swift3/installed
+
+.venv/installed: pyproject.toml
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet $(TORCH)
+	.venv/bin/pip install --quiet -e '.[swift,dev]'
+	touch $@
+
+# A job's environment, with ms-swift 3 and without grpo-trace.
+.venv-swift3/installed: Makefile
+	test -x .venv-swift3/bin/pip || $(PYTHON) -m venv .venv-swift3
+	.venv-swift3/bin/pip install --quiet $(TORCH)
+	.venv-swift3/bin/pip install --quiet $(SWIFT3)
+	touch $@
