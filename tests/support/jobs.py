@@ -5,7 +5,10 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import time
 import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -91,6 +94,9 @@ class Job:
         """The programs take their orders from files."""
         (self.folder / name).touch()
 
+    def release(self):
+        (self.folder / "hang").unlink()
+
     @property
     def changes(self):
         """The whole lines of findings.jsonl."""
@@ -154,12 +160,41 @@ class Job:
 
 
 @contextlib.contextmanager
+def scorer():
+    """A request's body names a file, and it gets no answer while that file exists."""
+    closing = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            gate = self.rfile.read(int(self.headers["Content-Length"]))
+            if os.path.exists(gate):
+                Path(os.fsdecode(gate)).with_name("hung").write_text(str(time.time()))
+            while os.path.exists(gate) and not closing.wait(0.02):
+                pass
+            with contextlib.suppress(ConnectionError):
+                self.send_response(200)
+                self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/score"
+        finally:
+            closing.set()
+            server.shutdown()
+
+
+@contextlib.contextmanager
 def starting_jobs(folder):
     """Gives a function that takes the arguments of `Job`, and the name of the job's folder as `within`."""
     with contextlib.ExitStack() as stack:
+        url = stack.enter_context(scorer())
 
-        def start(command, *options, within="job", **keywords):
-            job = Job(folder / within, command, *options, **keywords)
+        def start(command, *options, within="job", variables=(), **keywords):
+            job = Job(folder / within, command, *options, variables={"SCORER_URL": url, **dict(variables)}, **keywords)
             stack.callback(job.end)
             return job
 

@@ -5,6 +5,7 @@ import sys
 from typing import NoReturn
 
 import click
+from click.core import ParameterSource
 
 from grpo_trace.console import say
 from grpo_trace.errors import GrpoTraceError
@@ -20,7 +21,7 @@ def main() -> NoReturn:
     try:
         code = command.main(arguments, prog_name=f"grpo-trace {name}".strip(), standalone_mode=False)
     except click.ClickException as error:
-        say(error.format_message())
+        say(_blame_the_variable(error) or error.format_message())
         code = error.exit_code
     except GrpoTraceError as error:
         say(str(error))
@@ -28,3 +29,11 @@ def main() -> NoReturn:
     except click.Abort:
         code = 130
     sys.exit(code)
+
+
+def _blame_the_variable(error: click.ClickException) -> str:
+    """click names the flag, even to a user who gave none."""
+    if isinstance(error, click.BadParameter) and error.ctx and error.param and (name := error.param.name):
+        is_from_variable = error.ctx.get_parameter_source(name) == ParameterSource.ENVIRONMENT
+        return f"Invalid value for GRPO_TRACE_{name.upper()}: {error.message}" if is_from_variable else ""
+    return ""

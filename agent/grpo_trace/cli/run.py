@@ -10,10 +10,12 @@ import click
 
 from grpo_trace import __version__
 from grpo_trace.alerts.url import check_webhook
+from grpo_trace.errors import GrpoTraceError
 from grpo_trace.export.endpoint import check_endpoint
 from grpo_trace.launch import front, job
 from grpo_trace.launch.settings import Options
 from grpo_trace.store import layout
+from grpo_trace_probe.redact import redact_text
 
 
 class _Seconds(click.ParamType[float]):
@@ -40,15 +42,26 @@ class _Url(click.ParamType[str]):
         return value.strip()
 
 
+class _Folder(click.ParamType[Path]):
+    name = "dir"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        if not value or value.startswith("--"):  # as an unset variable in a script leaves it
+            self.fail("it needs the name of a folder.", param, ctx)
+        return Path(os.path.expanduser(value))
+
+
 class _RunCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Without the `--`, a mistyped subcommand would be run as a program."""
-        has_separator = "--" in args
+        given = list(args)
         rest = super().parse_args(ctx, args)
-        if not ctx.params["job_command"]:
+        if not (words := ctx.params["job_command"]):
             raise click.UsageError("no command to run; try grpo-trace -- swift rlhf ..., or grpo-trace --help")
-        if not has_separator:
-            word = ctx.params["job_command"][0]
+        if given[: -len(words)][-1:] != ["--"]:
+            if "://" in words[0]:  # it may be a secret
+                raise click.UsageError("a URL stands by itself; each one needs its own --webhook or --otlp-endpoint")
+            word = redact_text(words[0])
             raise click.UsageError(f"'{word}' is not report or demo; to run it as the job, put -- in front of it")
         return rest
 
@@ -68,7 +81,7 @@ Other commands:
   grpo-trace report [RUN] [--json]   the verdict of a run, and where its time went
   grpo-trace demo [FAULT | --list]   watch a planted fault being found""",
 )
-@click.option("--run-dir", metavar="DIR", help="Where the run is stored. Default: a new folder in ./grpo-trace-runs/.")
+@click.option("--run-dir", type=_Folder(), help="Where the run is stored. Default: a new folder in ./grpo-trace-runs/.")
 @click.option("--stall-after", type=_Seconds(), help="A fixed limit on silence. Default: learned for each phase.")
 @click.option(
     "--on-stall",
@@ -82,7 +95,7 @@ Other commands:
 @click.version_option(__version__, message="grpo-trace %(version)s", allow_from_autoenv=False)
 @click.argument("job_command", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 def command(
-    run_dir: str | None,
+    run_dir: Path | None,
     stall_after: float | None,
     on_stall: str,
     otlp_endpoint: str | None,
@@ -92,5 +105,12 @@ def command(
 ) -> None:
     """Run a training job, watch its ranks, and say which rank, phase and line holds it up. Exits as COMMAND does."""
     job.check_command(job_command)
-    folder = layout.create(Path(os.path.expanduser(run_dir)) if run_dir else None)
-    front.run(job_command, Options(stall_after, on_stall == "kill", otlp_endpoint, keep_text), webhook, folder)
+    options = Options(stall_after, on_stall == "kill", otlp_endpoint, keep_text)
+    folder = layout.create(run_dir)
+    greeting = "" if run_dir else f"recording to {os.path.relpath(folder)}"
+    try:
+        front.run(job_command, options, webhook, folder, greeting)
+    except GrpoTraceError:
+        if not run_dir:
+            layout.discard(folder)
+        raise

@@ -44,6 +44,8 @@ def end_orphans(tops: Collection[int], journals: Path, is_impatient: Callable[[]
         say("waiting for the checkpoint to be written before ending the ranks; Ctrl-C ends them now")
         _wait_while(is_saving, _LONGEST_CHECKPOINT_SECONDS)
     orphans = [*orphans, *_trees(orphan.pid for orphan in orphans if _is_alive(orphan))]
+    if ranks := sum(member.role == "rank" for member in found.values()):
+        say(f"the command has ended and left {ranks} rank{'s' * (ranks > 1)} running; sending SIGTERM")
     _send(set(orphans), signal.SIGTERM, signal.SIGCONT)
     _wait_while(lambda: is_patient() and any(map(_is_alive, orphans)), _ORPHAN_GRACE_SECONDS)
     _wait_while(is_saving, _LONGEST_CHECKPOINT_SECONDS)

@@ -22,16 +22,38 @@ from grpo_trace_probe.redact import redact_arguments
 KILLED_EXIT_CODE = 124
 
 _ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
-_RELAYED = _ENDING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU}
+# All that someone may send and that would end us, in place of reaching the job.
+_RELAYED = {
+    *_ENDING,
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGABRT),
+    *(signal.SIGVTALRM, signal.SIGPROF, signal.SIGIO, signal.SIGPWR),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+}
+# A command that exits 0 later than this after a signal has outlived it.
+_WIND_DOWN_SECONDS = 60
 _PR_SET_CHILD_SUBREAPER = 36
 _AGENT_STARTS = 5
 _AGENT_FAREWELL_SECONDS = 15
 
 
-def run(command: Sequence[str], options: Options, webhooks: Sequence[str], run_dir: Path) -> NoReturn:
+def run(command: Sequence[str], options: Options, webhooks: Sequence[str], run_dir: Path, greeting: str) -> NoReturn:
+    """Raises only while the job has not started."""
     runtime = Runtime.create()
     try:
-        code = _Front(command, options, webhooks, run_dir, runtime).watch()
+        # What was ignored, as under nohup, the job inherits as ignored.
+        awaited = {number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN} | {signal.SIGCHLD}
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        process = job.start(command, job.traced_environment(runtime.journals, options.keep_text), awaited)
+        try:
+            job.leave_descriptors_to_the_job()
+            if greeting:
+                say(greeting)
+            code = _Front(
+                process, awaited, _settings(command, options, run_dir, process.pid), webhooks, runtime
+            ).watch()
+        except Exception as error:  # noqa: BLE001  # the job must get its signals, and its caller the exit code
+            say(f"an internal error ({type(error).__name__}) has ended the watch; the job goes on")
+            code = _only_relay(process, awaited)
     finally:
         runtime.remove()
     if code < 0:
@@ -43,32 +65,49 @@ def run(command: Sequence[str], options: Options, webhooks: Sequence[str], run_d
     sys.exit(code)
 
 
+def _settings(command: Sequence[str], options: Options, run_dir: Path, job_pid: int) -> Settings:
+    return Settings(
+        job=os.urandom(4).hex(),
+        options=options,
+        command=redact_arguments(command),
+        run_dir=str(run_dir),
+        front_pid=os.getpid(),
+        job_pid=job_pid,
+        started=time.time(),
+        clock_offset=time.time() - time.monotonic(),
+    )
+
+
+def _name_of(pid: int) -> str:
+    try:
+        return f"process {pid} ({Path(f'/proc/{pid}/comm').read_text(errors='replace').strip()})"
+    except OSError:
+        return f"process {pid}"
+
+
+def _only_relay(process: subprocess.Popen[bytes], awaited: set[int]) -> int:
+    while (code := process.poll()) is None:
+        received = signal.sigwaitinfo(awaited)
+        if received.si_signo != signal.SIGCHLD and received.si_pid:
+            process.send_signal(received.si_signo)
+    return code
+
+
 class _Front:
     def __init__(
-        self, command: Sequence[str], options: Options, webhooks: Sequence[str], run_dir: Path, runtime: Runtime
+        self,
+        process: subprocess.Popen[bytes],
+        awaited: set[int],
+        settings: Settings,
+        webhooks: Sequence[str],
+        runtime: Runtime,
     ) -> None:
-        self._runtime = runtime
-        self._webhooks = webhooks
-        self._signalled = False
+        self._job, self._awaited, self._settings = process, awaited, settings
+        self._webhooks, self._runtime = webhooks, runtime
+        self._signalled: float | None = None
         self._agent: subprocess.Popen[bytes] | None = None
         self._agent_starts = 0
-        # What was ignored, as under nohup, the job inherits as ignored.
-        self._awaited = {number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN} | {signal.SIGCHLD}
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, self._awaited)
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._job = job.start(command, job.traced_environment(runtime.journals, options.keep_text), blocked)
         self._witness = Witness()
-        self._settings = Settings(
-            job=os.urandom(4).hex(),
-            options=options,
-            command=redact_arguments(command),
-            run_dir=str(run_dir),
-            front_pid=os.getpid(),
-            job_pid=self._job.pid,
-            started=time.time(),
-            clock_offset=time.time() - time.monotonic(),
-        )
 
     def watch(self) -> int:
         self._start_agent()
@@ -80,16 +119,21 @@ class _Front:
                 self._relay(received)
         self._witness.close()
         killed = self._runtime.killed.exists()
-        if killed or self._signalled:
+        if killed or self._was_ended_by_a_signal():
             self._end_what_is_left(killed)
         self._tell_agent(type="JobEnded", code=self._job.returncode, killed=killed)
         self._await_agent()
         return KILLED_EXIT_CODE if killed else self._job.returncode
 
+    def _was_ended_by_a_signal(self) -> bool:
+        if self._signalled is None:
+            return False
+        return self._job.returncode != 0 or time.monotonic() - self._signalled < _WIND_DOWN_SECONDS
+
     def _relay(self, received: signal.struct_siginfo) -> None:
         if received.si_signo in _ENDING:
-            self._signalled = True
-            sender = f"process {received.si_pid}" if received.si_pid else ""
+            self._signalled = time.monotonic()
+            sender = _name_of(received.si_pid) if received.si_pid else ""
             self._tell_agent(type="JobSignalled", signal=received.si_signo, sender=sender)
         with contextlib.suppress(OSError):
             if not (self._witness.saw(received) and os.getpgid(self._job.pid) == os.getpgid(0)):
@@ -114,6 +158,8 @@ class _Front:
         if self._agent_starts > _AGENT_STARTS:
             say("the agent keeps dying; the job goes on unwatched")
             return
+        if self._agent_starts > 1:
+            say("the agent died and is being restarted")
         try:
             self._runtime.save(self._settings)
             # Its own session keeps Ctrl-C and Ctrl-Z from it. Webhook URLs are secrets, so they go through a pipe.
@@ -136,9 +182,9 @@ class _Front:
 
     def _end_what_is_left(self, killed: bool) -> None:
         from grpo_trace.launch import ending  # psutil is not needed before now
-        from grpo_trace_collectors.process import children
+        from grpo_trace.launch.roles import tops_of
 
-        orphans = [pid for pid in children(os.getpid()) if not (self._agent and pid == self._agent.pid)]
+        orphans = tops_of(os.getpid())
         if killed:
             ending.end_job(orphans)
         else:

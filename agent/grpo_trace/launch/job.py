@@ -1,5 +1,6 @@
 """Starting the user's command with the probe in its environment, and otherwise as a shell would."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -39,16 +40,17 @@ def traced_environment(journals: Path, keep_text: bool) -> dict[bytes, bytes]:
     return environment
 
 
-def start(command: Sequence[str], environment: dict[bytes, bytes], blocked: Iterable[int]) -> subprocess.Popen[bytes]:
-    """The job inherits our streams, other descriptors and process group, and the signal mask that we were given."""
+def start(command: Sequence[str], environment: dict[bytes, bytes], awaited: Iterable[int]) -> subprocess.Popen[bytes]:
+    """Blocks the `awaited` signals for us. The job gets the descriptors, group and signal state that we were given."""
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+
+    def restore_signals() -> None:
+        signal.signal(signal.SIGCHLD, on_child)
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def spawn(arguments: Sequence[str]) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            arguments,
-            env=environment,
-            close_fds=False,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, blocked),
-        )
+        return subprocess.Popen(arguments, env=environment, close_fds=False, preexec_fn=restore_signals)
 
     try:
         return spawn(command)
@@ -60,3 +62,15 @@ def start(command: Sequence[str], environment: dict[bytes, bytes], blocked: Iter
                 f"cannot run {command[0]}: the interpreter on its #! line is missing, or the line ends in CRLF"
             ) from error
         raise CommandNotRunnableError(f"cannot run {command[0]}: {error.strerror}") from error
+
+
+def leave_descriptors_to_the_job() -> None:
+    """Our copy of a pipe would keep its other end from seeing the job close it. We keep only standard error."""
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            if descriptor != 2 and os.get_inheritable(descriptor):
+                os.close(descriptor)
+    # Otherwise a file that we open would become a standard stream, and our lines could end up in it.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)

@@ -15,9 +15,10 @@ from typing import Literal
 
 import psutil
 
+from grpo_trace.launch import entry
 from grpo_trace_collectors import process
 from grpo_trace_collectors.journal import JournalReader
-from grpo_trace_collectors.records.journal import JournalState
+from grpo_trace_collectors.records.journal import Facts, JournalState
 
 _LAUNCHER = re.compile(
     r"(^|/)(torchrun|accelerate|accelerate-launch|deepspeed|ds|swift|megatron)$"
@@ -83,7 +84,7 @@ class Survey:
     def _classify(self, pid: int, ancestors: tuple[int, ...], above: Member | None) -> Member | None:
         try:
             found = psutil.Process(pid)
-            words, environment = found.cmdline(), found.environ()
+            words, environment = found.cmdline(), self._environment(found)
         except (psutil.Error, OSError):
             return None
         if not words:  # it is between two programs, or dead
@@ -98,6 +99,14 @@ class Survey:
         if state is None and "python" not in basename(words[0]):
             return member
         return self._as_rank(member, state, program, above) or member
+
+    def _environment(self, found: psutil.Process) -> Mapping[str, str]:
+        """A process that forbids ptrace hides its environment too, but its probe has noted the rank it was given."""
+        try:
+            return found.environ()
+        except psutil.AccessDenied:
+            rank = given_rank(self._journals, found.pid)
+            return {} if rank is None else {"RANK": str(rank), "LOCAL_RANK": ""}
 
     def _as_rank(self, member: Member, state: JournalState | None, program: str, above: Member | None) -> Member | None:
         environment = member.environment
@@ -133,6 +142,20 @@ def read_state(journals: Path, pid: int) -> JournalState | None:
             return journal.state()
     except OSError:
         return None
+
+
+def given_rank(journals: Path, pid: int) -> int | None:
+    try:
+        with contextlib.closing(JournalReader(journals, pid)) as journal:
+            facts = [event for event in journal.events() if isinstance(event, Facts)]
+    except OSError:
+        return None
+    return next((fact.given_rank for fact in facts if fact.given_rank is not None), None)
+
+
+def tops_of(front_pid: int) -> list[int]:
+    """The command, and the job's orphans."""
+    return [pid for pid in process.children(front_pid) if not entry.is_ours(pid)]
 
 
 def restarts_left(environment: Mapping[str, str]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from grpo_trace.launch.roles import Member, Role, Survey, is_launcher, restarts_left
+from grpo_trace.launch.roles import Member, Role, Survey, given_rank, is_launcher, read_state, restarts_left, tops_of
 from grpo_trace.launch.settings import Runtime
 from grpo_trace.node.environment import settings_of
 from grpo_trace.records import observations as seen
@@ -58,9 +58,7 @@ class Census:
 
     def _take_survey(self, now: float) -> None:
         settings = self._settings
-        # Orphans of the job are the front's children.
-        tops = [pid for pid in process.children(settings.front_pid) if pid != os.getpid()] or [settings.job_pid]
-        self._alive = self._survey.take(tops)
+        self._alive = self._survey.take(tops_of(settings.front_pid) or [settings.job_pid])
         self._first_seen = {pid: self._first_seen.get(pid, now) for pid in self._alive}
         above_ranks = {pid for member in self._alive.values() if member.role == "rank" for pid in member.ancestors}
         # Demotions first, so that a rank's number is free when its new holder is announced.
@@ -127,14 +125,9 @@ class Census:
                 del self._launchers[pid]
 
     def _child_exited(self, event: ChildExited, parent: seen.ProcessSeen) -> None:
-        if event.pid not in self.seen and event.code and parent.role == "launcher":
-            child = Subject(self._runtime.journals, event.pid)
-            given = [
-                fact.given_rank for fact in child.read() if isinstance(fact, Facts) and fact.given_rank is not None
-            ]
-            child.close()
-            if child.state:
-                self._announce_the_dead(event.pid, given[0] if given else None)
+        journals = self._runtime.journals
+        if event.pid not in self.seen and event.code and parent.role == "launcher" and read_state(journals, event.pid):
+            self._announce_the_dead(event.pid, given_rank(journals, event.pid))
         if event.pid in self.seen:
             self._emit(seen.ProcessEnded(time=self._settings.clock(event.time), pid=event.pid, code=event.code))
 

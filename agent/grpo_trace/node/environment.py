@@ -25,12 +25,13 @@ def settings_of(environment: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
 
 
 def describe(settings: Settings) -> NodeStarted:
+    """The job may have deleted its working directory by now, which `os.getcwd` takes for an error."""
     return NodeStarted(
         time=settings.started,
         job=settings.job,
         host=host.describe(),
         command=tuple(settings.command),
-        directory=redact_text(os.getcwd()),
+        directory=redact_text(os.readlink("/proc/self/cwd")),
         variables=settings_of(os.environ),
         version=__version__,
         stall_after=settings.options.stall_after,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from grpo_trace.console import say
 from grpo_trace.launch.ending import end_job
+from grpo_trace.launch.roles import tops_of
 from grpo_trace.launch.settings import Runtime
 from grpo_trace.records.observations import ProcessSeen
 from grpo_trace_collectors import process
@@ -26,10 +27,7 @@ def kill_job(runtime: Runtime, folder: Path, ranks: Sequence[ProcessSeen]) -> No
     with contextlib.suppress(OSError):
         runtime.killed.touch()
     _save_ras(folder, ranks)
-    if os.getppid() == settings.front_pid:
-        end_job([pid for pid in process.children(settings.front_pid) if pid != os.getpid()])
-    else:
-        end_job([settings.job_pid])
+    end_job(tops_of(settings.front_pid) if os.getppid() == settings.front_pid else [settings.job_pid])
 
 
 def _save_ras(folder: Path, ranks: Sequence[ProcessSeen]) -> None:

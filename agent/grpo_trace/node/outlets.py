@@ -18,7 +18,7 @@ from grpo_trace.records.messages import Reply, Report
 from grpo_trace.report.finding import describe_change
 from grpo_trace.store import layout
 from grpo_trace.store.evidence import Look, save_evidence
-from grpo_trace.store.findings import append_finding, read_findings
+from grpo_trace.store.findings import FindingsWriter
 from grpo_trace.store.segments import SegmentWriter
 from grpo_trace.store.writer import Writer
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _REPORTS_HELD = 2000
 _FINDINGS_HELD = 1000
+_EVIDENCE_HELD = 20
 _STORE_FLUSH_SECONDS = 3.0
 _WEBHOOK_FLUSH_SECONDS = 5.0
 _OTLP_FLUSH_SECONDS = 3.0
@@ -37,9 +38,11 @@ class Outlets:
     def __init__(self, settings: Settings, node: str, urls: Sequence[str], notify: Callable[[str, str], None]) -> None:
         self._run_dir, self._node = Path(settings.run_dir), node
         self._segments = SegmentWriter(layout.node_folder(self._run_dir, node), settings.job)
+        self._changes = FindingsWriter(self._run_dir, settings.job)
         self._reports = Writer(_REPORTS_HELD, partial(notify, "store"))
         self._findings = Writer(_FINDINGS_HELD, partial(notify, "store"))
-        self._told = {f.id: f for f in read_findings(self._run_dir) if f.id.startswith(settings.job)}
+        self._evidence = Writer(_EVIDENCE_HELD, partial(notify, "store"))
+        self._told = dict(self._changes.latest)
         self._ranks: dict[int, int | None] = {}
         self._looks: dict[int | None, Look] = {}
         self._gpus: dict[str, seen.GpuSample] = {}
@@ -70,11 +73,15 @@ class Outlets:
                 self._looks[self._ranks.get(observation.pid)] = observation
             case seen.GpuSample():
                 self._gpus[observation.gpu.uuid] = observation
-        if self._telemetry:
-            self._telemetry.observe(observation)
 
     def store(self, report: Report) -> None:
+        """Spans leave only now: an agent that is started again sends all that it does not find in the store."""
+        if self._findings.is_idle:
+            self._findings.submit(self._changes.restore)
         self._reports.submit(partial(self._segments.write, report))
+        if self._telemetry:
+            for observation in report.observations:
+                self._telemetry.observe(observation)
 
     def publish(self, reply: Reply) -> list[Finding]:
         """Returns the findings that have just become alarms."""
@@ -87,7 +94,7 @@ class Outlets:
     def close(self) -> None:
         self._reports.submit(self._segments.close)
         deadline = time.monotonic() + _STORE_FLUSH_SECONDS
-        for writer in (self._findings, self._reports):
+        for writer in (self._findings, self._reports, self._evidence):
             writer.close(max(deadline - time.monotonic(), 0.1))
         if self._webhooks:
             self._webhooks.close(_WEBHOOK_FLUSH_SECONDS)
@@ -96,7 +103,7 @@ class Outlets:
 
     def _publish(self, finding: Finding) -> bool:
         before, self._told[finding.id] = self._told.get(finding.id), finding
-        self._findings.submit(partial(append_finding, self._run_dir, finding))
+        self._findings.submit(partial(self._changes.append, finding))
         if self._webhooks:
             self._webhooks.finding(finding)
         if self._telemetry:
@@ -105,7 +112,7 @@ class Outlets:
             show("\n" + text)  # a progress bar has usually left the cursor in mid-line
         if finding.is_alarm and finding.status == "open":
             looks = {rank: look for rank, look in self._looks.items() if rank is not None or not finding.ranks}
-            self._findings.submit(
+            self._evidence.submit(
                 partial(save_evidence, self.evidence_folder(finding.id), looks, [*self._gpus.values()])
             )
         return finding.is_alarm and not (before and before.is_alarm)

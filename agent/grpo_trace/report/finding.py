@@ -1,5 +1,6 @@
 """A finding on a terminal: the verdict, where, why, what it is not, and what to do."""
 
+import contextlib
 import os
 import shlex
 import textwrap
@@ -9,24 +10,41 @@ from grpo_trace.diagnosis.catalogue import sentence, sentences
 from grpo_trace.records.findings import Finding, Message
 from grpo_trace.records.observations import Notice
 
+TERMINATED = "terminated"
+"""The cause of a job that was ended from outside, which is no crash to its user."""
 _WIDTH = 120
 _INDENT = 13
 
 
 def describe(finding: Finding, run_dir: Path | None = None) -> str:
-    wording, place = finding.wording, finding.location
-    label = finding.kind.upper() if finding.is_alarm else "NOTE"
-    lines = [f"{label}{' (resolved)' if finding.status == 'resolved' else ''}  {sentence(wording.summary)}"]
+    summary, why, ruled_out, advice = _words(finding)
+    place = finding.location
+    label = "ENDED" if finding.cause == TERMINATED else finding.kind.upper() if finding.is_alarm else "NOTE"
+    lines = [f"{label}{' (resolved)' if finding.status == 'resolved' else ''}  {summary}"]
     if place:
         lines.append(
             _labelled("where", f"{short_path(place.file)}:{place.line} in {place.function}    {finding.source}")
         )
-    lines += _paragraph("why", sentences(wording.why))
-    lines += _paragraph("ruled out", "; ".join(map(sentence, wording.ruled_out)))
-    lines += _paragraph("next", sentences(wording.advice))
+    lines += _paragraph("why", why)
+    lines += _paragraph("ruled out", ruled_out)
+    lines += _paragraph("next", advice)
     if run_dir:
         lines.append(_labelled("more", f"grpo-trace report {shlex.quote(short_path(str(run_dir)))}"))
     return "\n".join(lines)
+
+
+def _words(finding: Finding) -> tuple[str, str, str, str]:
+    """Another release may have stored it with messages that ours lack or fill differently. Its own words then serve."""
+    wording = finding.wording
+    with contextlib.suppress(LookupError, TypeError, ValueError):
+        if (summary := sentence(wording.summary)) != wording.summary.key:
+            return (
+                summary,
+                sentences(wording.why),
+                "; ".join(map(sentence, wording.ruled_out)),
+                sentences(wording.advice),
+            )
+    return finding.summary, "", "", finding.advice
 
 
 def describe_change(before: Finding | None, finding: Finding, run_dir: Path) -> str:
@@ -51,7 +69,10 @@ def describe_notice(notice: Notice) -> str:
 
 
 def short_path(path: str) -> str:
-    return path.removeprefix(os.getcwd().rstrip("/") + "/")
+    try:
+        return path.removeprefix(os.getcwd().rstrip("/") + "/")
+    except FileNotFoundError:  # the job has deleted its working directory
+        return path
 
 
 def _labelled(label: str, text: str) -> str:

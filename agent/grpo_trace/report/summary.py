@@ -7,9 +7,9 @@ from pathlib import Path
 from grpo_trace.records import observations as seen
 from grpo_trace.records.base import Observation
 from grpo_trace.records.findings import SEVERITIES, Finding
-from grpo_trace.report.finding import describe_notice
+from grpo_trace.report.finding import TERMINATED, describe_notice
 from grpo_trace.store import layout
-from grpo_trace.store.findings import read_findings
+from grpo_trace.store.findings import job_of_finding, read_findings
 from grpo_trace.store.segments import job_of, read_segment, segments
 from grpo_trace_collectors.records.host import Driver, Host
 
@@ -87,7 +87,8 @@ class RunSummary:
     environment: Environment = field(default_factory=Environment)
     notices: list[str] = field(default_factory=list)
     earlier_jobs: int = 0
-    """Jobs that used this directory before. Their findings are listed; all else is the last job's."""
+    """Jobs that used this directory before. All else is the last job's, apart from their findings."""
+    earlier_findings: list[Finding] = field(default_factory=list)
     damaged: list[str] = field(default_factory=list)
 
 
@@ -98,18 +99,29 @@ def summarise(run_dirs: list[Path]) -> RunSummary:
         damaged.add(str(path))
 
     findings = {finding.id: finding for run_dir in run_dirs for finding in read_findings(run_dir, on_damage)}
-    ordered = sorted(findings.values(), key=lambda f: (f.status != "open", -SEVERITIES.index(f.severity), -f.time))
-    tally = _Tally(RunSummary(ordered, ", ".join(map(str, run_dirs))))
+    tally = _Tally(RunSummary([], ", ".join(map(str, run_dirs))))
+    earlier: set[str] = set()
     for folder in (folder for run_dir in run_dirs for folder in sorted(run_dir.glob("nodes/*"))):
         jobs = list(dict.fromkeys(map(job_of, segments(folder))))
+        earlier.update(jobs[:-1])
         tally.summary.earlier_jobs = max(tally.summary.earlier_jobs, len(jobs) - 1)
         for segment in segments(folder, jobs[-1]) if jobs else ():
             for report in read_segment(segment, on_damage):
                 tally.summary.last_seen = max(tally.summary.last_seen or 0.0, report.time)
                 for observation in report.observations:
                     tally.add(observation)
+    for finding in sorted(findings.values(), key=_importance):
+        (tally.summary.earlier_findings if job_of_finding(finding) in earlier else tally.summary.findings).append(
+            finding
+        )
     tally.summary.damaged = sorted(damaged)
     return tally.finish()
+
+
+def _importance(finding: Finding) -> tuple[bool, bool, bool, int, float]:
+    """A stall matters more than the signal with which someone then ended the job."""
+    severity = SEVERITIES.index(finding.severity)
+    return finding.status != "open", not finding.is_alarm, finding.cause == TERMINATED, -severity, -finding.time
 
 
 class _Tally:

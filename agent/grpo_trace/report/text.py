@@ -11,6 +11,7 @@ from tabulate import tabulate
 from grpo_trace.diagnosis.catalogue.formats import duration, ending, ranks, size
 from grpo_trace.report.finding import describe
 from grpo_trace.report.summary import Environment, RunSummary, Seconds
+from grpo_trace.store.layout import FINDINGS
 
 _RANKS_SHOWN = 8
 _ENDPOINTS_SHOWN = 10
@@ -24,6 +25,7 @@ def render(run: RunSummary) -> str:
         _times("Time before the first step", {rank.rank: rank.startup for rank in run.ranks}),
         _rewards(run),
         _requests(run),
+        _earlier(run) if run.earlier_jobs else "",
         _environment(run.environment),
         _section(
             "Notices", "\n".join([*run.notices, *(f"{path} is damaged, and was read in part" for path in run.damaged)])
@@ -33,7 +35,9 @@ def render(run: RunSummary) -> str:
 
 
 def _verdict(run: RunSummary) -> Iterator[str]:
-    if not any(finding.is_alarm for finding in run.findings):
+    if any(path.endswith(FINDINGS) for path in run.damaged):
+        yield f"{FINDINGS} could not be read in full, so findings may be missing."
+    elif not any(finding.is_alarm for finding in run.findings):
         if run.ended and run.exit_code:
             yield f"No fault was seen in a rank, but the command ended with {ending(run.exit_code)}."
         else:
@@ -57,10 +61,12 @@ def _overview(run: RunSummary) -> str:
         f"{duration(run.last_seen - run.started)} from {datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M:%S}",
         outcome,
     ]
-    earlier = [f"Earlier jobs in this directory: {run.earlier_jobs}; their findings are included."] * bool(
-        run.earlier_jobs
-    )
-    return _section("Run", "\n".join([run.run, ", ".join(facts), *earlier]))
+    return _section("Run", "\n".join([run.run, ", ".join(facts)]))
+
+
+def _earlier(run: RunSummary) -> str:
+    findings = "\n".join(describe(finding) for finding in run.earlier_findings if finding.is_alarm)
+    return _section(f"Earlier jobs in this directory: {run.earlier_jobs}", findings or "No alarm.")
 
 
 def _times(title: str, by_rank: Mapping[int, Mapping[str, Seconds]]) -> str:
@@ -103,7 +109,7 @@ def _requests(run: RunSummary) -> str:
             e.endpoint,
             f"{e.succeeded:,}",
             f"{e.failed:,}",
-            duration(e.seconds / (e.succeeded + e.failed)),
+            duration(e.seconds / max(e.succeeded + e.failed, 1)),
             duration(e.longest),
         ]
         for e in run.requests[:_ENDPOINTS_SHOWN]

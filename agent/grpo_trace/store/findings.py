@@ -8,7 +8,30 @@ import msgspec
 
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.messages import encode
-from grpo_trace.store.layout import FINDINGS
+from grpo_trace.store.layout import FINDINGS, furnish
+
+
+class FindingsWriter:
+    """One job's findings. Jobs often clear their output folder as they start, so a deleted file is put back."""
+
+    def __init__(self, run_dir: Path, job: str) -> None:
+        self._run_dir = run_dir
+        self.latest = {finding.id: finding for finding in read_findings(run_dir) if job_of_finding(finding) == job}
+
+    def append(self, finding: Finding) -> None:
+        self.restore()
+        append_finding(self._run_dir, finding)
+        self.latest[finding.id] = finding
+
+    def restore(self) -> None:
+        if not (self._run_dir / FINDINGS).exists():
+            furnish(self._run_dir)
+            for finding in self.latest.values():
+                append_finding(self._run_dir, finding)
+
+
+def job_of_finding(finding: Finding) -> str:
+    return finding.id.partition("-")[0]
 
 
 def append_finding(run_dir: Path, finding: Finding) -> None:

@@ -1,5 +1,6 @@
 """Where things lie in a run directory, and how one is made and found. The front imports this, so it stays light."""
 
+import contextlib
 import json
 import os
 import tempfile
@@ -27,24 +28,48 @@ def create(requested: Path | None) -> Path:
     """A directory that holds a run already is added to, as when a scheduler starts the same command again."""
     try:
         run_dir = requested or _new_folder()
-        run_dir.mkdir(parents=True, exist_ok=True)
+        if (run_dir / _MARKER).exists():
+            check(run_dir)
+            os.utime(run_dir / _MARKER)  # it is the latest run again
+        furnish(run_dir)
         tempfile.TemporaryFile(dir=run_dir).close()
-        if not (run_dir / _MARKER).exists():
-            draft = run_dir / f".{_MARKER}.{os.urandom(4).hex()}"
-            draft.write_text(json.dumps({"format": FORMAT_VERSION}) + "\n")
-            draft.replace(run_dir / _MARKER)
-        (run_dir / FINDINGS).touch()
+        return run_dir.absolute()
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise RunDirectoryError(
             f"cannot write to the run directory {requested or DEFAULT_PARENT}: {reason}; choose another with --run-dir"
         ) from error
-    check(run_dir)
-    return run_dir.absolute()
+
+
+def furnish(run_dir: Path) -> None:
+    run_dir.mkdir(parents=True, exist_ok=True)
+    if not (run_dir / _MARKER).exists():
+        draft = run_dir / f".{_MARKER}.{os.urandom(4).hex()}"
+        try:
+            draft.write_text(json.dumps({"format": FORMAT_VERSION}) + "\n")
+            draft.replace(run_dir / _MARKER)
+        finally:
+            draft.unlink(missing_ok=True)
+    (run_dir / FINDINGS).open("ab").close()
+
+
+def discard(run_dir: Path) -> None:
+    """Of a job that never started, which must not pass for the latest run."""
+    with contextlib.suppress(OSError):
+        for name in (_MARKER, FINDINGS):
+            (run_dir / name).unlink()
+        run_dir.rmdir()
 
 
 def find(given: Path | None) -> Path:
     """The run itself, or the latest in a folder of runs."""
+    try:
+        return _find(given)
+    except OSError as error:
+        raise RunDirectoryError(f"cannot read {given or DEFAULT_PARENT}: {error.strerror}") from error
+
+
+def _find(given: Path | None) -> Path:
     folder = given or DEFAULT_PARENT
     if not folder.exists():
         raise RunDirectoryError(f"{folder} does not exist" if given else f"there is no run in ./{folder}; name one")
@@ -52,6 +77,8 @@ def find(given: Path | None) -> Path:
         folder = folder.parent
     if not (folder / _MARKER).exists():
         markers = sorted(folder.glob(f"*/{_MARKER}"), key=lambda marker: marker.stat().st_mtime_ns)
+        if not markers and not given:
+            raise RunDirectoryError(f"there is no run in ./{folder}; name one")
         if not markers:
             raise RunDirectoryError(f"{folder} is not a grpo-trace run directory: it has no {_MARKER}")
         folder = markers[-1].parent

@@ -4,6 +4,7 @@ The compressor's window is what interns stacks and strings: a stack that was see
 report ends a block, so a file that is cut anywhere still gives every report before the cut.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -20,7 +21,7 @@ _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(9, window_log=23, 
 
 
 def segments(folder: Path, job: str = "*") -> list[Path]:
-    return sorted(folder.glob(f"[0-9]*-{job}{_SUFFIX}"))
+    return sorted(folder.glob(f"{'[0-9]' * 6}-{job}{_SUFFIX}"))
 
 
 def job_of(segment: Path) -> str:
@@ -37,17 +38,20 @@ class SegmentWriter:
 
     def write(self, report: Report) -> None:
         """After an OSError the report is not stored, and the next one begins a new segment."""
+        line = encode(report)
         file = self._file or self._begin()
         try:
-            block = self._compressor.compress(encode(report))
+            if not os.path.exists(file.name):
+                file = self._put_back(file)
+            block = self._compressor.compress(line)
             file.write(block + self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
             file.flush()
         except OSError:
             self._file = None
-            is_empty = Path(file.name).stat().st_size == 0
+            is_empty = os.fstat(file.fileno()).st_size == 0
             file.raw.close()  # type: ignore[attr-defined]  # closing the buffer would try the write again
             if is_empty:
-                Path(file.name).unlink()
+                Path(file.name).unlink(missing_ok=True)
             raise
         if file.tell() >= self._segment_bytes:
             self.close()
@@ -64,7 +68,16 @@ class SegmentWriter:
         self._drop_oldest(existing)
         number = int(existing[-1].name.partition("-")[0]) + 1 if existing else 1
         self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
-        self._file = (self._folder / f"{number:06d}-{self._job}{_SUFFIX}").open("xb")
+        self._file = (self._folder / f"{number:06d}-{self._job}{_SUFFIX}").open("x+b")
+        return self._file
+
+    def _put_back(self, deleted: BinaryIO) -> BinaryIO:
+        """Jobs often clear their output folder as they start, and with it our record of the environment."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        deleted.seek(0)
+        Path(deleted.name).write_bytes(deleted.read())
+        self._file = Path(deleted.name).open("a+b")  # noqa: SIM115
+        deleted.close()
         return self._file
 
     def _drop_oldest(self, existing: list[Path]) -> None:
@@ -85,6 +98,10 @@ def read_segment(segment: Path, on_damage: Callable[[Path], None] = lambda _: No
         with segment.open("rb") as file:
             while not decompressor.eof and (chunk := file.read(4096)):
                 *lines, rest = (rest + decompressor.decompress(chunk)).split(b"\n")
-                yield from map(decode_report, lines)
-    except (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError, OSError):
+                for line in lines:
+                    try:
+                        yield decode_report(line)
+                    except (msgspec.DecodeError, UnicodeDecodeError):
+                        on_damage(segment)
+    except (zstandard.ZstdError, OSError):
         on_damage(segment)

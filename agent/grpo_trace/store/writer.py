@@ -19,6 +19,10 @@ class Writer:
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
         self._thread.start()
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._writes
+
     def submit(self, write: Callable[[], None]) -> None:
         self._writes.append(write)
         self._changed.set()
@@ -43,5 +47,7 @@ class Writer:
                     return
                 self._closing.wait(_RETRY_SECONDS)
                 continue
+            except Exception as error:  # noqa: BLE001  # one record that cannot be encoded must not end the recording
+                self._on_problem(type(error).__name__)
             with contextlib.suppress(ValueError):  # the backlog may have pushed it out
                 self._writes.remove(write)

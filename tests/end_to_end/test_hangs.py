@@ -1,0 +1,114 @@
+"""A silent scorer, in jobs without torch."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from grpo_trace.hub.hub import replay
+from grpo_trace.records.messages import encode
+from grpo_trace.records.observations import WarningLogged
+from tests.probe.traced import other_pythons
+from tests.support.jobs import GRPO_TRACE, STALL_AFTER, WORKER, grpo_trace, line_of, python, two_ranks
+from tests.support.otlp import OtlpReceiver
+from tests.support.webhook import WebhookReceiver
+
+LOCATION = {"file": str(WORKER), "line": line_of(WORKER, "# the hang"), "function": "score"}
+
+
+def hang(job):
+    job.wait_for_file("pid-0")
+    job.wait_for_file("pid-1")
+    job.tell("hang")
+    return job.wait_for_alarm(kind="stall")
+
+
+def test_a_hang_is_shown_posted_resolved_and_replayed(jobs):
+    with WebhookReceiver(replies=[(503, {}, b"")]) as webhook:
+        job = jobs(two_ranks(), *STALL_AFTER, "--webhook", webhook.url)
+        alarm = hang(job)
+        assert (alarm["ranks"], alarm["location"], alarm["status"]) == ([1], LOCATION, "open")
+        assert job.changes[0]["time"] - float(job.wait_for_file("hung")) <= 3 + 3
+        assert webhook.wait_for_alert("opened")["id"] == alarm["id"]
+        assert grpo_trace("report", job.run_dir).stdout.startswith("STALL  ")
+        job.release()
+        assert webhook.wait_for_alert("resolved")["id"] == alarm["id"]
+        job.tell("finish")
+        assert job.finish() == 0
+    assert (webhook.events[0], webhook.events[-1], webhook.events.count("opened")) == ("opened", "resolved", 1)
+    assert [(each["id"], each["status"]) for each in job.alarms] == [(alarm["id"], "resolved")]
+    assert (job.stderr.count("\nSTALL  "), job.stderr.count("\nRESOLVED  ")) == (1, 1)
+    assert "  more       grpo-trace report run\n" in job.stderr
+    replayed = replay(alarm["id"].partition("-")[0], job.reports())
+    assert b"".join(map(encode, replayed)) == (job.run_dir / "findings.jsonl").read_bytes()
+
+
+def test_every_option_works_as_a_variable(jobs):
+    with WebhookReceiver() as first, WebhookReceiver() as second, OtlpReceiver() as otlp:
+        variables = {
+            "GRPO_TRACE_RUN_DIR": "run",
+            "GRPO_TRACE_STALL_AFTER": "3",
+            "GRPO_TRACE_ON_STALL": "kill",
+            "GRPO_TRACE_WEBHOOK": f"{first.url} {second.url}",
+            "GRPO_TRACE_OTLP_ENDPOINT": otlp.url,
+            "GRPO_TRACE_KEEP_TEXT": "true",
+        }
+        source = f"import logging, runpy; logging.warning('a completion'); runpy.run_path({str(WORKER)!r})"
+        job = jobs(two_ranks(*python(source)), variables=variables, run_dir=None)
+        job.run_dir, runtime = job.folder / "run", job.runtime
+        hang(job)
+        assert job.finish() == 124
+    assert (job.processes(), runtime.exists()) == ([], False)
+    [alarm] = job.alarms
+    assert (alarm["status"], alarm["severity"], alarm["evidence"]["limit_seconds"]) == ("open", "critical", 3)
+    assert first.events == second.events == ["opened", "escalated"]
+    assert otlp.find(attributes={"grpo.span": "request", "grpo.rank": 1, "grpo.finding.id": alarm["id"]})
+    assert "a completion" in repr(job.stored(WarningLogged))
+    assert "ended by --on-stall kill" in grpo_trace("report", job.run_dir).stdout
+
+
+def test_a_flag_overrides_its_variable_and_an_empty_variable_is_unset(jobs):
+    variables = {"GRPO_TRACE_RUN_DIR": "other", "GRPO_TRACE_STALL_AFTER": "", "GRPO_TRACE_WEBHOOK": ""}
+    job = jobs(["true"], variables=variables)
+    assert (job.finish(), [path.name for path in job.folder.iterdir()]) == (0, ["run"])
+
+
+def test_a_rank_without_the_probe_is_watched_from_outside_and_the_user_told(jobs):
+    job = jobs(two_ranks(sys.executable, "-I", WORKER), *STALL_AFTER)
+    job.wait_for_text("the probe did not start in rank")
+    job.tell("hang")
+    job.wait_for(lambda: any(c["ranks"] == [1] and c["location"] == LOCATION for c in job.changes), "the line")
+    assert job.stderr.count("the probe did not start") == 1
+    assert all(alarm["ranks"] == [1] for alarm in job.alarms)
+
+
+def test_a_job_on_python_3_9_needs_none_of_our_dependencies(jobs):
+    old = other_pythons().get("3.9") or pytest.skip("Python 3.9 is not installed")
+    job = jobs(two_ranks(old, "-s", WORKER), *STALL_AFTER)
+    alarm = hang(job)
+    assert (alarm["ranks"], alarm["location"]) == ([1], LOCATION)
+    assert "/score" in job.stderr
+
+
+@pytest.fixture
+def unprivileged(tmp_path):
+    """The command as a user who may not trace others. Of root's powers it keeps reading, to reach this Python."""
+    if os.geteuid() != 0:
+        return GRPO_TRACE
+    (tmp_path / "job").mkdir()
+    os.chown(tmp_path / "job", 65534, 65534)
+    setpriv = shutil.which("setpriv") or pytest.skip("setpriv is not installed")
+    identity = ["--reuid=65534", "--regid=65534", "--clear-groups", "--securebits=+no_setuid_fixup"]
+    return [setpriv, *identity, "--inh-caps=-all,+dac_read_search", "--ambient-caps=+dac_read_search", *GRPO_TRACE]
+
+
+@pytest.mark.parametrize("flags", [[], ["--undumpable"]], ids=["ptrace allowed", "ptrace denied"])
+def test_an_ordinary_user_gets_the_line(jobs, unprivileged, flags):
+    job = jobs(two_ranks(sys.executable, WORKER, *flags), *STALL_AFTER, launcher=unprivileged)
+    alarm = hang(job)
+    assert (alarm["ranks"], alarm["location"]) == ([1], LOCATION)
+    if flags:
+        assert job.stderr.count("so stacks come from inside its processes") == 1
+    job.process.terminate()
+    assert (job.finish(), job.processes()) == (-15, [])
