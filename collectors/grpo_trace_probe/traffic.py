@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 FIRST_ERROR_STATUS = 400
 _CLIENTS = frozenset({"httpx", "httpx2", "aiohttp", "openai", "requests", "urllib", "grpo_trace_probe"})
 _MOST_CALLERS = 12
+_MOST_CAUSES = 8
 _MOST_CACHED = 1024
 _names: dict[tuple[str, str], str] = {}
 _lines: dict[tuple[int, int], tuple[bytes, CodeType]] = {}
@@ -58,7 +59,7 @@ class Request(Hook):
         if type(error).__name__ in ("HTTPError", "ClientResponseError"):
             _set_status(state, getattr(error, "status", 0))
         self._note_callers(state)
-        state.close(False, calls.name_of(error))
+        state.close(False, calls.name_of(_system_error(error) or error))
 
     def _note_callers(self, call: Call) -> None:
         """A retry loop is mostly seen asleep, and not at the line that fails."""
@@ -70,6 +71,17 @@ def mark_sent(*_: Any) -> None:
     call = calls.innermost()
     if call is not None and call.kind == REQUEST:
         call.mark_sent()
+
+
+def _system_error(error: BaseException | None) -> BaseException | None:
+    """Clients give one name to a refusal, a reset and an unknown host. The system's own error tells them apart."""
+    for _ in range(_MOST_CAUSES):
+        if error is None:
+            break
+        if isinstance(error, OSError) and type(error).__module__ in ("builtins", "socket"):
+            return error if isinstance(error, ConnectionError) or type(error).__name__ == "gaierror" else None
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def _set_status(call: Call, status: object) -> None:

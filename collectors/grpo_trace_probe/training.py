@@ -16,6 +16,7 @@ class Training:
         """A table knows what the process runs, and so when its start-up ends."""
         self.trainer_counts_steps = False
         self.step = 0
+        self._deepest_turn = 0
         self._had_backward = False
         self._shutdown: calls.Call | None = None
 
@@ -37,11 +38,16 @@ class Training:
             return
         from grpo_trace_probe.inspector import server
 
-        self.step = step
+        self.step, self._deepest_turn = step, 0
         notes.note("StepBegan", time=monotonic(), step=step, tokens=book.words[layout.TOKENS])
         book.words[layout.STEP] = step + 1
         book.words[layout.TRAINS] = book.words[layout.RUNNING] = True
         server.start_if_threaded()
+
+    def turn_ended(self, number: object, limit: object) -> None:
+        if isinstance(number, int) and number > self._deepest_turn:
+            self._deepest_turn = number
+            notes.note("Turned", number=number, is_bounded=isinstance(limit, int) and number <= limit)
 
     def backward_begins(self) -> None:
         self._had_backward = True

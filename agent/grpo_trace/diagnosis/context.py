@@ -61,7 +61,8 @@ def ruled_out(scene: Scene) -> tuple[Message, ...]:
     gpus = [gpu for gpu in job.gpus if gpu.ranks]
     is_probed = bool(ranks) and all(process.identity and process.identity.probed for process in ranks)
     has_rewarded = any(process.step is not None or process.history.has_rewarded for process in ranks)
-    has_plugins = any(process.facts.plugins or process.facts.rewards for process in ranks)
+    # A plugin that blocks at its import may well be calling the scorer.
+    has_plugins = scene.process.phase != "plugin_import" and any(p.facts.plugins or p.facts.rewards for p in ranks)
     imported = [rank for rank, process in job.ranks.items() if process.facts.plugins]
     is_whole = len(ranks) > 1 and job.sees_every_rank and not any(p.ended or p.is_stopped for p in ranks)
     return messages(

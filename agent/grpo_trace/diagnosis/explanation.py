@@ -37,6 +37,8 @@ class Explanation:
     """Where they are not the knot's ranks."""
     frame: Frame | None = None
     """Where it is not the chain's."""
+    phase: str | None = None
+    """Where it is not the process's."""
     shared: Hashable = None
     """The outside thing that is waited for. Ranks that wait for the same one are one fault."""
     is_proven: bool = False

@@ -76,7 +76,6 @@ class PhaseHistory:
 
     longest: dict[PhaseKey, float] = field(default_factory=dict)
     """The longest pass through each phase that has ended at least once."""
-    most_turns: int = 0
 
     def add(self, digest: StepDigest) -> None:
         for time in digest.phases:
@@ -84,8 +83,6 @@ class PhaseHistory:
             if time.longest or is_between_phases:
                 key = phase_key(time.phase, digest.step)
                 self.longest[key] = max(self.longest.get(key, 0.0), time.longest)
-        if digest.whole:
-            self.most_turns = max(self.most_turns, digest.turns)
 
 
 @dataclass

@@ -3,7 +3,6 @@
 from os.path import basename
 
 from grpo_trace.diagnosis.chain import Chain, Link
-from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.verdict import message
 from grpo_trace.diagnosis.view import JobView
 from grpo_trace.records.findings import Message
@@ -78,29 +77,6 @@ def blocked_on(link: Link) -> Message:
 
 def doing(chain: Chain) -> Message:
     return message("chain.doing", actor=actor(chain.end, chain.links[0].process.pid), doing=blocked_on(chain.end))
-
-
-def server_side(chain: Chain) -> tuple[Message, ...]:
-    """What a traced rollout server is doing while its client waits."""
-    server = chain.server
-    if server is None:
-        return ()
-    end = server.end
-    errors = [past for process in server.processes for past in process.exceptions]
-    said = [
-        message(
-            "server.doing",
-            pid=end.process.pid,
-            command=end.process.command,
-            doing=blocked_on(end),
-            site=site(server.frame),
-        )
-    ]
-    if errors:
-        last = min(errors, key=lambda past: past.age)
-        where = site(locate([last.raised.frames]))
-        said.append(message("server.error", type=last.raised.type, text=last.raised.message, site=where, age=last.age))
-    return tuple(said)
 
 
 def wrong_blame(job: JobView, culprits: tuple[int, ...]) -> Message | None:

@@ -165,7 +165,7 @@ def _verdict(fault: list[_Stall]) -> Verdict:
     summary = Message(explanation.summary.key, values)
     if culprits and waiting:
         summary = message("stall.with_waiting", what=summary, waiting=waiting, ranks=culprits)
-    phase = process.phase if process.rank is not None else context.launcher_phase(scene)
+    phase = explanation.phase or (process.phase if process.rank is not None else context.launcher_phase(scene))
     return Verdict(
         "stall",
         explanation.cause,

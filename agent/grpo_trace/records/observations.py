@@ -55,6 +55,17 @@ class ProcessFacts(ProcessObservation, frozen=True, kw_only=True):
     """All that is known so far."""
 
 
+class Turns(Record, frozen=True):
+    """The turns of the longest conversation in a step of multi-turn rollouts."""
+
+    count: int
+    most_before: int
+    is_bounded: bool = False
+    """They are within the scheduler's own limit."""
+    site: Frame | None = None
+    source: str = ""
+
+
 class Heartbeat(ProcessObservation, frozen=True, kw_only=True):
     silence: float
     """Since the last progress of the main thread, or of any thread or process that it waits for."""
@@ -69,9 +80,8 @@ class Heartbeat(ProcessObservation, frozen=True, kw_only=True):
     """None where the recorder cannot be read."""
     failures: int = 0
     """Requests that have failed so far, which tells whether a wait ended in success."""
-    turns: int = 0
-    """Tool turns in the step under way."""
-    turn_site: Frame | None = None
+    turns: Turns | None = None
+    """Only while the step has more than any before it."""
     saving: bool = False
     """A checkpoint is being written, on any thread."""
 
@@ -139,7 +149,6 @@ class StepDigest(RankObservation, frozen=True, kw_only=True):
     requests: tuple[RequestSummary, ...] = ()
     memory: tuple[PhaseMemory, ...] = ()
     tokens: int = 0
-    turns: int = 0
     total_steps: int | None = None
 
 

@@ -27,6 +27,9 @@ _PROCESSES_FOLLOWED = 128
 _CALLS_KEPT = 32
 _INSPECTION_SECONDS = 0.7
 _CONNECT_SECONDS = 0.5
+# A server's worker may fail a moment before its client reads the reply, which is the client's last progress.
+_LEAD_SECONDS = 5.0
+_UNWINDING_SECONDS = 1.0
 # A worker that waits for work is blocked in one of these, so the others are read first.
 _IDLE_WAITS = ("futex", "pipe", "poll")
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -98,7 +101,7 @@ class Investigation:
                 child for child in process.children(pid) if is_hub or _started(child, child) >= since
             ),
             exceptions=(
-                *subject.troubles.exceptions(now, 0.0 if is_server else _exceptions_since(subject, since)),
+                *_telling_exceptions(subject, now, last_progress - _LEAD_SECONDS if is_server else since),
                 *(PastException(raised, 0.0) for raised in inside.handling),
             ),
             dead_children=self._dead_children(subject, now, since),
@@ -141,9 +144,17 @@ def try_port(chain: Chain) -> PortAnswer | None:
     return waits.accepts_connections(direct[0].address, port, _CONNECT_SECONDS) if direct else None
 
 
-def _exceptions_since(subject: Subject, phase_start: float) -> float:
-    """A background rollout may have failed long before the main thread came to wait for it."""
-    return 0.0 if any(call.polling for call in subject.calls) else phase_start
+def _telling_exceptions(subject: Subject, now: float, since: float) -> list[PastException]:
+    """Those since then, and that of a background rollout, which may fail long before anything polls for it."""
+    everything = subject.troubles.exceptions(now, 0.0)
+    failed_for_good = {
+        past.raised.tid: past.raised.time
+        for past in everything
+        if past.raised.fate == "phase" and subject.progress_of(past.raised.tid) < past.raised.time + _UNWINDING_SECONDS
+    }
+    is_polling = any(call.polling for call in subject.calls)
+    starts = {tid: min(time, since) for tid, time in failed_for_good.items() if is_polling}
+    return [past for past in everything if past.raised.time >= starts.get(past.raised.tid, since)]
 
 
 def _telling(calls: tuple[Call, ...]) -> list[Call]:

@@ -22,8 +22,9 @@ class News:
     def __init__(self, subject: Subject, clock: Callable[[float], float], facts: journal.Facts, since: float) -> None:
         self.facts = facts
         self.exiting: journal.Exiting | None = None
-        self.turns = 0
-        self.turn_site: Frame | None = None
+        self.turns: seen.Turns | None = None
+        self._most_turns = 0
+        self._turn_site: Frame | None = None
         self._subject, self._clock, self._since = subject, clock, since
         self._left_by_error: journal.CallEnded | None = None
         self._warned: set[tuple[str, int]] = set()
@@ -34,7 +35,11 @@ class News:
             case journal.CallEnded() if event.call.kind == "phase":
                 self._phase_ended(event)
             case journal.StepBegan():
-                self.turns, self._left_by_error = 0, None
+                self._most_turns = self.turns.count if self.turns else self._most_turns
+                self.turns = self._left_by_error = None
+            case journal.Turned() if (count := event.number + 1) > self._most_turns:
+                site = self._turn_site
+                self.turns = seen.Turns(count, self._most_turns, event.is_bounded, site, source_of(site))
             case journal.Facts() if (facts := _merged(self.facts, event)) != self.facts:
                 self.facts = facts
                 yield seen.ProcessFacts(time=self._clock(now), pid=pid, facts=facts)
@@ -65,8 +70,7 @@ class News:
 
     def _phase_ended(self, ended: journal.CallEnded) -> None:
         if ended.call.name == "tool":
-            self.turns += 1
-            self.turn_site = locate([ended.call.callers]) or self.turn_site
+            self._turn_site = locate([ended.call.callers]) or self._turn_site
         left = self._left_by_error
         is_around_it = left is not None and ended.call.start <= left.call.start
         if ended.error and ended.call.tid == self._subject.pid and not is_around_it:

@@ -45,7 +45,6 @@ class Tracer:
         self._continued: dict[int, int] = {}
         self._previous_start: float | None = None
         self._tokens = 0
-        self._turns = 0
 
     def take(self, event: Event) -> None:
         """A restarted sidecar reads again what was sent before its start, and drops it here."""
@@ -93,7 +92,7 @@ class Tracer:
             border = self._borders.popleft()
             self._send(border.time, state, whole=True, generated=border.tokens)
             self._tokens = border.tokens
-            self.backlog.step, self._turns = border.step, 0
+            self.backlog.step = border.step
             self._continued, self._previous_start = {}, None
 
     def _send(
@@ -124,7 +123,6 @@ class Tracer:
                 continues=self._previous_start,
             )
         )
-        self._turns += sum(part.call.name == "tool" and not part.is_open for part in piece.passes)
         self._emit(
             StepDigest(
                 time=time,
@@ -140,7 +138,6 @@ class Tracer:
                 requests=digest.request_summaries(piece),
                 memory=digest.phase_memory(piece),
                 tokens=0 if generated is None else generated - self._tokens,
-                turns=self._turns,
                 total_steps=state.total_steps,
             )
         )

@@ -176,7 +176,6 @@ class Watcher:
             collectives=self._recorder.progress,
             failures=subject.troubles.failures,
             turns=self._news.turns,
-            turn_site=self._news.turn_site if self._news.turns else None,
             saving=any(call.name == "checkpoint" for call in subject.calls),
         )
 

@@ -76,6 +76,14 @@ class StepBegan(Record, frozen=True):
     """Generated before it, in all."""
 
 
+class Turned(Record, frozen=True):
+    """A conversation has reached a turn that none had reached in this step."""
+
+    number: int
+    is_bounded: bool
+    """The scheduler has a limit on turns, and this one is within it."""
+
+
 class RewardValues(Record, frozen=True):
     """Written before the call's `CallEnded`."""
 
@@ -182,6 +190,7 @@ class Overrun(Record, frozen=True):
 Event = (
     CallEnded
     | StepBegan
+    | Turned
     | RewardValues
     | MemoryMark
     | DeviceTime

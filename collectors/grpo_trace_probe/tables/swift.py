@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from grpo_trace_probe import notes, rewards, serving
-from grpo_trace_probe.hooks import Phase, Watch, argument
+from grpo_trace_probe.hooks import Phase, Progress, Watch, argument
 from grpo_trace_probe.inspector import server
 from grpo_trace_probe.tables.trl import is_outside_loss
 from grpo_trace_probe.training import TRAINING
@@ -43,7 +43,11 @@ def _watch_turns(scheduler: object) -> None:
         _schedulers.add(kind)
         # Where turns never end, the line to look at is the one that decides on it.
         site = rewards.definition_of(vars(kind).get("check_finished") or getattr(kind, "step", None))
-        patch(kind, "step", optional(Phase("tool", site=site)), "swift:MultiTurnScheduler.step")
+        patch(kind, "step", optional(Phase("tool", site=site, before=_turning)), "swift:MultiTurnScheduler.step")
+
+
+def _turning(args: Arguments, kwargs: Keywords) -> None:
+    TRAINING.turn_ended(argument(args, kwargs, 3, "current_turn"), getattr(args[0], "max_turns", None))
 
 
 def _gym_totals(args: Arguments, kwargs: Keywords) -> None:
@@ -52,7 +56,7 @@ def _gym_totals(args: Arguments, kwargs: Keywords) -> None:
         rewards.report("gym_reward", [(info or {}).get("total_reward") for info in infos])
 
 
-def _rows(*, pipeline: str, train: str, rollout_server: str, arguments: str, trainers: str) -> Rows:
+def _rows(*, pipeline: str, train: str, rollout_server: str, arguments: str, dataset: str, trainers: str) -> Rows:
     """What both versions have, each in its own modules."""
     grpo = f"{trainers}.grpo_trainer:GRPOTrainer"
     rollout = f"{trainers}.rollout_mixin:RolloutTrainerMixin"
@@ -62,6 +66,8 @@ def _rows(*, pipeline: str, train: str, rollout_server: str, arguments: str, tra
         f"{train}.sft:SwiftSft._prepare_model_tokenizer": Phase("model_load"),
         f"{train}.rlhf:SwiftRLHF._prepare_model_tokenizer": Phase("model_load"),
         f"{train}.sft:SwiftSft._prepare_dataset": Phase("dataset"),
+        # The progress bar of `map` ticks only once in 1,000 rows.
+        f"{dataset}.preprocessor.core:RowPreprocessor._check_messages": Progress(),
         f"{rollout}._prepare_vllm": Phase("model_load"),
         f"{rollout}._prepare_scheduler": Watch(after=lambda args, *_: _watch_turns(args[0].multi_turn_scheduler)),
         f"{rollout}._infer_single_or_multi_turn": Phase("rollout"),  # All that a background rollout calls.
@@ -91,6 +97,7 @@ ROWS: Rows = {
         train="swift.pipelines.train",
         rollout_server="swift.pipelines.infer.rollout",
         arguments="swift.arguments.base_args.base_args",
+        dataset="swift.dataset",
         trainers="swift.rlhf_trainers",
     ),
     "swift.rlhf_trainers.grpo_trainer:GRPOTrainer._compute_rewards_per_func": Phase("reward", inside=_gym_totals),
@@ -100,6 +107,7 @@ ROWS: Rows = {
         train="swift.llm.train",
         rollout_server="swift.llm.infer.rollout",
         arguments="swift.llm.argument.base_args.base_args",
+        dataset="swift.llm.dataset",
         trainers="swift.trainers.rlhf_trainer",
     ),
     "swift.trainers.rlhf_trainer.grpo_trainer:GRPOTrainer._score_completions": Phase("reward", inside=_gym_totals),

@@ -30,27 +30,35 @@ def judge(job: JobView) -> Iterator[Verdict]:
 
 
 def _endless_turns(job: JobView, phase: str, processes: list[ProcessView]) -> Verdict | None:
-    usual = job.phases.most_turns
-    turning = [p for p in processes if usual and p.heartbeat and p.heartbeat.turns > _NOTABLE * usual]
-    beat = max((p.heartbeat for p in turning if p.heartbeat), key=lambda beat: beat.turns, default=None)
-    if beat is None or beat.outer_age < (job.stall_after or SHORTEST_LIMIT):
+    beats = {process.rank or 0: process.heartbeat for process in processes if process.heartbeat}
+    deep = {rank: beat.turns for rank, beat in beats.items() if beat.turns and not beat.turns.is_bounded}
+    usual = max((turns.most_before for turns in deep.values()), default=0)
+    ranks = tuple(rank for rank, turns in deep.items() if usual and turns.count > _NOTABLE * usual)
+    if not ranks:
         return None
-    ranks = tuple(process.rank or 0 for process in turning)
+    deepest = max(ranks, key=lambda rank: deep[rank].count)
+    beat, turns, waiting = beats[deepest], deep[deepest], without(job.ranks, ranks)
+    if beat.outer_age < (job.stall_after or SHORTEST_LIMIT):
+        return None
+    summary = message("turns.summary", ranks=ranks, turns=turns.count)
+    if waiting:
+        summary = message("stall.with_waiting", what=summary, waiting=waiting, ranks=ranks)
     return Verdict(
         "stall",
         "endless_turns",
-        "warning" if beat.turns > _ALARMING * usual else "info",
+        "warning" if turns.count > _ALARMING * usual else "info",
         Wording(
-            placed(message("turns.summary", ranks=ranks, turns=beat.turns), beat.step, phase),
+            placed(summary, beat.step, phase),
             (message("turns.why", usual=usual, age=beat.outer_age),),
             advice=(message("turns.advice"),),
         ),
         ranks,
-        without(job.ranks, ranks),
+        waiting,
         phase,
         beat.step,
-        beat.turn_site,
-        evidence={"turns": beat.turns, "most_turns_before": usual},
+        turns.site,
+        turns.source,
+        {"turns": turns.count, "most_turns_before": usual},
         topic="long",
         lingers=PROOF_SECONDS,
     )

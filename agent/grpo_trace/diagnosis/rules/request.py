@@ -4,7 +4,14 @@ from urllib.parse import urlsplit
 
 from grpo_trace.diagnosis.chain import Chain
 from grpo_trace.diagnosis.explanation import Explanation, Scene
-from grpo_trace.diagnosis.phrases import peer, server_side
+from grpo_trace.diagnosis.phrases import peer
+from grpo_trace.diagnosis.server_side import (
+    is_server_broken,
+    is_server_frozen,
+    named_server,
+    server_advice,
+    server_side,
+)
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace.records.evidence import FailedRequests, OpenCall
 from grpo_trace.records.findings import Message
@@ -14,6 +21,7 @@ _CAUSES = {
     "scorer": ("scorer_silent", "scorer_failing"),
     "rollout_server": ("rollout_server_silent", "rollout_server_down"),
     "download": ("download_stalled", "download_stalled"),
+    "plugin": ("plugin_import_blocked", "plugin_import_blocked"),
     "server": ("request_silent", "request_failing"),
 }
 
@@ -37,7 +45,7 @@ def _service(scene: Scene, chain: Chain) -> str:
     if phase == "reward":
         return "scorer"
     is_download = phase in ("model_load", "resume") or any(part in file for file in files for part in _DOWNLOADERS)
-    return "download" if is_download else "server"
+    return "download" if is_download else "plugin" if phase == "plugin_import" else "server"
 
 
 def _silent(scene: Scene, chain: Chain, request: OpenCall) -> Explanation:
@@ -60,7 +68,7 @@ def _silent(scene: Scene, chain: Chain, request: OpenCall) -> Explanation:
     elsewhere = [c for c in connections if port not in (c.port, None) and len(connections) == 1]
     return Explanation(
         _CAUSES[service][0],
-        message("request.summary", service=message(f"service.{service}")),
+        message("request.summary", service=named_server(chain) if chain.server else message(f"service.{service}")),
         messages(
             state,
             message("request.others", count=in_flight) if in_flight > 1 else None,
@@ -70,7 +78,8 @@ def _silent(scene: Scene, chain: Chain, request: OpenCall) -> Explanation:
             *server_side(chain),
         ),
         messages(
-            _advice_on_silence(service, chain, evidence.time - request.age, request.sent and not is_connecting),
+            server_advice(chain)
+            or _advice_on_silence(service, evidence.time - request.age, request.sent and not is_connecting),
             message("request.add_timeout") if request.timeout is None and service in ("scorer", "server") else None,
         ),
         evidence={
@@ -82,14 +91,13 @@ def _silent(scene: Scene, chain: Chain, request: OpenCall) -> Explanation:
             "port": evidence.port,
         },
         shared=_server(request.name),
-        may_be_slow=request.sent and not is_connecting and evidence.port != "refuses" and not _is_server_down(chain),
+        is_proven=is_server_frozen(chain),
+        may_be_slow=request.sent and not is_connecting and evidence.port != "refuses" and not is_server_broken(chain),
         is_opaque_rollout=service == "rollout_server" and chain.server is None,
     )
 
 
-def _advice_on_silence(service: str, chain: Chain, sent_at: float, was_sent: bool) -> Message:
-    if chain.server:
-        return message("request.mend_server", pid=chain.server.end.process.pid)
+def _advice_on_silence(service: str, sent_at: float, was_sent: bool) -> Message:
     if not was_sent:
         return message("request.check_route")
     return message(f"request.look_{service}", time=sent_at)
@@ -110,7 +118,9 @@ def _failing(scene: Scene, chain: Chain, failing: FailedRequests) -> Explanation
             message(f"port.{port}") if port else None,
             *server_side(chain),
         ),
-        (message(f"retry.{advice}"), message("retry.bound")),
+        (message("retry.start_server"),)
+        if (service, advice) == ("rollout_server", "unreachable")
+        else (message(f"retry.{advice}"), message("plugin.advice" if service == "plugin" else "retry.bound")),
         evidence={
             "request": failing.endpoint,
             "url": failing.endpoint.partition(" ")[2],
@@ -148,10 +158,6 @@ def _history(scene: Scene, endpoint: str) -> Message:
         return message("request.first")
     count, longest = sum(past.count for past in replies), max(past.longest for past in replies)
     return message("request.history", count=count, longest=longest)
-
-
-def _is_server_down(chain: Chain) -> bool:
-    return chain.server is not None and chain.server.end.blocker in ("stopped", "cycle")
 
 
 def _server(endpoint: str) -> str:

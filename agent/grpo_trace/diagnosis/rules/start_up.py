@@ -1,8 +1,11 @@
 """A rank that is held up before training: in a plugin's import, or on its way to the rendezvous."""
 
+from grpo_trace.diagnosis.chain import Chain
+from grpo_trace.diagnosis.code import is_framework
 from grpo_trace.diagnosis.explanation import Explanation, Scene
-from grpo_trace.diagnosis.phrases import doing
-from grpo_trace.diagnosis.verdict import message
+from grpo_trace.diagnosis.phrases import doing, site
+from grpo_trace.diagnosis.verdict import message, messages
+from grpo_trace.records.findings import Message
 
 
 def explain(scene: Scene) -> Explanation | None:
@@ -34,8 +37,19 @@ def explain(scene: Scene) -> Explanation | None:
         return Explanation(
             "rendezvous_blocked",
             message("rendezvous.summary"),
-            (message("rendezvous.why", ranks=scene.knot.ranks, waiting=scene.knot.waiting, stage=stage), doing(chain)),
+            messages(
+                message("rendezvous.why", ranks=scene.knot.ranks, waiting=scene.knot.waiting, stage=stage),
+                doing(chain),
+                _framework_stage(chain),
+            ),
             (message("rendezvous.advice", ranks=scene.knot.ranks),),
+            phase="rendezvous" if scene.process.phase == "startup" else None,
             may_be_slow=may_be_slow,
         )
     return None
+
+
+def _framework_stage(chain: Chain) -> Message | None:
+    """Where the line is the user's, the framework's function that called it says how far the start-up has come."""
+    frame = next(filter(is_framework, chain.links[0].frames), None)
+    return message("rendezvous.came_from", site=site(frame)) if frame and frame != chain.frame else None

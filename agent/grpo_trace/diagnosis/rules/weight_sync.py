@@ -1,8 +1,17 @@
 """The rollout server has answered, but the group that carries the weights does not form or does not finish."""
 
 from grpo_trace.diagnosis.explanation import Explanation, Scene
-from grpo_trace.diagnosis.phrases import doing, server_side
+from grpo_trace.diagnosis.phrases import doing
+from grpo_trace.diagnosis.server_side import (
+    is_server_broken,
+    is_server_frozen,
+    named_server,
+    server_advice,
+    server_side,
+)
 from grpo_trace.diagnosis.verdict import message
+
+_NOT_SYNC = ("infer", "check_server")
 
 
 def explain(scene: Scene) -> Explanation | None:
@@ -10,22 +19,22 @@ def explain(scene: Scene) -> Explanation | None:
     if chain is None:
         return None
     client_calls = [
-        frame.function.rpartition(".")[2]
+        name
         for link in reversed(chain.links)
         for frame in link.frames
-        if frame.file.endswith("vllm_client.py")
+        if frame.file.endswith("vllm_client.py") and not (name := frame.function.rpartition(".")[2]).startswith("_")
     ]
-    if not client_calls and scene.process.phase != "weight_sync":
+    call = client_calls[-1] if client_calls else ""
+    if call in _NOT_SYNC or (not call and scene.process.phase != "weight_sync"):
         return None
-    is_forming = "init_communicator" in client_calls
-    stage = (
-        message("sync.forming") if is_forming else message("sync.sending", call=(client_calls or ["weight_sync"])[-1])
-    )
+    stage = "forming" if call == "init_communicator" else "sending" if call else "loading"
     return Explanation(
         "weight_sync_stuck",
-        message("sync.summary"),
-        (stage, doing(chain), *server_side(chain)),
-        (message("sync.check_group" if is_forming else "sync.check_worker"),),
-        evidence={"sync_step": client_calls[-1] if client_calls else None},
-        may_be_slow=not is_forming,
+        message(f"sync.{stage}", service=named_server(chain)),
+        (message(f"sync.{stage}_why", call=call), doing(chain), *server_side(chain)),
+        (server_advice(chain) or message(f"sync.{stage}_advice"),),
+        evidence={"sync_step": call or None},
+        phase="weight_sync",
+        is_proven=is_server_frozen(chain),
+        may_be_slow=stage != "forming" and not is_server_broken(chain),
     )

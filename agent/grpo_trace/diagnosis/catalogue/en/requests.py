@@ -3,7 +3,10 @@
 TEMPLATES = {
     "service.scorer": "its scorer",
     "service.rollout_server": "the rollout server",
+    "service.stopped_server": "the rollout server, whose process {pid} is stopped",
+    "service.failed_server": "the rollout server, which raised {type}",
     "service.download": "a download",
+    "service.plugin": "a server that a plugin calls while it is imported",
     "service.server": "a server",
     "request.summary": "{ranks:ranks} {ranks:has|have} waited {silence:duration} for {service}",
     "request.no_timeout": "{endpoint} was sent and has no reply and no timeout.",
@@ -21,6 +24,10 @@ TEMPLATES = {
     "port.unresolved": "The host's name does not resolve.",
     "request.look_scorer": "Look at the scorer's log at {time:clock}.",
     "request.look_server": "Look at that server's log at {time:clock}.",
+    "request.look_plugin": (
+        "Look at that server's log at {time:clock}. Every rank runs a plugin's top level, so move this call into the "
+        "reward function, and pass timeout= to it."
+    ),
     "request.look_rollout_server": (
         "Look at the rollout server's log at {time:clock}. Put grpo-trace in front of it too, to see its side."
     ),
@@ -28,7 +35,6 @@ TEMPLATES = {
         "It stopped at {time:clock}. Check the network and the proxy or mirror, or download ahead and pass a local "
         "path."
     ),
-    "request.mend_server": "Mend or restart the rollout server; begin with its process {pid}.",
     "request.check_route": (
         "Check the address, the firewall and NO_PROXY, and that earlier replies are read and closed."
     ),
@@ -39,21 +45,36 @@ TEMPLATES = {
     "retry.errors": "Look for these errors in the server's log.",
     "retry.unreachable": "Check that the server is up, and that its host and port are right.",
     "retry.bound": "Limit the retries, so that the job fails instead of hanging.",
-    "sync.summary": "{ranks:ranks} {ranks:has|have} waited {silence:duration} to send weights to the rollout engine",
-    "sync.forming": "The server answered, but the weight-sync group has not formed (init_communicator).",
-    "sync.sending": "The weights are being sent ({call}), and the engine's side does not finish.",
-    "sync.check_group": (
+    "retry.start_server": (
+        "Start swift rollout, or see in its log why it is not up yet. Check --vllm_server_host and "
+        "--vllm_server_port: the server takes another port when its own is in use."
+    ),
+    "sync.forming": "{ranks:ranks} {ranks:has|have} waited {silence:duration} to set up weight sync with {service}",
+    "sync.forming_why": "The server answered 200, but the group that carries the weights has not formed ({call}).",
+    "sync.forming_advice": (
         "Look for its worker's error in the server's log. Check that --vllm_server_group_port is free and reachable, "
         "and that server and trainer use different GPUs."
     ),
-    "sync.check_worker": (
-        "Look for its worker's error in the engine's log: a wrong weight name or a lack of memory is usual."
+    "sync.sending": "{ranks:ranks} {ranks:has|have} waited {silence:duration} to send weights to {service}",
+    "sync.sending_why": "The server answered 200 to {call}, which it does before its worker has taken anything.",
+    "sync.sending_advice": (
+        "Look for its worker's error in the server's log, such as a lack of memory, and restart the server. Put "
+        "grpo-trace in front of it too, to see that error here."
     ),
+    "sync.loading": "{ranks:ranks} {ranks:has|have} waited {silence:duration} to pass weights to the rollout engine",
+    "sync.loading_why": "No rollout server is being called, so it is held up on the trainer's side.",
+    "sync.loading_advice": "Look at what this line waits for, and at the GPU's free memory.",
+    "server.resume": "Resume it with kill -CONT {pid} and find out what stopped it, or restart the rollout server.",
+    "server.mend_error": "Mend the server's error and restart the server: it does not tell its client of it.",
+    "server.mend": "Restart the rollout server, once you have seen what holds its process {pid}.",
+    "rendezvous.came_from": "It got there from {site}.",
     "producer.rollout": "{ranks:ranks} {ranks:has|have} waited {silence:duration} for a background rollout that failed",
     "producer.thread": "{ranks:ranks} {ranks:has|have} waited {silence:duration} since a background thread failed",
     "producer.why": "It raised {type} {age:duration} ago at {site}: {text:excerpt}.",
     "producer.advice": "Mend that error and restart: nothing passes it on to the thread that waits.",
-    "turns.summary": "{ranks:ranks} {ranks:has|have} taken {turns:,} turns in one rollout",
-    "turns.why": "No earlier step took more than {usual:,}. Tokens still come, but it has gone on for {age:duration}.",
-    "turns.advice": "Set --max_turns, and make sure that the scheduler's check_finished obeys it.",
+    "turns.summary": "{ranks:ranks} {ranks:is|are} at turn {turns:,} of a conversation that does not end",
+    "turns.why": (
+        "No earlier step went beyond turn {usual:,}. Tokens still come, but the rollout has run for {age:duration}."
+    ),
+    "turns.advice": "Pass --max_turns, and see why the scheduler never finds this conversation finished.",
 }
