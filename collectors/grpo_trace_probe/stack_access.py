@@ -20,6 +20,7 @@ _PR_SET_PTRACER = 0x59616D61
 _YAMA = "/proc/sys/kernel/yama"
 
 _crashes_are_ours = False
+_dump_file = -1
 
 
 def admit_ptracer() -> None:
@@ -48,11 +49,22 @@ def claim_crashes() -> None:
 
 
 def open_dump_file() -> None:
-    descriptor = open_high(journal.path_of("stacks"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+    global _dump_file
+    _dump_file = open_high(journal.path_of("stacks"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
     # Dumping all threads from a signal handler crashes a busy process.
-    faulthandler.register(SIGURG, descriptor, all_threads=False, chain=True)
+    faulthandler.register(SIGURG, _dump_file, all_threads=False, chain=True)
+    catch_crashes()
+
+
+def catch_crashes(*_: object) -> None:
+    """After the dump, the signal goes on to the handler that was there before."""
+    if _crashes_are_ours and _dump_file >= 0:
+        getattr(faulthandler.enable, "__wrapped__", faulthandler.enable)(_dump_file, all_threads=False)
+
+
+def release_crashes(*_: object) -> None:
     if _crashes_are_ours:
-        getattr(faulthandler.enable, "__wrapped__", faulthandler.enable)(descriptor, all_threads=False)
+        getattr(faulthandler.disable, "__wrapped__", faulthandler.disable)()
 
 
 def _hand_over(*_: object) -> None:

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from grpo_trace.lab.confinement import own_memory_cgroup
 from grpo_trace.lab.scenario import Scenario
 from grpo_trace.lab.tiny.command import Swift
 
@@ -16,7 +17,8 @@ _WANTED = {
     "swift3": f"an environment with ms-swift 3.12, named by {_VARIABLES['swift3']}",
     "vllm": f"an environment with ms-swift and vLLM, named by {_VARIABLES['vllm']}",
     "gcc": "gcc",
-    "root": "root, to mount a file system or make a cgroup",
+    "root": "root, to mount a file system",
+    "cgroup": "root and cgroup v1, to set a memory limit",
 }
 
 
@@ -36,6 +38,8 @@ def missing(scenario: Scenario) -> str | None:
 def _is_met(need: str) -> bool:
     if need == "torch":
         return importlib.util.find_spec("torch") is not None
+    if need == "cgroup":
+        return own_memory_cgroup() is not None
     if need == "gcc":
         return shutil.which("gcc") is not None
     return os.geteuid() == 0 if need == "root" else installation(need).executable.exists()

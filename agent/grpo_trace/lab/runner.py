@@ -40,12 +40,16 @@ def run(
     """The programs are copied out of the installation, to be the user's own code."""
     programs = Path(__file__).with_name("programs")
     shutil.copytree(programs, work, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__*"))
-    with serving(scenario.scorer, lambda: plant_in(work)) as url, scenario.job(work) as command:
+    with (
+        serving(scenario.scorer, lambda: plant_in(work)) as url,
+        scenario.job(work) as command,
+        scenario.confinement(work) as prefix,
+    ):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("GRPO_TRACE_")}
         options = ["--run-dir", str(run_dir), *(["--stall-after", str(stall_after)] if stall_after else [])]
         to_the_log = ["/bin/sh", "-c", f'exec "$@" >{JOB_LOG} 2>&1', "sh"]
         job = subprocess.Popen(
-            [sys.executable, "-m", "grpo_trace", *options, "--", *to_the_log, *command.argv],
+            [*prefix, sys.executable, "-m", "grpo_trace", *options, "--", *to_the_log, *command.argv],
             cwd=work,
             env={
                 **inherited,
@@ -58,7 +62,8 @@ def run(
             stderr=None if show_findings else subprocess.DEVNULL,
         )
         try:
-            _await_verdict(job, work, run_dir, on_poll)
+            ends_by_itself = scenario.times_out or (scenario.expected is not None and scenario.expected.kind == "crash")
+            _await_verdict(job, work, run_dir, on_poll, ends_by_itself)
         finally:
             job.terminate()
             job.wait()
@@ -71,14 +76,14 @@ def fault_time(work: Path) -> float | None:
     return None
 
 
-def _await_verdict(job: subprocess.Popen[bytes], work: Path, run_dir: Path, on_poll: Callable[[], None]) -> None:
+def _await_verdict(
+    job: subprocess.Popen[bytes], work: Path, run_dir: Path, on_poll: Callable[[], None], ends_by_itself: bool
+) -> None:
     deadline = time.time() + _LONGEST_RUN_SECONDS
     while job.poll() is None and time.time() < deadline:
         on_poll()
         if (planted := fault_time(work)) is not None:
             deadline = min(deadline, planted + _LONGEST_SEARCH_SECONDS)
-            alarms = [finding for finding in read_findings(run_dir) if finding.is_alarm]
-            # A climb of memory is followed to the death that it foretells.
-            if any(alarm.kind != "memory" or not (work / "dies").exists() for alarm in alarms):
+            if not ends_by_itself and any(finding.is_alarm for finding in read_findings(run_dir)):
                 deadline = min(deadline, time.time() + _AFTERMATH_SECONDS)
         time.sleep(0.1)

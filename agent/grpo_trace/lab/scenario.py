@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 from grpo_trace.lab.scorer import Behaviour, answers
@@ -12,6 +12,7 @@ from grpo_trace.records.findings import Kind
 
 Job = Callable[[Path], AbstractContextManager[Command]]
 """Given the work folder, with the programs copied into it, gives the command. Meanwhile it may run a server."""
+Confinement = Callable[[Path], AbstractContextManager[tuple[str, ...]]]
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,11 @@ class Scenario:
     scorer: Behaviour = answers
     stall_after: float | None = 6
     """None for the default limits. Of a healthy job, None says that its gaps in progress are longer than 6 s."""
-    needs: tuple[str, ...] = field(default=())
-    """Of `swift`, `swift3`, `vllm`, `gcc` and `root`."""
+    needs: tuple[str, ...] = ()
+    """Of `swift`, `swift3`, `vllm`, `gcc`, `cgroup` and `root`."""
+    times_out: bool = False
+    """The job ends by itself, though the fault is no crash."""
+    confinement: Confinement = lambda _: nullcontext(())
 
 
 def torchrun(program: str, *arguments: str, ranks: int = 2, options: tuple[str, ...] = ()) -> Job:

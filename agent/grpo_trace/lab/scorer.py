@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+_PADDING = b" " * 65536
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -16,6 +18,8 @@ class Answer:
     """None is for ever."""
     is_cut_off: bool = False
     """The body stops half way."""
+    trickle: int = 0
+    """For so many seconds the body goes on, with padding."""
 
     @property
     def is_faulty(self) -> bool:
@@ -57,9 +61,12 @@ def serving(behaviour: Behaviour, on_fault: Callable[[], None]) -> Iterator[str]
             with suppress(ConnectionError):
                 self.send_response(answer.status)
                 self.send_header("Content-Type", "application/json")
-                self.send_header("Content-Length", str(len(body)))
+                self.send_header("Content-Length", str(len(body) + len(_PADDING) * answer.trickle))
                 self.end_headers()
                 self.wfile.write(body[: len(body) // 2] if answer.is_cut_off else body)
+                for _ in range(answer.trickle):
+                    closing.wait(1)
+                    self.wfile.write(_PADDING)
             closing.wait(None if answer.is_cut_off else 0)
 
         def log_message(self, format: str, *args: object) -> None:

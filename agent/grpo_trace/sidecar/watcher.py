@@ -115,7 +115,7 @@ class Watcher:
         if state and self._tracer is None and assignment.rank is not None:
             start = self._since or state.started
             self._tracer = Tracer(assignment.pid, assignment.rank, assignment.attempt, start, self._clock, self._emit)
-        for event in events:
+        for event in events if assignment.rank is not None else ():  # the agent reads the launchers' news itself
             if self._tracer:
                 self._tracer.take(event)
             for observation in self._news.tell(event, now):

@@ -7,7 +7,7 @@ import os
 import sys
 from time import monotonic
 
-from grpo_trace_probe import calls, groups, notes
+from grpo_trace_probe import calls, groups, notes, stack_access
 from grpo_trace_probe.device import DEVICE
 from grpo_trace_probe.groups import C10D
 from grpo_trace_probe.hooks import Collective, FileLock, Imported, Phase, Progress, Watch, argument
@@ -122,6 +122,10 @@ ROWS: Rows = {
     f"{C10D}:Work.wait": Collective("wait"),
     **{f"{C10D}:{name}": Collective(name) for name in _WAITS},
     "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__": Phase("dataset"),
+    # A DataLoader worker sets handlers of its own for the fatal signals, which would hide its last line.
+    "torch.utils.data._utils.signal_handling:_set_worker_signal_handlers": Watch(
+        before=stack_access.release_crashes, after=stack_access.catch_crashes
+    ),
     "torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch": Fetch(),
     "torch.utils.data._utils.fetch:_IterableDatasetFetcher.fetch": Progress(),
     "torch.autograd:backward": Phase(

@@ -8,6 +8,7 @@ from grpo_trace.diagnosis.deaths import Death, describe_death
 from grpo_trace.diagnosis.failures import failed_at, lost_its_peer, timed_out_rank, was_told_to_end
 from grpo_trace.diagnosis.limits import SHORTEST_LIMIT
 from grpo_trace.diagnosis.phrases import placed, wrong_blame
+from grpo_trace.diagnosis.rules.gpu_health import is_healthy
 from grpo_trace.diagnosis.verdict import Verdict, message, messages, without
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.findings import Message, Severity, Wording
@@ -39,7 +40,31 @@ def judge(job: JobView) -> Iterator[Verdict]:
     own = [p for p in failed if not (lost_its_peer(p) or was_told_to_end(p)) and (p.fatal or failed_at(p) < told)]
     # A rank that the launcher had to kill long after the first failure is not the cause of it.
     own = [process for process in own if process.fatal or failed_at(process) < first_failure + _SETTLING_SECONDS]
-    yield _died(job, own) if own else _lost_a_peer(job, failed[0])
+    if not own:
+        yield _lost_a_peer(job, failed[0])
+    else:
+        yield _aborted_by_gloo(job, own[0]) or _died(job, own)
+
+
+def _aborted_by_gloo(job: JobView, process: ProcessView) -> Verdict | None:
+    """gloo's own thread aborts the rank that is sent more than it expects, which need not be the odd one."""
+    words, ended = process.last_words, process.ended
+    if not (words and ended and ended.code == -signal.SIGABRT and process.facts.backend == "gloo"):
+        return None
+    if process.fatal or not words.in_collective or words.frames_from == "crash":
+        return None
+    peer = next((other.fatal for other in job.ranks.values() if other.fatal and lost_its_peer(other)), None)
+    death = Death(
+        "aborted_in_collective",
+        message("crash.gloo_abort", ranks=(process.rank or 0,)),
+        (message("crash.gloo_sizes"),),
+        (message("crash.compare_sizes"),),
+        words.step,
+        words.phase,
+        locate([peer.raised.frames]) if peer else None,
+        peer.source if peer else "",
+    )
+    return _verdict(job, death, (), "critical", ())
 
 
 def _died(job: JobView, own: list[ProcessView]) -> Verdict:
@@ -127,13 +152,18 @@ def _verdict(
     summary = Message(death.summary.key, {"ranks": culprits, **death.summary.values})
     if culprits and waiting:
         summary = message("crash.with_followers", what=summary, waiting=waiting)
+    gpus = [gpu for gpu in job.gpus if gpu.ranks]
+    ruled_out = messages(
+        message("ruled_out.earlier_failure") if culprits and waiting else None,
+        message("ruled_out.gpus") if gpus and all(map(is_healthy, gpus)) else None,
+    )
     survivors = [process for process in job.ranks.values() if not process.ended]
     hangs_on = bool(survivors) and all(process.silence > (job.stall_after or SHORTEST_LIMIT) for process in survivors)
     return Verdict(
         "crash",
         death.cause,
         severity,
-        Wording(placed(summary, death.step, death.phase), death.why + more, death.ruled_out, death.advice),
+        Wording(placed(summary, death.step, death.phase), death.why + more, death.ruled_out + ruled_out, death.advice),
         culprits,
         waiting,
         death.phase,

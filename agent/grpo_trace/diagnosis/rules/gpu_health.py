@@ -21,6 +21,7 @@ def judge(job: JobView) -> Iterator[Verdict]:
             continue
         cause, severity, what = faults[0]
         state = gpu.state
+        others = [other for other in job.gpus if other is not gpu and other.ranks]
         key = "gpu.summary" if gpu.ranks else "gpu.unused"
         process = job.ranks.get(gpu.ranks[0]) if gpu.ranks else None
         yield Verdict(
@@ -30,7 +31,8 @@ def judge(job: JobView) -> Iterator[Verdict]:
             Wording(
                 message(key, index=state.index, ranks=gpu.ranks, what=what),
                 (message("gpu.card", name=gpu.first.name, uuid=state.uuid), *(_also(fault[2]) for fault in faults[1:])),
-                advice=(message("advice.program_xid" if severity == "info" and gpu.xids else f"advice.{cause}"),),
+                (message("ruled_out.other_gpus"),) if others and all(map(is_healthy, others)) else (),
+                (message("advice.program_xid" if severity == "info" and gpu.xids else f"advice.{cause}"),),
             ),
             gpu.ranks,
             step=process.step if process else None,

@@ -14,7 +14,9 @@ from grpo_trace.records.findings import Wording
 from grpo_trace.records.observations import PhaseMemory
 
 MIB = 1 << 20
-_WINDOWS = (30, 120, 450)
+_LEAST_STEPS = 30
+# In readings. Those of child processes come every few seconds, and not at every step.
+_WINDOWS = (12, 30, 120, 450)
 _PARTS = 6
 _LEAST_CLIMB_MIB = 48
 _UNKNOWN_LENGTH_SECONDS = 3600
@@ -38,10 +40,11 @@ def judge(job: JobView) -> Iterator[Verdict]:
     pools: dict[tuple[str, str], list[_Climb]] = defaultdict(list)
     for rank, process in job.ranks.items():
         steps = [step for step in process.history.steps if step.whole and step.memory]
-        if len(steps) < _WINDOWS[0]:
+        if len(steps) < _LEAST_STEPS:
             continue
-        pools[process.node, ""] += _host_climbs(process, steps)
-        if (gpu := job.gpu_of(rank)) and (climb := _gpu_climb(job, process, steps)):
+        known = {finding.cause for finding in job.open_findings if rank in finding.ranks}
+        pools[process.node, ""] += _host_climbs(process, steps, known)
+        if (gpu := job.gpu_of(rank)) and (climb := _gpu_climb(job, process, steps, known)):
             pools[process.node, gpu.state.uuid].append(climb)
     by_cause: dict[str, list[tuple[float, _Climb]]] = defaultdict(list)
     for (node, uuid), climbs in pools.items():
@@ -57,17 +60,22 @@ def judge(job: JobView) -> Iterator[Verdict]:
         yield _verdict(worst, int(left), tuple(sorted({climb.process.rank or 0 for _, climb in found})))
 
 
-def _steady_growth(points: Sequence[Point]) -> tuple[float, int] | None:
-    """MiB a step and the first step, where the floor rises all through a window and is not levelling off."""
+def _steady_growth(points: Sequence[Point], is_known: bool) -> tuple[float, int] | None:
+    """MiB a step and the first step, where the floor rises all through a window and is not levelling off.
+
+    A climb that is known already need only go on, or noise would end and reopen its finding.
+    """
     for size in (size for size in _WINDOWS if size <= len(points)):
         window = points[-size:]
+        if window[-1][0] - window[0][0] + 1 < _LEAST_STEPS:
+            continue
         # A long batch raises the peaks; only a leak raises the floor.
         floors = [min(window[start : start + size // _PARTS], key=_mib) for start in range(0, size, size // _PARTS)]
         rises = [(b[1] - a[1]) / max(b[0] - a[0], 1) for a, b in pairwise(floors)]
-        if floors[-1][1] - floors[0][1] >= _LEAST_CLIMB_MIB and min(rises) > 0.3 * fmean(rises):
-            is_levelling = sum(rises[-2:]) < 0.75 * sum(rises[:2])
-            if not is_levelling and window[-1][1] > floors[-1][1]:
-                return (floors[-1][1] - floors[0][1]) / (floors[-1][0] - floors[0][0]), window[0][0]
+        is_levelling = sum(rises[-2:]) < 0.75 * sum(rises[:2]) or window[-1][1] <= floors[-1][1]
+        is_steady = min(rises) > 0.3 * fmean(rises) and not is_levelling
+        if floors[-1][1] - floors[0][1] >= _LEAST_CLIMB_MIB and (is_steady or (is_known and sum(rises[-3:]) > 0)):
+            return (floors[-1][1] - floors[0][1]) / (floors[-1][0] - floors[0][0]), window[0][0]
     return None
 
 
@@ -76,10 +84,10 @@ def _mib(point: Point) -> int:
 
 
 def _own_climb(
-    process: ProcessView, steps: list[Step], cause: str, read: Callable[[PhaseMemory], int | None]
+    process: ProcessView, steps: list[Step], known: set[str], cause: str, read: Callable[[PhaseMemory], int | None]
 ) -> _Climb | None:
     points = [(step.number, used) for step in steps if (used := read(step.memory[-1])) is not None]
-    growth = _steady_growth(points)
+    growth = _steady_growth(points, cause in known)
     if growth is None:
         return None
     gains: dict[str, list[int]] = defaultdict(list)
@@ -92,18 +100,18 @@ def _own_climb(
     return _Climb(process, cause, growth[0], growth[1], points[-1][0], phase if is_clear else None)
 
 
-def _host_climbs(process: ProcessView, steps: list[Step]) -> Iterator[_Climb]:
-    if climb := _own_climb(process, steps, "host_memory_leak", lambda mark: mark.host):
+def _host_climbs(process: ProcessView, steps: list[Step], known: set[str]) -> Iterator[_Climb]:
+    if climb := _own_climb(process, steps, known, "host_memory_leak", lambda mark: mark.host):
         yield climb
     readings = process.history.child_memory
-    if growth := _steady_growth([(reading.step, reading.total) for reading in readings]):
+    if growth := _steady_growth([(reading.step, reading.total) for reading in readings], "host_memory_leak" in known):
         last = readings[-1]
         yield _Climb(process, "host_memory_leak", growth[0], growth[1], last.step, "dataset", last.largest_pid)
 
 
-def _gpu_climb(job: JobView, process: ProcessView, steps: list[Step]) -> _Climb | None:
-    own = _own_climb(process, steps, "gpu_memory_leak", lambda mark: mark.gpu_allocated)
-    own = own or _own_climb(process, steps, "gpu_fragmentation", lambda mark: mark.gpu_reserved)
+def _gpu_climb(job: JobView, process: ProcessView, steps: list[Step], known: set[str]) -> _Climb | None:
+    own = _own_climb(process, steps, known, "gpu_memory_leak", lambda mark: mark.gpu_allocated)
+    own = own or _own_climb(process, steps, known, "gpu_fragmentation", lambda mark: mark.gpu_reserved)
     gpu = job.gpu_of(process.rank or 0)
     if own or gpu is None or len(gpu.ranks) > 1:
         return own
@@ -114,7 +122,7 @@ def _gpu_climb(job: JobView, process: ProcessView, steps: list[Step]) -> _Climb 
             reading = later
         if reading.gpu.memory_used is not None and (reserved := step.memory[-1].gpu_reserved) is not None:
             points.append((step.number, reading.gpu.memory_used // MIB - reserved))
-    growth = _steady_growth(points)
+    growth = _steady_growth(points, "gpu_memory_outside_torch" in known)
     return _Climb(process, "gpu_memory_outside_torch", growth[0], growth[1], points[-1][0]) if growth else None
 
 

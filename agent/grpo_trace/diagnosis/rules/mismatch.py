@@ -108,6 +108,7 @@ def _waiting_in(scene: Scene, meeting: Meeting | None, ranks: list[int]) -> Mess
         ranks=tuple(ranks),
         call=entry.operation if entry else "collective",
         sequence=meeting.sequence,
+        group=meeting.group,
         members=scene.graph.members(meeting),
         site=where,
     )

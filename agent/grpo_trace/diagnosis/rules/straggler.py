@@ -126,7 +126,11 @@ def _reason(job: JobView, lag: _Lag) -> tuple[str, Message | None, tuple[Message
     peers = median(sum(step[rank].tokens for step in lag.steps) for rank in lag.steps[0] if rank != lag.rank)
     if peers and own > _LEAST_RATIO * peers and lag.phase in ("rollout", *_HIDES_WAITS):
         return "straggler_more_tokens", message("straggler.tokens", ratio=own / peers), ()
-    ruled_out = messages(message("ruled_out.throttle") if gpu else None, message("ruled_out.tokens") if peers else None)
+    ruled_out = messages(
+        message("ruled_out.chance"),
+        message("ruled_out.throttle") if gpu else None,
+        message("ruled_out.tokens") if peers else None,
+    )
     return "straggler", None, ruled_out
 
 
@@ -137,11 +141,14 @@ def _verdict(job: JobView, lag: _Lag, ranks: tuple[int, ...]) -> Verdict:
     is_by_design = ranks == (0,) and lag.phase in _LEADERS_WORK and lag.peers < lag.own / 10
     # The alarm waits for its line, unless stacks cannot be had.
     is_ready = frame is not None or not process.samples or job.ended is not None
+    is_told = cause == "straggler_throttled" and any(
+        finding.cause == "gpu_slowdown" and lag.rank in finding.ranks for finding in job.open_findings
+    )
     step, phase = lag.steps[-1][lag.rank].number, lag.phase or None
     return Verdict(
         "straggler",
         cause,
-        "warning" if is_ready and not is_by_design else "info",
+        "warning" if is_ready and not (is_by_design or is_told) else "info",
         Wording(
             placed(message("straggler.summary", ranks=ranks, share=lag.share), step, phase),
             messages(message("straggler.why", own=lag.own, peers=lag.peers, passes=len(lag.steps)), reason),

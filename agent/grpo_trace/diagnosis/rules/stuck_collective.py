@@ -27,6 +27,21 @@ def explain(scene: Scene) -> Explanation | None:
     has_met = any(group.completed for group in (beat.collectives if beat else None) or ())
     is_first = meeting.sequence == 1 if meeting != UNRECORDED else not has_met and scene.process.step is None
     backend = "gloo" if facts.backend == "gloo" else "nccl"
+    if is_first and scene.process.phase == "rendezvous" and not facts.backend:
+        masters = sorted({scene.graph.ranks[rank].facts.master for rank in scene.knot.ranks} - {""})
+        return Explanation(
+            "transport",
+            message("transport.rendezvous"),
+            messages(
+                message("transport.why"),
+                message("transport.masters" if masters[1:] else "transport.master", master=", ".join(masters))
+                if masters
+                else None,
+            ),
+            (message("transport.gloo"),),
+            culprits=(),
+            shared=meeting,
+        )
     if is_first:
         return Explanation(
             "transport",

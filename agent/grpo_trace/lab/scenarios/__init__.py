@@ -1,10 +1,17 @@
 """Every scenario, by family. To add one, write its program and list it in its family's module."""
 
 from grpo_trace.lab.scenario import Scenario
-from grpo_trace.lab.scenarios import ms_swift
+from grpo_trace.lab.scenarios import collectives, deaths, gpus, healthy, ms_swift, reward_and_data, start_up, trends
 
 FAMILIES: dict[str, tuple[Scenario, ...]] = {
     **ms_swift.FAMILIES,
+    "Collectives": collectives.SCENARIOS,
+    "Reward and data": reward_and_data.SCENARIOS,
+    "Start-up and exit": start_up.SCENARIOS,
+    "Deaths": deaths.SCENARIOS,
+    "Memory and stragglers": trends.SCENARIOS,
+    "GPU (synthetic)": gpus.SCENARIOS,
+    "Healthy": healthy.SCENARIOS,
 }
 SCENARIOS = {scenario.name: scenario for family in FAMILIES.values() for scenario in family}
 DEFAULT = "scorer-silent"

@@ -11,12 +11,18 @@ TEMPLATES = {
         "barriers. Under ZeRO-3, generate with synced_gpus."
     ),
     "order.summary": "{ranks:ranks} {ranks:is|are} deadlocked between process groups",
-    "order.side": "{ranks:ranks} {ranks:waits|wait} in {call} #{sequence} of the group of {members:ranks}, at {site}.",
+    "order.side": (
+        "{ranks:ranks} {ranks:waits|wait} in {call} #{sequence} of group {group} ({members:ranks}), at {site}."
+    ),
     "order.other_wait": "{ranks:ranks} {ranks:waits|wait} for the others at {site}.",
     "order.advice": "Make every rank call these in the same order, and hold no lock across a collective.",
     "transport.summary": (
         "{ranks:ranks} have waited {silence:duration} in their first collective, and no rank is missing"
     ),
+    "transport.rendezvous": (
+        "{ranks:ranks} have waited {silence:duration} in init_process_group, and no rank is missing"
+    ),
+    "transport.masters": "They look for the master at different addresses: {master}.",
     "transport.why": "Every rank has entered it, so the fault lies in the transport between them.",
     "transport.master": "They meet at {master}.",
     "transport.nccl": (

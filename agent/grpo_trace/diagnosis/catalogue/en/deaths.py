@@ -16,6 +16,11 @@ TEMPLATES = {
     "crash.foretold": "Finding {id} warned of this ({what}).",
     "crash.wrong_blame": "The root cause that torchrun names, {ranks:ranks}, was only a victim.",
     "crash.will_restart": "The launcher has restarts left.",
+    "crash.gloo_abort": "{ranks:ranks} died of SIGABRT inside a collective; not sure which rank is at fault",
+    "crash.gloo_sizes": "gloo does this to a rank that is sent a larger tensor than it expects, so it may be a victim.",
+    "crash.compare_sizes": (
+        "Compare the size and dtype that each rank passes here. TORCH_DISTRIBUTED_DEBUG=DETAIL names them."
+    ),
     "crash.lost_peer": "{ranks:ranks} lost a peer; not sure which, or why",
     "crash.peer_error": "{ranks:ranks} then failed in a collective: {text:excerpt}.",
     "crash.peer_unseen": "No rank on this node failed before it.",

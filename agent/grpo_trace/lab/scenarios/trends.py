@@ -1,0 +1,39 @@
+"""Memory that climbs, and ranks that are slow."""
+
+from grpo_trace.lab.confinement import memory_limit
+from grpo_trace.lab.scenario import Expected, Scenario, torchrun
+
+SCENARIOS = (
+    Scenario(
+        "leak",
+        "a rank's memory grows at every step",
+        torchrun("leak"),
+        Expected("memory", "host_memory_leak", (1,), None, ("4 MiB a step",)),
+    ),
+    Scenario(
+        "leak-to-death",
+        "the same, until the kernel kills it",
+        torchrun("leak"),
+        Expected("crash", "host_out_of_memory", (1,), None, ("cgroup", "warned of this")),
+        needs=("cgroup",),
+        confinement=memory_limit(1400 << 20),
+    ),
+    Scenario(
+        "worker-leak",
+        "a DataLoader worker's memory grows",
+        torchrun("worker_leak"),
+        Expected("memory", "host_memory_leak", (1,), None, ("child processes",)),
+    ),
+    Scenario(
+        "slow-rank",
+        "one rank is slow at every step",
+        torchrun("slow_rank"),
+        Expected("straggler", "straggler", (1,), "time.sleep(0.3)"),
+    ),
+    Scenario(
+        "slow-save",
+        "one rank is slow at every save",
+        torchrun("slow_save"),
+        Expected("straggler", "straggler", (1,), "time.sleep(0.8)", ("checkpoint",)),
+    ),
+)

@@ -1,0 +1,34 @@
+import random
+from itertools import pairwise
+
+import pytest
+
+from grpo_trace.sidecar.schedule import Schedule
+from grpo_trace.sidecar.watcher import TICK_SECONDS
+
+START = 1000.0
+
+
+def looks(stall_after, seconds, silence_at):
+    schedule = Schedule(stall_after, random.Random(0))
+    times = [tick * TICK_SECONDS for tick in range(int(seconds / TICK_SECONDS))]
+    plans = [(time, schedule.plan_look(START + time, silence_at(time), silence_at(time), False)) for time in times]
+    return [(time, plan) for time, plan in plans if plan]
+
+
+@pytest.mark.parametrize("silence_at", [lambda time: 0.0, lambda time: time], ids=["moving", "quiet"])
+def test_a_stack_is_sampled_at_least_every_5_s(silence_at):
+    assert max(b[0] - a[0] for a, b in pairwise(looks(None, 600, silence_at))) <= 5
+
+
+def test_a_rank_that_moves_is_never_examined():
+    assert not any(plan.deep for _, plan in looks(None, 600, lambda time: time % 2))
+
+
+@pytest.mark.parametrize("limit", [1, 2, 6, 30])
+def test_evidence_is_sent_ahead_of_the_limit(limit):
+    assert next(time for time, plan in looks(limit, 60, lambda time: time) if plan.to_report) < min(limit, 6)
+
+
+def test_a_long_silence_is_reported_ever_more_rarely():
+    assert sum(plan.to_report for _, plan in looks(None, 3600, lambda time: time)) < 200

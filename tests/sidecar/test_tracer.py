@@ -1,0 +1,177 @@
+"""From the journal's calls to a step's spans and sums."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from grpo_trace.records.observations import StepDigest
+from grpo_trace.records.traces import GpuSummary, RankTrace
+from grpo_trace.sidecar.spans import REQUESTS_KEPT
+from grpo_trace.sidecar.tracer import Tracer
+from grpo_trace_collectors.records.gpu import GpuState
+from grpo_trace_collectors.records.journal import Call, CallEnded, DeviceTime, JournalState, RewardValues, StepBegan
+from grpo_trace_collectors.records.stacks import Frame
+
+MAIN, POOL = 100, 101
+LINE = Frame("/job/reward.py", 41, "score")
+URL = "POST http://scorer/score"
+
+
+class Rank:
+    def __init__(self, start=0.0):
+        self.sent, self.open = [], []
+        self.tracer = Tracer(MAIN, 3, 0, start, lambda time: 1000 + time, self.sent.append)
+        self._ids = itertools.count(1)
+
+    def call(self, kind, name, start, end=None, parent=None, tid=MAIN, **ending):
+        call = Call(next(self._ids), parent.id if parent else 0, tid, kind, name, start)
+        if end is None:
+            self.open.append(call)
+        else:
+            self.tracer.take(CallEnded(call, end, **ending))
+        return call
+
+    def state(self):
+        return JournalState(0.0, starting=False, calls=tuple(self.open))
+
+    def step(self, number, time, tokens=0):
+        self.tracer.take(StepBegan(time, number, tokens))
+        self.tracer.advance(time + 1, self.state())
+
+    def last(self, kind):
+        return [observation for observation in self.sent if isinstance(observation, kind)][-1]
+
+
+@pytest.fixture
+def rank():
+    rank = Rank()
+    rank.step(1, 10)
+    return rank
+
+
+def test_start_up_is_a_phase_around_those_before_the_first_step():
+    rank = Rank()
+    rank.call("phase", "model_load", 2, 5)
+    rank.step(1, 10)
+    trace = rank.last(RankTrace)
+    assert (trace.step, [(span.name, span.parent, span.duration) for span in trace.spans]) == (
+        None,
+        [("startup", 0, 10_000_000), ("model_load", 1, 3_000_000)],
+    )
+
+
+def test_time_belongs_to_the_innermost_phase_and_waits_are_kept_apart(rank):
+    rollout = rank.call("phase", "rollout", 11, 19)
+    sync = rank.call("phase", "weight_sync", 12, 15, rollout)
+    rank.call("collective", "wait", 13, 15, sync)
+    rank.step(2, 20, tokens=64)
+    digest = rank.last(StepDigest)
+    assert {time.phase: (time.own, time.waited) for time in digest.phases} == {
+        "": (2, 0),
+        "rollout": (5, 0),
+        "weight_sync": (1, 2),
+    }
+    assert (digest.step, digest.tokens) == (1, 64)
+
+
+def test_a_request_from_a_pool_lies_under_the_reward_that_waits_for_it(rank):
+    phase = rank.call("phase", "reward", 11, 15)
+    reward = rank.call("reward", "Judge", 11.5, 14, phase)
+    rank.tracer.take(RewardValues(reward.id, "Judge", (0.25, None, 0.75)))
+    rank.call("request", URL, 12, 13, tid=POOL, status=200)
+    rank.step(2, 20)
+    spans, digest = rank.last(RankTrace).spans, rank.last(StepDigest)
+    assert [(span.name, span.parent, span.phase) for span in spans] == [
+        ("reward", 0, ""),
+        ("Judge", 1, "reward"),
+        (URL, 2, "reward"),
+    ]
+    assert spans[1].rewards == (0.25, None, 0.75)
+    assert [(r.name, r.count, r.missing, r.mean) for r in digest.rewards] == [("Judge", 2, 1, 0.5)]
+
+
+def test_of_many_requests_the_slowest_and_the_failed_are_kept_and_all_are_counted(rank):
+    reward = rank.call("reward", "Judge", 11, 19)
+    for number in range(100):
+        rank.call("request", URL, 12, 12.01 + number / 100, reward, status=503 if number == 0 else 200)
+    rank.step(2, 20)
+    parent, *requests = rank.last(RankTrace).spans
+    assert (len(requests), parent.dropped) == (REQUESTS_KEPT + 1, 99 - REQUESTS_KEPT)
+    assert (requests[0].status, min(span.duration for span in requests[1:])) == (503, 930_000)
+    assert [(r.succeeded, r.failed, r.longest) for r in rank.last(StepDigest).requests] == [(99, 1, 1.0)]
+
+
+def test_samples_gpu_readings_and_collective_numbers_are_summed_up_on_their_phase(rank):
+    forward = rank.call("phase", "forward", 11, 15)
+    rank.call("phase", "backward", 15.5, 16)
+    rank.tracer.take(DeviceTime(forward.id, 3.5))
+    backlog = rank.tracer.backlog
+    backlog.stacks += [(12, {MAIN: (LINE,)}), (14, {MAIN: (LINE,)})]
+    backlog.gpus += [
+        (12, GpuState("GPU-a", 0, utilization=40, memory_used=9)),
+        (14, GpuState("GPU-a", 0, utilization=80, memory_used=5)),
+    ]
+    backlog.sequences += [(12, 7), (14, 9)]
+    rank.step(2, 20)
+    first, second = rank.last(RankTrace).spans
+    assert (first.samples, first.hot, first.last_collective, first.device) == (2, LINE, 9, 3_500_000)
+    assert (first.gpu, second.gpu, second.samples) == (GpuSummary("GPU-a", 60, 9), None, 0)
+
+
+def test_a_hung_phase_is_sent_as_it_stands_and_goes_on_in_a_linked_span(rank):
+    reward = rank.call("phase", "reward", 11)
+    rank.tracer.cut(50, rank.state(), "job-1", {MAIN: (LINE,)})
+    hung = rank.last(RankTrace)
+    rank.open.clear()
+    rank.tracer.take(CallEnded(reward, 60))
+    rank.step(2, 61)
+    resumed = rank.last(RankTrace)
+    assert (hung.finding, [(span.open, span.stack, span.duration) for span in hung.spans]) == (
+        "job-1",
+        [(True, (LINE,), 39_000_000)],
+    )
+    assert (resumed.continues, [(span.continues, span.duration) for span in resumed.spans]) == (
+        hung.start,
+        [(1, 10_000_000)],
+    )
+
+
+def test_a_restarted_sidecar_does_not_send_again_what_its_predecessor_sent():
+    rank = Rank(start=20.0)
+    rank.tracer.take(StepBegan(10, 1))
+    rank.call("phase", "forward", 11, 12)
+    rank.tracer.take(StepBegan(20, 2))
+    rank.call("phase", "backward", 21, 22)
+    rank.step(3, 30)
+    traces = [sent for sent in rank.sent if isinstance(sent, RankTrace)]
+    assert [(trace.step, [span.name for span in trace.spans]) for trace in traces] == [(2, ["backward"])]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(
+    st.recursive(
+        st.just([]), lambda inner: st.lists(st.tuples(st.sampled_from("abcw"), inner), max_size=3), max_leaves=15
+    ),
+    st.floats(0, 1),
+)
+def test_the_phases_of_a_step_add_up_to_its_length_wherever_it_is_cut(tree, cut):
+    rank, clock = Rank(), itertools.count(11)
+    rank.step(1, 10)
+
+    def run(calls, parent):
+        for name, inner in calls:
+            call = rank.call("collective" if name == "w" else "phase", name, next(clock), parent=parent)
+            run([] if name == "w" else inner, call)
+            rank.open.remove(call)
+            rank.tracer.take(CallEnded(call, next(clock)))
+
+    run(tree, None)
+    end = next(clock)
+    rank.tracer.cut(10 + cut * (end - 10), rank.state(), "job-1", {})
+    rank.step(2, end)
+    digests = [sent for sent in rank.sent if isinstance(sent, StepDigest) and sent.step == 1]
+    assert sum(time.own + time.waited for digest in digests for time in digest.phases) == pytest.approx(
+        end - 10, abs=0.01
+    )
