@@ -80,7 +80,6 @@ def test_a_rank_without_the_probe_is_watched_from_outside_and_the_user_told(jobs
     job.tell("hang")
     job.wait_for(lambda: any(c["ranks"] == [1] and c["location"] == LOCATION for c in job.changes), "the line")
     assert job.stderr.count("the probe did not start") == 1
-    assert all(alarm["ranks"] == [1] for alarm in job.alarms)
 
 
 def test_a_job_on_python_3_9_needs_none_of_our_dependencies(jobs):

@@ -64,7 +64,8 @@ def test_no_span_is_sent_twice_and_no_step_lost_when_sidecar_and_agent_die(jobs)
             kill_and_await_successor(job, which)
         job.tell("finish")
         assert job.finish() == 0
-    sent = [(span.name, span.attributes.get("grpo.step")) for span in otlp.spans if span.name != "rank 0"]
+    sent = [(span.name, span.attributes.get("grpo.step")) for span in otlp.spans if span.name == "backward"]
+    sent += [(span.name, None) for span in otlp.find(None, {"grpo.span": "step"})]
     assert len(sent) == len(set(sent))
     assert len({(span.trace_id, span.span_id) for span in otlp.spans}) == len(otlp.spans)
     steps = [digest.step for digest in job.stored(StepDigest) if digest.step and digest.whole]

@@ -13,7 +13,7 @@ from grpo_trace.alerts.url import check_webhook
 from grpo_trace.errors import GrpoTraceError
 from grpo_trace.export.endpoint import check_endpoint
 from grpo_trace.launch import front, job
-from grpo_trace.launch.settings import Options
+from grpo_trace.launch.settings import Endpoints, Options
 from grpo_trace.store import layout
 from grpo_trace_probe.redact import redact_text
 
@@ -105,11 +105,11 @@ def command(
 ) -> None:
     """Run a training job, watch its ranks, and say which rank, phase and line holds it up. Exits as COMMAND does."""
     job.check_command(job_command)
-    options = Options(stall_after, on_stall == "kill", otlp_endpoint, keep_text)
+    options = Options(stall_after, on_stall == "kill", keep_text)
     folder = layout.create(run_dir)
     greeting = "" if run_dir else f"recording to {os.path.relpath(folder)}"
     try:
-        front.run(job_command, options, webhook, folder, greeting)
+        front.run(job_command, options, Endpoints(otlp_endpoint, webhook), folder, greeting)
     except GrpoTraceError:
         if not run_dir:
             layout.discard(folder)

@@ -10,12 +10,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
 from grpo_trace.console import say
 from grpo_trace.launch import entry, job
-from grpo_trace.launch.settings import Options, Runtime, Settings
+from grpo_trace.launch.settings import Endpoints, Options, Runtime, Settings
 from grpo_trace.launch.witness import Witness
 from grpo_trace_probe.redact import redact_arguments
 
@@ -36,7 +37,7 @@ _AGENT_STARTS = 5
 _AGENT_FAREWELL_SECONDS = 15
 
 
-def run(command: Sequence[str], options: Options, webhooks: Sequence[str], run_dir: Path, greeting: str) -> NoReturn:
+def run(command: Sequence[str], options: Options, endpoints: Endpoints, run_dir: Path, greeting: str) -> NoReturn:
     """Raises only while the job has not started."""
     runtime = Runtime.create()
     try:
@@ -49,7 +50,7 @@ def run(command: Sequence[str], options: Options, webhooks: Sequence[str], run_d
             if greeting:
                 say(greeting)
             code = _Front(
-                process, awaited, _settings(command, options, run_dir, process.pid), webhooks, runtime
+                process, awaited, _settings(command, options, run_dir, process.pid), endpoints, runtime
             ).watch()
         except Exception as error:  # noqa: BLE001  # the job must get its signals, and its caller the exit code
             say(f"an internal error ({type(error).__name__}) has ended the watch; the job goes on")
@@ -99,11 +100,11 @@ class _Front:
         process: subprocess.Popen[bytes],
         awaited: set[int],
         settings: Settings,
-        webhooks: Sequence[str],
+        endpoints: Endpoints,
         runtime: Runtime,
     ) -> None:
         self._job, self._awaited, self._settings = process, awaited, settings
-        self._webhooks, self._runtime = webhooks, runtime
+        self._endpoints, self._runtime = endpoints, runtime
         self._signalled: float | None = None
         self._agent: subprocess.Popen[bytes] | None = None
         self._agent_starts = 0
@@ -162,7 +163,7 @@ class _Front:
             say("the agent died and is being restarted")
         try:
             self._runtime.save(self._settings)
-            # Its own session keeps Ctrl-C and Ctrl-Z from it. Webhook URLs are secrets, so they go through a pipe.
+            # Its own session keeps Ctrl-C and Ctrl-Z from it.
             self._agent = subprocess.Popen(
                 entry.command("agent", str(self._runtime.path)),
                 env=entry.environment(),
@@ -172,7 +173,7 @@ class _Front:
             )
             assert self._agent.stdin
             with self._agent.stdin as pipe:
-                pipe.write(json.dumps(list(self._webhooks)).encode())
+                pipe.write(json.dumps(asdict(self._endpoints)).encode())
         except OSError as error:
             say(f"cannot start the agent ({error.strerror}); the job goes on unwatched")
 

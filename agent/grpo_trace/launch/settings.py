@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +23,15 @@ class Options:
 
     stall_after: float | None = None
     kill_on_stall: bool = False
-    otlp_endpoint: str | None = None
     keep_text: bool = False
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    """URLs can hold secrets, so these reach the agent through a pipe and never a file."""
+
+    otlp: str | None = None
+    webhooks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

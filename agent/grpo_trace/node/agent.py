@@ -7,13 +7,13 @@ import socket
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from grpo_trace.console import say
 from grpo_trace.hub.hub import Hub
 from grpo_trace.hub.link import HubLink, serve
-from grpo_trace.launch.settings import Runtime
+from grpo_trace.launch.settings import Endpoints, Runtime
 from grpo_trace.node import environment
 from grpo_trace.node.census import Census
 from grpo_trace.node.front_events import FrontEvents
@@ -44,7 +44,7 @@ _FAREWELL_SECONDS = 3.0
 
 
 class Agent:
-    def __init__(self, runtime: Runtime, webhooks: Sequence[str]) -> None:
+    def __init__(self, runtime: Runtime, endpoints: Endpoints) -> None:
         self._runtime, self._settings = runtime, runtime.settings
         self._node = socket.gethostname().replace("/", "_") or "node"
         self._from_threads: queue.SimpleQueue[seen.Notice] = queue.SimpleQueue()
@@ -53,7 +53,7 @@ class Agent:
         self._sequence = 0
         self._notices = Notices()
         self._front = FrontEvents(runtime)
-        self._outlets = Outlets(self._settings, self._node, webhooks, self._notify)
+        self._outlets = Outlets(self._settings, self._node, endpoints, self._notify)
         self._sidecars = Sidecars(runtime, self._emit)
         self._hardware = Hardware(self._settings, self._emit)
         self._command_watcher: Watcher | None = None

@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from grpo_trace.console import show
 from grpo_trace.export.endpoint import is_configured
-from grpo_trace.launch.settings import Settings
+from grpo_trace.launch.settings import Endpoints, Settings
 from grpo_trace.records import observations as seen
 from grpo_trace.records.base import Observation
 from grpo_trace.records.evidence import Evidence
@@ -35,7 +35,7 @@ _OTLP_FLUSH_SECONDS = 3.0
 
 
 class Outlets:
-    def __init__(self, settings: Settings, node: str, urls: Sequence[str], notify: Callable[[str, str], None]) -> None:
+    def __init__(self, settings: Settings, node: str, endpoints: Endpoints, notify: Callable[[str, str], None]) -> None:
         self._run_dir, self._node = Path(settings.run_dir), node
         self._segments = SegmentWriter(layout.node_folder(self._run_dir, node), settings.job)
         self._changes = FindingsWriter(self._run_dir, settings.job)
@@ -49,15 +49,14 @@ class Outlets:
         self._telemetry: Telemetry | None = None
         self._webhooks: Webhooks | None = None
         # Each of these costs tens of megabytes to import.
-        if is_configured(settings.options.otlp_endpoint, os.environ):
+        if is_configured(endpoints.otlp, os.environ):
             from grpo_trace.export import telemetry
 
-            endpoint = settings.options.otlp_endpoint
-            self._telemetry = telemetry.Telemetry(settings.job, node, endpoint, partial(notify, "export"))
-        if urls:
+            self._telemetry = telemetry.Telemetry(settings.job, node, endpoints.otlp, partial(notify, "export"))
+        if endpoints.webhooks:
             from grpo_trace.alerts import webhooks
 
-            self._webhooks = webhooks.Webhooks(urls, settings.run_dir, partial(notify, "export"))
+            self._webhooks = webhooks.Webhooks(endpoints.webhooks, settings.run_dir, partial(notify, "export"))
             self._webhooks.already_sent(self._told.values())
 
     def evidence_folder(self, finding: str) -> Path:

@@ -58,7 +58,8 @@ def read_findings(run_dir: Path, on_damage: Callable[[Path], None] = lambda _: N
             if line.strip():
                 finding = msgspec.json.decode(line, type=Finding)
                 latest[finding.id] = finding
-        except msgspec.DecodeError:
-            if number < len(lines):
+        except msgspec.DecodeError as error:
+            # A last line that is not whole is being written, or its writer was killed.
+            if number < len(lines) or isinstance(error, msgspec.ValidationError):
                 on_damage(path)
     return list(latest.values())

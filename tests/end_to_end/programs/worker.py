@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -13,7 +14,8 @@ GATE = os.fsencode(os.path.abspath("hang" if IS_LAST else "never"))
 if "--undumpable" in sys.argv:
     import ctypes
 
-    ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+    ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE
+    threading.Thread(target=time.sleep, args=(600,), daemon=True).start()  # as every real rank has one
 
 
 def score():
