@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from grpo_trace.records.observations import Heartbeat, NodeStarted, StepDigest
-from tests.support.jobs import GRPO_TRACE, PROGRAMS, STALL_AFTER, WORKER, grpo_trace, two_ranks
+from tests.support.jobs import GRPO_TRACE, PROGRAMS, STALL_AFTER, WORKER, grpo_trace, in_namespaces, two_ranks
 from tests.support.otlp import OtlpReceiver
 from tests.support.programs import free_ports
 from tests.support.webhook import WebhookReceiver
@@ -159,11 +159,8 @@ def test_files_that_may_not_grow_hide_no_alarm(jobs):
 
 
 def test_a_disk_that_fills_hides_no_alarm_and_is_caught_up_with_once_it_has_room(jobs):
-    private = ["unshare", "--user", "--map-root-user", "--mount"]
-    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
-        pytest.skip("no private mount can be made here")
     mount = 'mkdir disk && mount -t tmpfs -o size=256k none disk && "$@"; code=$?; cp -r disk/run run; exit $code'
-    launcher = [*private, "sh", "-c", mount, "sh", *GRPO_TRACE]
+    launcher = [*in_namespaces("--mount"), "sh", "-c", mount, "sh", *GRPO_TRACE]
     job = jobs(two_ranks(), *STALL_AFTER, launcher=launcher, run_dir="disk/run")
     job.wait_for_file("pid-1")
     filler = f"/proc/{job.pid}/root{job.folder}/disk/filler"
@@ -179,3 +176,15 @@ def test_a_disk_that_fills_hides_no_alarm_and_is_caught_up_with_once_it_has_room
     assert [(finding["ranks"], finding["status"]) for finding in report["findings"]] == [([1], "resolved")]
     assert [each.sequence for each in job.reports()] == list(range(len(job.reports())))
     assert (report["exit_code"], job.stderr.count("cannot write")) == (0, 1)
+
+
+def test_watchers_that_cannot_start_say_so_in_a_few_lines_and_no_traceback(jobs):
+    job = jobs(two_ranks())
+    ranks = {int(job.wait_for_file(f"pid-{rank}")) for rank in "01"}
+    job.wait_for(lambda: ranks <= {beat.pid for beat in job.stored(Heartbeat)}, "both sidecars")
+    (job.runtime / "settings.json").write_text("{}")
+    job.ours("sidecar", "rank-1").kill()
+    job.wait_for_text("the sidecar of rank 1 keeps dying")
+    assert job.stderr.count("the sidecar failed: KeyError at settings.py") == 1
+    job.tell("finish")
+    assert (job.finish(), job.alarms, "Traceback" in job.stderr) == (0, [], False)

@@ -5,9 +5,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support.jobs import GRPO_TRACE, PROGRAMS, two_ranks
+from tests.support.jobs import GRPO_TRACE, PROGRAMS, STALL_AFTER, in_namespaces, two_ranks
 
 
 @pytest.fixture
@@ -110,3 +111,19 @@ def test_a_second_ctrl_c_does_not_wait_for_ranks_that_ignore_sigterm(jobs):
     os.killpg(job.pid, signal.SIGINT)
     job.wait_for(lambda: job.process.poll() is not None, "an end well before the 30 s of grace", timeout=25)
     assert (job.finish(), job.processes()) == (-signal.SIGINT, [])
+
+
+def test_as_a_containers_first_process_it_relays_sigterm_and_exits_143(jobs):
+    job = jobs(two_ranks(), launcher=[*in_namespaces("--pid", "--fork", "--mount-proc"), *GRPO_TRACE])
+    job.ours("sidecar", "rank-1")
+    [front] = psutil.Process(job.pid).children()
+    front.terminate()
+    assert job.finish() == 143
+    assert "It came from a process outside the container." in job.stderr
+
+
+def test_killing_the_job_spares_what_the_shell_started_before_it_became_us(jobs):
+    script = 'sleep 600 & echo $! > bystander; touch hang; exec "$@"'
+    job = jobs(two_ranks(), *STALL_AFTER, "--on-stall", "kill", launcher=["sh", "-c", script, "sh", *GRPO_TRACE])
+    assert job.finish() == 124
+    assert [each.pid for each in job.processes()] == [int(job.wait_for_file("bystander"))]

@@ -131,4 +131,7 @@ def test_a_fault_in_the_front_leaves_the_job_its_signals_and_exit_code(jobs):
     job.wait_for_file("up")
     job.process.terminate()
     assert job.finish() == 7
-    assert job.stderr == "grpo-trace: an internal error (TypeError) has ended the watch; the job goes on\n"
+    assert job.stderr.startswith(
+        "grpo-trace: an internal error has ended the watch, and the job goes on: TypeError at "
+    )
+    assert job.stderr.count("\n") == 1

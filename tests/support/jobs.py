@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
+import pytest
 
 from grpo_trace.launch import entry
 from grpo_trace.store.segments import read_segment, segments
@@ -43,6 +45,14 @@ def grpo_trace(*arguments, cwd=None, **variables):
     """Runs a command that ends by itself, such as `report`."""
     command, environment = [*GRPO_TRACE, *arguments], clean_environment(**variables)
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=120)
+
+
+def in_namespaces(*options):
+    """The start of a command that runs as in a container."""
+    command = ["unshare", "--user", "--map-root-user", *options]
+    if not shutil.which("unshare") or subprocess.run([*command, "true"], capture_output=True).returncode:
+        pytest.skip("no namespace can be made here")
+    return command
 
 
 def line_of(path, marker):

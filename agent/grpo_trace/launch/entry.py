@@ -31,4 +31,10 @@ def is_ours(pid: int) -> bool:
 
 if __name__ == "__main__":
     sys.path += [path for path in os.environ[_IMPORT_PATH].split(os.pathsep) if path not in sys.path]
-    importlib.import_module(_MAINS[sys.argv[1]]).main(*sys.argv[2:])
+    try:
+        importlib.import_module(_MAINS[sys.argv[1]]).main(*sys.argv[2:])
+    except Exception as error:  # noqa: BLE001  # a traceback in the job's log would be taken for the job's
+        from grpo_trace.console import describe_error, say
+
+        say(f"the {sys.argv[1]} failed: {describe_error(error)}")
+        os._exit(1)

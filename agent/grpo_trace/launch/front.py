@@ -14,10 +14,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
-from grpo_trace.console import say
+from grpo_trace.console import describe_error, say
 from grpo_trace.launch import entry, job
 from grpo_trace.launch.settings import Endpoints, Options, Runtime, Settings
-from grpo_trace.launch.witness import Witness
+from grpo_trace.launch.witness import SENT_BY_KERNEL, Witness
 from grpo_trace_probe.redact import redact_arguments
 
 KILLED_EXIT_CODE = 124
@@ -44,16 +44,17 @@ def run(command: Sequence[str], options: Options, endpoints: Endpoints, run_dir:
         # What was ignored, as under nohup, the job inherits as ignored.
         awaited = {number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN} | {signal.SIGCHLD}
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        bystanders = _children()
         process = job.start(command, job.traced_environment(runtime.journals, options.keep_text), awaited)
         try:
             job.leave_descriptors_to_the_job()
             if greeting:
                 say(greeting)
             code = _Front(
-                process, awaited, _settings(command, options, run_dir, process.pid), endpoints, runtime
+                process, awaited, _settings(command, options, run_dir, process.pid, bystanders), endpoints, runtime
             ).watch()
         except Exception as error:  # noqa: BLE001  # the job must get its signals, and its caller the exit code
-            say(f"an internal error ({type(error).__name__}) has ended the watch; the job goes on")
+            say(f"an internal error has ended the watch, and the job goes on: {describe_error(error)}")
             code = _only_relay(process, awaited)
     finally:
         runtime.remove()
@@ -63,10 +64,11 @@ def run(command: Sequence[str], options: Options, endpoints: Endpoints, run_dir:
             signal.signal(-code, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
         os.kill(os.getpid(), -code)
+        code = 128 - code  # a container's first process cannot die of its own signal
     sys.exit(code)
 
 
-def _settings(command: Sequence[str], options: Options, run_dir: Path, job_pid: int) -> Settings:
+def _settings(command: Sequence[str], options: Options, run_dir: Path, job_pid: int, bystanders: list[int]) -> Settings:
     return Settings(
         job=os.urandom(4).hex(),
         options=options,
@@ -76,10 +78,22 @@ def _settings(command: Sequence[str], options: Options, run_dir: Path, job_pid: 
         job_pid=job_pid,
         started=time.time(),
         clock_offset=time.time() - time.monotonic(),
+        bystanders=bystanders,
     )
 
 
-def _name_of(pid: int) -> str:
+def _children() -> list[int]:
+    try:
+        return [int(pid) for pid in Path("/proc/thread-self/children").read_text().split()]
+    except OSError:
+        return []
+
+
+def _sender(received: signal.struct_siginfo) -> str:
+    if received.si_code == SENT_BY_KERNEL:
+        return ""
+    if not (pid := received.si_pid):
+        return "a process outside the container"
     try:
         return f"process {pid} ({Path(f'/proc/{pid}/comm').read_text(errors='replace').strip()})"
     except OSError:
@@ -89,7 +103,7 @@ def _name_of(pid: int) -> str:
 def _only_relay(process: subprocess.Popen[bytes], awaited: set[int]) -> int:
     while (code := process.poll()) is None:
         received = signal.sigwaitinfo(awaited)
-        if received.si_signo != signal.SIGCHLD and received.si_pid:
+        if received.si_signo != signal.SIGCHLD and received.si_code != SENT_BY_KERNEL:
             process.send_signal(received.si_signo)
     return code
 
@@ -134,8 +148,7 @@ class _Front:
     def _relay(self, received: signal.struct_siginfo) -> None:
         if received.si_signo in _ENDING:
             self._signalled = time.monotonic()
-            sender = _name_of(received.si_pid) if received.si_pid else ""
-            self._tell_agent(type="JobSignalled", signal=received.si_signo, sender=sender)
+            self._tell_agent(type="JobSignalled", signal=received.si_signo, sender=_sender(received))
         with contextlib.suppress(OSError):
             if not (self._witness.saw(received) and os.getpgid(self._job.pid) == os.getpgid(0)):
                 os.kill(self._job.pid, received.si_signo)
@@ -185,7 +198,7 @@ class _Front:
         from grpo_trace.launch import ending  # psutil is not needed before now
         from grpo_trace.launch.roles import tops_of
 
-        orphans = tops_of(os.getpid())
+        orphans = tops_of(self._settings)
         if killed:
             ending.end_job(orphans)
         else:

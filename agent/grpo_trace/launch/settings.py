@@ -45,6 +45,8 @@ class Settings:
     job_pid: int
     started: float
     clock_offset: float
+    bystanders: Sequence[int] = ()
+    """Children that the front had before the job, as after `tee log & exec grpo-trace`."""
 
     def clock(self, monotonic: float | None = None) -> float:
         """Unix time that never jumps: the monotonic clock, set once to the wall clock."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from grpo_trace.launch import entry
 
-_SENT_BY_KERNEL = 0x80
+SENT_BY_KERNEL = 0x80
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
 _DELIVERY_SECONDS = 0.03
 
@@ -34,7 +34,7 @@ class Witness:
             self._process = self._start()
         pending = self._pending | (pending or 0)
         self._pending = pending & ~bit
-        return bool(pending & bit) or (received.si_code == _SENT_BY_KERNEL and received.si_signo in _FROM_KEYS)
+        return bool(pending & bit) or (received.si_code == SENT_BY_KERNEL and received.si_signo in _FROM_KEYS)
 
     def close(self) -> None:
         if self._process:

@@ -6,11 +6,10 @@ import select
 import socket
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from grpo_trace.console import say
+from grpo_trace.console import describe_error, say
 from grpo_trace.hub.hub import Hub
 from grpo_trace.hub.link import HubLink, serve
 from grpo_trace.launch.settings import Endpoints, Runtime
@@ -100,10 +99,9 @@ class Agent:
         now = time.monotonic()
         for observation in self._front.read():
             self._emit(observation)
-        self._census.tick(now)
-        self._sidecars.tick(now)
-        self._watch_the_command(now)
-        self._read_hardware(now)
+        for part in (self._census.tick, self._sidecars.tick, self._watch_the_command, self._read_hardware):
+            with self._contained():  # one that always fails must not keep the others from reporting
+                part(now)
         if now >= self._report_at:
             self._report()
 
@@ -188,10 +186,8 @@ class Agent:
     def _contained(self) -> Iterator[None]:
         try:
             yield
-        except Exception:  # noqa: BLE001  # one faulty turn must not end the watch
-            self._emit(
-                seen.Notice(time=self._settings.clock(), topic="internal", detail=traceback.format_exc(limit=-1))
-            )
+        except Exception as error:  # noqa: BLE001  # one faulty turn must not end the watch
+            self._emit(seen.Notice(time=self._settings.clock(), topic="internal", detail=describe_error(error)))
             time.sleep(_TURN_SECONDS)
 
 

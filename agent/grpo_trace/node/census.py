@@ -58,7 +58,7 @@ class Census:
 
     def _take_survey(self, now: float) -> None:
         settings = self._settings
-        self._alive = self._survey.take(tops_of(settings.front_pid) or [settings.job_pid])
+        self._alive = self._survey.take(tops_of(settings) or [settings.job_pid])
         self._first_seen = {pid: self._first_seen.get(pid, now) for pid in self._alive}
         above_ranks = {pid for member in self._alive.values() if member.role == "rank" for pid in member.ancestors}
         # Demotions first, so that a rank's number is free when its new holder is announced.

@@ -27,7 +27,7 @@ def kill_job(runtime: Runtime, folder: Path, ranks: Sequence[ProcessSeen]) -> No
     with contextlib.suppress(OSError):
         runtime.killed.touch()
     _save_ras(folder, ranks)
-    end_job(tops_of(settings.front_pid) if os.getppid() == settings.front_pid else [settings.job_pid])
+    end_job(tops_of(settings) if os.getppid() == settings.front_pid else [settings.job_pid])
 
 
 def _save_ras(folder: Path, ranks: Sequence[ProcessSeen]) -> None:

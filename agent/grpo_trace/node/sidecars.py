@@ -5,9 +5,11 @@ import socket
 import subprocess
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
+from grpo_trace.console import PREFIX
 from grpo_trace.launch import entry
 from grpo_trace.launch.settings import Runtime
 from grpo_trace.lines import LineReader
@@ -122,9 +124,11 @@ class Sidecars:
             return
         starts.append(now)
         ours, theirs = socket.socketpair()
-        with theirs:
+        # A sidecar that keeps failing must not fill the job's log.
+        errors = self._errors(pid).open("wb")
+        with theirs, errors:
             command = entry.command("sidecar", str(self._runtime.path), f"rank-{assignment.rank}")
-            process = subprocess.Popen(command, stdin=theirs.fileno())
+            process = subprocess.Popen(command, stdin=theirs.fileno(), stderr=errors)
         ours.sendall(encode(assignment))
         self._running[pid] = _Sidecar(process, ours, LineReader(ours), now)
 
@@ -134,10 +138,16 @@ class Sidecars:
             _send(sidecar, Stop())
 
     def _lose(self, pid: int) -> None:
+        with contextlib.suppress(OSError):
+            if detail := self._errors(pid).read_text(errors="replace").removeprefix(PREFIX):
+                self._emit(seen.Notice(time=self._runtime.settings.clock(), topic="internal", detail=detail))
         if self._discard(pid).is_stopping:
             self._done.add(pid)
         else:
             self._notify("sidecar_died", pid)
+
+    def _errors(self, pid: int) -> Path:
+        return self._runtime.path / f"{pid}.errors"
 
     def _discard(self, pid: int) -> _Sidecar:
         sidecar = self._running.pop(pid)
