@@ -50,6 +50,18 @@ def test_no_hook_is_off_and_no_query_value_is_written(hung):
     assert b"hunter2" not in hung.raw
 
 
+def test_a_failed_request_is_named_by_the_systems_own_error(job):
+    recorded = job.run("""
+        import contextlib, socket, urllib.request, httpx, requests
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            for get in (requests.get, httpx.get, urllib.request.urlopen):
+                with contextlib.suppress(OSError, httpx.HTTPError):
+                    get("http://127.0.0.1:%d/" % closed.getsockname()[1])
+    """)
+    assert [each.error for each in recorded.ended("request")] == ["ConnectionRefusedError"] * 3
+
+
 def test_only_a_contended_file_lock_is_an_event(job):
     recorded = job.run("""
         import filelock

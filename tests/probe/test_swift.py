@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from grpo_trace_collectors.records.journal import HookOff, MemoryMark, RewardValues, Saved, StepBegan
+from grpo_trace_collectors.records.journal import HookOff, MemoryMark, RewardValues, Saved, StepBegan, Turned
 from tests.probe.traced import PROGRAMS, Job, line_of
 from tests.support.swift import VERSIONS, tiny_training
 
@@ -54,6 +54,10 @@ def test_every_phase_of_grpo_is_seen_on_every_rank(grpo):
         assert "forward > logprobs" not in paths(rank)
         assert [call.name for call in rank.state.calls] == ["shutdown"]
         assert {mark.phase for mark in rank.of(MemoryMark)} >= step - {"log"}
+
+
+def test_the_deepest_turn_of_each_step_is_noted_once(grpo):
+    assert [(turned.number, turned.is_bounded) for turned in grpo.ranks()[0].of(Turned)] == [(1, False)] * 2
 
 
 def test_no_hook_is_off_in_any_process(grpo):

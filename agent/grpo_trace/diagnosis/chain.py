@@ -103,6 +103,10 @@ def follow(processes: Sequence[ProcessEvidence]) -> Chain:
     if servers:
         server_side = processes[processes.index(servers[0]) :]
         server = replace(walk.follow(servers[0].pid, servers[0].pid), processes=tuple(server_side))
+        # An engine spins on shared memory while it waits for its workers, so no wait leads to a stopped one.
+        stopped = next((process for process in server_side if process.state == "stopped"), None)
+        if stopped and server.end.blocker != "stopped":
+            server = replace(server, links=(*server.links, _describe(stopped, stopped.pid)), certain=False)
     return replace(chain, members=frozenset(walk.members), server=server)
 
 

@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from grpo_trace.lab import rollout_server, site_packages
 from grpo_trace.lab.needs import installation
+from grpo_trace.lab.programs.stage import plant_in
+from grpo_trace.lab.rollout_server import ServerFault
 from grpo_trace.lab.scenario import Job
 from grpo_trace.lab.tiny.command import Command, Swift, ensure_model, training_command
 
@@ -38,5 +41,26 @@ def grpo(
         yield training_command(
             swift, work, model=model, plugins=files, rewards=rewards, steps=steps, ranks=ranks, extra=extra
         )
+
+    return job
+
+
+def server_flags(port: int, group_port: int) -> tuple[str, ...]:
+    """For rollouts from a server on the loopback address."""
+    mode = ("--use_vllm", "true", "--vllm_mode", "server", "--vllm_server_host", "127.0.0.1")
+    return *mode, "--vllm_server_port", str(port), "--vllm_server_group_port", str(group_port)
+
+
+def grpo_with_stand_in(fault: ServerFault, *, need: str = "swift", extra: Sequence[str] = ()) -> Job:
+    """ms-swift's real client, against a stand-in for its rollout server."""
+
+    @contextmanager
+    def job(work: Path) -> Iterator[Command]:
+        with (
+            rollout_server.serving(fault, lambda: plant_in(work)) as ports,
+            grpo(need=need, extra=(*server_flags(*ports), *extra))(work) as command,
+        ):
+            installed = site_packages.install_for_ranks(work, "swift_without_vllm")
+            yield Command(command.argv, {**command.environment, **installed, "SERVER_FAULT": fault})
 
     return job

@@ -70,7 +70,7 @@ TEMPLATES = {
     "rendezvous.came_from": "It got there from {site}.",
     "producer.rollout": "{ranks:ranks} {ranks:has|have} waited {silence:duration} for a background rollout that failed",
     "producer.thread": "{ranks:ranks} {ranks:has|have} waited {silence:duration} since a background thread failed",
-    "producer.why": "It raised {type} {age:duration} ago at {site}: {text:excerpt}.",
+    "producer.why": "The background thread raised {type} {age:duration} ago at {site}: {text:excerpt}.",
     "producer.advice": "Mend that error and restart: nothing passes it on to the thread that waits.",
     "turns.summary": "{ranks:ranks} {ranks:is|are} at turn {turns:,} of a conversation that does not end",
     "turns.why": (
