@@ -5,10 +5,12 @@ import signal
 import sys
 from pathlib import Path
 
-from grpo_trace.records.observations import StepDigest
-from tests.support.jobs import PROGRAMS
+import pytest
+
+from grpo_trace.records.observations import ProcessSeen, StepDigest
+from tests.support.jobs import PROGRAMS, python, two_ranks
 from tests.support.programs import free_ports
-from tests.support.swift import installation
+from tests.support.swift import installation, tiny_training
 
 TRAIN = PROGRAMS / "train.py"
 BIN = Path(sys.executable).parent
@@ -45,6 +47,7 @@ def test_ranks_that_the_script_spawns_itself(jobs):
     assert_watched_to_a_quiet_end(jobs([sys.executable, TRAIN, "--spawn"], variables=CPU), [0, 1])
 
 
+@pytest.mark.swift
 def test_accelerate_launch(jobs):
     # Its multi-CPU mode needs MPI; the multi-GPU one starts the same workers as torchrun, on any machine.
     options = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1", f"--main_process_port={port()}"]
@@ -52,6 +55,7 @@ def test_accelerate_launch(jobs):
     assert_watched_to_a_quiet_end(job, [0, 1])
 
 
+@pytest.mark.swift
 def test_deepspeed_in_an_environment_without_us(jobs):
     folder = installation("3").executable.parent
     options = ["--num_accelerators=2", "--master_addr=127.0.0.1", f"--master_port={port()}", "--hostfile=none"]
@@ -74,3 +78,32 @@ def test_a_stopped_rank_under_a_script_and_torchrun_is_named_and_the_whole_job_k
     assert "train.py" in (evidence / "stacks.txt").read_text()
     assert len(list((evidence / "recorder").iterdir())) >= 1
     assert (job.report()["attempts"], [rank["rank"] for rank in job.report()["ranks"]]) == (1, [0, 1])
+
+
+@pytest.mark.swift
+def test_sigterm_to_ms_swift_3_leaves_none_of_the_ranks_that_it_would_orphan(jobs, tmp_path):
+    command = tiny_training("3", tmp_path / "job", method="sft", steps=100_000)
+    job = jobs(command.argv, variables=command.environment)
+    job.wait_for(lambda: {each.rank for each in job.stored(StepDigest) if each.step} == {0, 1}, "steps", timeout=280)
+    runtime = job.runtime
+    job.process.terminate()
+    assert (job.finish(), job.processes(), runtime.exists()) == (-signal.SIGTERM, [], False)
+    assert [(alarm["cause"], alarm["ranks"]) for alarm in job.alarms] == [("terminated", [])]
+    assert job.report()["environment"]["versions"]["ms-swift"].startswith("3.")
+
+
+def test_a_scripts_second_job_is_a_second_attempt_and_no_alarm(jobs):
+    job = jobs(["sh", "-c", '"$@"; rm finish; "$@"', "sh", *two_ranks()])
+    for attempt in (0, 1):
+        job.wait_for(
+            lambda attempt=attempt: {p.rank for p in job.stored(ProcessSeen) if p.attempt == attempt} >= {0, 1},
+            "both ranks",
+        )
+        job.tell("finish")
+    assert (job.finish(), job.changes, job.report()["attempts"]) == (0, [], 2)
+
+
+def test_a_rank_that_fails_in_its_first_moment_is_still_named(jobs):
+    job = jobs(two_ranks(*python("import os; assert os.environ['RANK'] == '0', 'no such device'")))
+    assert job.finish() == 1
+    assert [(alarm["kind"], alarm["ranks"]) for alarm in job.alarms] == [("crash", [1])]

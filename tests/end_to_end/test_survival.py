@@ -122,12 +122,16 @@ def test_a_bad_endpoint_is_reported_once_and_the_run_has_everything(jobs, fault)
     assert report["requests"][0]["succeeded"] >= 2
 
 
-def test_a_deleted_run_directory_is_put_back(jobs):
-    job = jobs(two_ranks(), *STALL_AFTER)
+def test_a_run_deleted_with_the_jobs_output_is_put_back_once_the_job_has_made_that_folder_again(jobs):
+    job = jobs(two_ranks(), *STALL_AFTER, run_dir="out/run")
+    job.wait_for(lambda: job.stored(Heartbeat), "a heartbeat")
+    (job.folder / "out").rename(job.folder / "bin")
+    shutil.rmtree(job.folder / "bin")
+    job.wait_for_text("cannot write to the run directory (No such file or directory)")
+    (job.folder / "out").mkdir()
     job.tell("hang")
     alarm = job.wait_for_alarm(ranks=[1])
-    job.run_dir.rename(job.folder / "bin")
-    shutil.rmtree(job.folder / "bin")
+    (job.run_dir / "findings.jsonl").unlink()
     assert job.wait_for_alarm()["id"] == alarm["id"]
     assert_finishes_as_if_alone(job)
     report = job.report()

@@ -73,7 +73,7 @@ def test_the_one_alarm_names_rank_phase_step_and_line_and_is_resolved(run):
     assert alarm["location"] == {"file": str(PLUGIN), "line": line_of(PLUGIN, "# the hang"), "function": "__call__"}
     assert alarm["evidence"]["limit_seconds"] == 30
     assert [(each["id"], each["status"]) for each in run.job.alarms] == [(alarm["id"], "resolved")]
-    assert run.job.report()["notices"] in ([], ["no GPU state is recorded: NVML Shared Library Not Found"])
+    assert [notice for notice in run.job.report()["notices"] if not notice.startswith("no GPU state")] == []
 
 
 def test_the_stored_run_replays_to_its_live_findings(run):

@@ -70,3 +70,11 @@ def test_ctrl_z_suspends_the_job_without_an_alarm_and_fg_resumes_it(on_a_termina
     keyboard.write(b"fg; echo $? > code\n")
     assert shell.wait_for_file("code") == "0\n"
     assert shell.changes == []
+
+
+def test_ctrl_c_is_no_alarm_and_leaves_nothing(on_a_terminal):
+    job, keyboard = on_a_terminal(two_ranks())
+    job.ours("sidecar", "rank-1")
+    runtime = job.runtime
+    keyboard.write(b"\x03")
+    assert (job.finish(), job.processes(), runtime.exists(), job.alarms) == (-signal.SIGINT, [], False, [])

@@ -24,6 +24,8 @@ PROGRAMS = Path(__file__).parents[1] / "end_to_end" / "programs"
 WORKER = PROGRAMS / "worker.py"
 # For jobs without torch, which start at once even on a loaded machine.
 STALL_AFTER = ("--stall-after", "3")
+# Three programs in a row may each import torch, on a machine that is busy with other tests.
+_PATIENCE = 240
 _MARK = "TEST_JOB_MARK"
 
 
@@ -85,10 +87,10 @@ class Job:
 
     def finish(self):
         """The exit code, negative for a signal."""
-        self.wait_for(lambda: self.process.poll() is not None, "the job to end", timeout=240)
+        self.wait_for(lambda: self.process.poll() is not None, "the job to end")
         return self.process.returncode
 
-    def wait_for(self, condition, what, timeout=90):
+    def wait_for(self, condition, what, timeout=_PATIENCE):
         try:
             return wait_for(condition, what, timeout)
         except AssertionError as error:
@@ -118,7 +120,7 @@ class Job:
     def alarms(self):
         return list({change["id"]: change for change in self.changes if change["severity"] != "info"}.values())
 
-    def wait_for_alarm(self, timeout=90, **fields):
+    def wait_for_alarm(self, timeout=_PATIENCE, **fields):
         def matching():
             return [alarm for alarm in self.alarms if all(alarm[name] == value for name, value in fields.items())]
 

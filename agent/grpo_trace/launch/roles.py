@@ -54,23 +54,32 @@ class Survey:
         self._journals = journals
         self._command_pid = command_pid
         self._demoted: set[int] = set()
+        self._ranks: set[int] = set()
 
     def take(self, tops: Iterable[int]) -> dict[int, Member]:
         members = {member.pid: member for top in tops for member in self._walk(top, (), None)}
+        for member in filter(self._is_a_dead_ranks_child, list(members.values())):
+            members[member.pid] = _unranked(member, "other")
         for member in members.values():
             for above in (members[pid] for pid in member.ancestors if members[pid].role == "rank"):
                 if member.role == "rank" or (member.role != "other" and above.grounds == "command"):
                     self._demoted.add(above.pid)
         self._demoted &= members.keys()
         for pid in self._demoted:
-            members[pid] = replace(members[pid], role="launcher", rank=None, world_size=None, grounds="")
+            members[pid] = _unranked(members[pid], "launcher")
         # A second program with a process group of its own, such as a scorer's model, has a rank 0 too.
         holders: dict[int | None, Member] = {}
         ranks = (member for member in members.values() if member.role == "rank")
         for member in sorted(ranks, key=lambda member: -_STRENGTH.index(member.grounds)):
             if holders.setdefault(member.rank, member) is not member:
-                members[member.pid] = replace(member, role="other", rank=None, world_size=None, grounds="")
+                members[member.pid] = _unranked(member, "other")
+        self._ranks = {member.pid for member in holders.values()}
         return members
+
+    def _is_a_dead_ranks_child(self, member: Member) -> bool:
+        """A worker has its rank's command and variables, and once it is orphaned no parent shows whose they are."""
+        is_orphan = not member.ancestors and self._command_pid not in (None, member.pid)
+        return is_orphan and member.role == "rank" and not member.is_settled and member.pid not in self._ranks
 
     def _walk(self, pid: int, ancestors: tuple[int, ...], rank_above: Member | None) -> Iterator[Member]:
         member = self._classify(pid, ancestors, rank_above)
@@ -167,6 +176,10 @@ def restarts_left(environment: Mapping[str, str]) -> int:
 
 def is_launcher(words: list[str]) -> bool:
     return bool(_LAUNCHER.search(_program(words)))
+
+
+def _unranked(member: Member, role: Role) -> Member:
+    return replace(member, role=role, rank=None, world_size=None, grounds="")
 
 
 def _is_solo(member: Member) -> bool:

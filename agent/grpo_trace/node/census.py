@@ -1,5 +1,6 @@
 """The job's processes over time: who is a rank, in which attempt, and what the launchers know of their ends."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -46,6 +47,7 @@ class Census:
         if now < self._next_survey and not force:
             return
         self._take_survey(now)
+        self._unmask_a_dead_launcher()
         self._hear_launchers(now)
         ranks = [member for member in self._alive.values() if member.role == "rank"]
         is_settled = bool(ranks) and all(
@@ -69,6 +71,15 @@ class Census:
                 self._emit(seen.Notice(time=settings.clock(), topic="ray"))
         if settings.job_pid not in self.seen and (self._runtime.journals / f"{settings.job_pid}.journal").exists():
             self._announce_the_dead(settings.job_pid, None if is_launcher(settings.command) else 0, presumed=True)
+
+    def _unmask_a_dead_launcher(self) -> None:
+        """The command passed for rank 0, but had started ranks that came and went between two surveys."""
+        command, journals = self.seen.get(self._settings.job_pid), self._runtime.journals
+        if command and command.presumed and command.pid not in self._alive:
+            with contextlib.closing(Subject(journals, command.pid)) as subject:
+                children = [event.pid for event in subject.read() if isinstance(event, ChildExited)]
+            if any(given_rank(journals, pid) is not None for pid in children):
+                self._announce_the_dead(command.pid, None)
 
     def _announce(self, member: Member, probed: bool) -> None:
         before = self.seen.get(member.pid)

@@ -52,7 +52,7 @@ def describe_change(before: Finding | None, finding: Finding, run_dir: Path) -> 
     if not finding.is_alarm:
         return ""
     if finding.status == "resolved":
-        return f"RESOLVED  {sentence(finding.wording.summary)}"
+        return f"RESOLVED  was: {sentence(finding.wording.summary)}"
     if before is None or not before.is_alarm or (before.cause, before.ranks) != (finding.cause, finding.ranks):
         return describe(finding, run_dir)
     if before.severity == finding.severity and finding.kind != "crash":

@@ -31,6 +31,7 @@ def create(requested: Path | None) -> Path:
         if (run_dir / _MARKER).exists():
             check(run_dir)
             os.utime(run_dir / _MARKER)  # it is the latest run again
+        run_dir.mkdir(parents=True, exist_ok=True)
         furnish(run_dir)
         tempfile.TemporaryFile(dir=run_dir).close()
         return run_dir.absolute()
@@ -42,7 +43,8 @@ def create(requested: Path | None) -> Path:
 
 
 def furnish(run_dir: Path) -> None:
-    run_dir.mkdir(parents=True, exist_ok=True)
+    """Not its parents: a job that has deleted its output folder may fail if it finds one there."""
+    run_dir.mkdir(exist_ok=True)
     if not (run_dir / _MARKER).exists():
         draft = run_dir / f".{_MARKER}.{os.urandom(4).hex()}"
         try:

@@ -4,6 +4,7 @@ The compressor's window is what interns stacks and strings: a stack that was see
 report ends a block, so a file that is cut anywhere still gives every report before the cut.
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -42,7 +43,8 @@ class SegmentWriter:
         file = self._file or self._begin()
         try:
             if not os.path.exists(file.name):
-                file = self._put_back(file)
+                with contextlib.suppress(FileNotFoundError):  # until the run directory is back, the deleted file serves
+                    file = self._put_back(file)
             block = self._compressor.compress(line)
             file.write(block + self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
             file.flush()
@@ -63,7 +65,7 @@ class SegmentWriter:
                 file.write(self._compressor.flush())
 
     def _begin(self) -> BinaryIO:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._make_folder()
         existing = segments(self._folder)
         self._drop_oldest(existing)
         number = int(existing[-1].name.partition("-")[0]) + 1 if existing else 1
@@ -73,12 +75,17 @@ class SegmentWriter:
 
     def _put_back(self, deleted: BinaryIO) -> BinaryIO:
         """Jobs often clear their output folder as they start, and with it our record of the environment."""
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._make_folder()
         deleted.seek(0)
         Path(deleted.name).write_bytes(deleted.read())
         self._file = Path(deleted.name).open("a+b")  # noqa: SIM115
         deleted.close()
         return self._file
+
+    def _make_folder(self) -> None:
+        """Only within the run directory, which `furnish` makes."""
+        for folder in (self._folder.parent, self._folder):
+            folder.mkdir(exist_ok=True)
 
     def _drop_oldest(self, existing: list[Path]) -> None:
         """A job's first segment stays, since it has the environment and says which process is which rank."""
