@@ -116,9 +116,7 @@ def _print(pairs: list[tuple[Run, Run]], stored: float, steps: int) -> None:
         print(f"{role:18}{share:.2%} of a core, {memory / 1e6:.0f} MB resident")
     seconds = median(traced.seconds for _, traced in pairs)
     budget = BYTES_A_STEP * steps + BYTES_AN_HOUR * seconds / 3600
-    print(
-        f"run directory     {stored:,.0f} bytes for {steps} steps in {seconds:.0f} s: {stored / budget:.2f} of its budget"
-    )
+    print(f"run directory     {stored:,.0f} bytes, {steps} steps, {seconds:.0f} s: {stored / budget:.2f} of its budget")
 
 
 if __name__ == "__main__":

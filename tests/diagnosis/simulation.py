@@ -107,6 +107,7 @@ class Simulation:
         for observation in observations:
             self.diagnosis.observe(NODE, observation)
         judgement = self.diagnosis.judge(self.now)
+        assert not judgement.problems
         self.changes += judgement.findings
         if judgement.kill and self.killed_at is None:
             self.killed_at = self.now

@@ -140,13 +140,13 @@ def test_a_stopped_rank_is_proof_within_10_s_but_a_suspended_job_is_no_stall():
     assert (job.first("critical").time - began, job.findings[0].cause) == (6, "process_stopped")
 
 
-def test_a_wait_for_ranks_on_another_node_says_so_and_is_only_a_note_for_ten_minutes():
+def test_a_wait_for_ranks_on_another_node_says_so_and_is_only_a_note_for_an_hour():
     job = trained(ranks=2, world_size=4, kill=True)
-    began = job.spend(1300, {}, every=5)
+    began = job.spend(7300, {}, every=20)
     [finding] = job.findings
     assert (finding.cause, finding.ranks, finding.waiting) == ("ranks_unobserved", (), (0, 1))
     assert "ranks 2-3, which we cannot see" in finding.summary
-    assert (job.first("warning").time - began, job.killed_at) == (600, None)
+    assert (job.first("warning").time - began, job.killed_at) == (3600, None)
 
 
 def test_a_sidecar_that_falls_silent_is_no_sign_of_a_stall():
@@ -189,3 +189,58 @@ def test_a_stall_stays_open_and_alone_when_the_user_ends_the_job():
     job.observe(*(seen.ProcessEnded(time=job.now, pid=pid_of(rank), code=-15) for rank in job.ranks))
     job.observe(seen.JobEnded(time=job.now, code=-15))
     assert [(alarm.kind, alarm.status) for alarm in job.alarms] == [("stall", "open")]
+
+
+def test_a_rank_that_polls_while_its_peer_works_is_never_more_than_a_note():
+    job = trained(kill=True)
+    job.spend(7200, {0: Doing("dataset", moving=True)}, others=Doing("dataset"), every=20)
+    assert (job.alarms, job.killed_at) == ([], None)
+
+
+def test_a_phase_of_start_up_that_comes_twice_is_new_both_times():
+    job = Simulation()
+    job.step = None
+    loaded = (seen.PhaseTime("model_load", 60, 0, 60),)
+    job.observe(seen.StepDigest(time=0, pid=pid_of(0), rank=0, step=None, start=0, phases=loaded, whole=False))
+    job.spend(500, {}, others=Doing("model_load", "running"), every=5)
+    assert job.alarms == []
+
+
+def test_a_slow_collective_is_learned_though_its_number_changes():
+    job = trained()
+    for number in range(20, 26):
+        job.spend(40, {}, others=in_collective(**{"0": (number, number - 1)}))
+        job.train(2)
+    assert len(job.alarms) == 2
+
+
+@pytest.mark.parametrize(("ranks", "seconds"), [(4, 120), (80, 600)])
+def test_the_first_collective_of_a_group_gets_the_time_that_its_set_up_can_take(ranks, seconds):
+    job = trained(ranks=ranks)
+    began = job.spend(620, {}, others=in_collective(**{"7": (1, 0)}), every=20)
+    assert (job.first("warning").time - began, job.alarms[0].cause) == (seconds, "transport")
+
+
+def test_a_stall_is_not_resolved_by_evidence_that_goes_missing():
+    job = trained()
+    began = job.spend(10, {2: Doing(state="stopped")})
+    job.now += 5
+    for _ in range(3):
+        job.now += 1
+        job.observe(*(Doing(groups=None).heartbeat(job.now, rank, job.now - began, job.step) for rank in job.ranks))
+    assert {(change.id, change.status) for change in job.changes} == {("job-1", "open")}
+
+
+def test_a_rank_whose_sidecar_is_lost_is_unobserved_and_not_taken_to_be_at_work():
+    job = trained()
+    job.ranks = range(1, 4)
+    job.spend(3700, {}, every=20)
+    assert [(alarm.cause, alarm.ranks, alarm.waiting) for alarm in job.alarms] == [("ranks_unobserved", (), (1, 2, 3))]
+
+
+def test_a_rank_that_has_exited_is_not_missed_by_one_that_is_saving():
+    job = trained(ranks=2, kill=True)
+    job.observe(seen.ProcessEnded(time=job.now, pid=pid_of(1), code=0))
+    job.ranks = [0]
+    job.spend(20, {0: Doing("checkpoint", "running", groups={"0": (12, 11)}, beat={"saving": True})})
+    assert job.findings == []

@@ -36,7 +36,7 @@ def test_a_rank_that_is_slow_at_every_log_is_named():
 
 def test_rank_0_writing_the_checkpoints_for_all_is_only_a_note():
     job = Simulation()
-    job.train(25, 2, lambda rank, step: {"checkpoint": 6 if rank == 0 else 0.01} if step % 5 == 0 else {})
+    job.train(25, 2, lambda rank, step: {"checkpoint": 6 if rank == 0 else 1} if step % 5 == 0 else {})
     assert [finding.severity for finding in job.findings] == ["info"]
 
 
@@ -57,3 +57,9 @@ def test_a_throttled_gpu_that_slows_its_rank_is_one_finding():
         job.observe(seen.GpuSample(time=job.now, gpu=GpuState("GPU-1", 1, slowdown=("hw_thermal",)), ranks=(1,)))
         job.train(1, 20, lambda rank, _: {"rollout": 20 if rank == 1 else 10})
     assert [alarm.cause for alarm in job.alarms] == ["gpu_slowdown"]
+
+
+def test_with_nccl_the_victim_waits_in_a_later_line_and_is_not_named():
+    job = Simulation(2)
+    job.train(15, 6, lambda rank, _: {"reward": 5, "": 0.2} if rank == 1 else {"reward": 1, "": 4.3})
+    assert [(alarm.ranks, alarm.phase) for alarm in job.alarms] == [((1,), "reward")]

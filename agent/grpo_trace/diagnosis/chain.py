@@ -44,6 +44,11 @@ class Link:
         return max(requests, key=lambda call: (call.sent, call.age), default=None)
 
     @property
+    def is_unloading(self) -> bool:
+        """The interpreter is past its last line and frees its modules, which takes torch and vLLM many seconds."""
+        return self.blocker == "running" and self.process.probed and not self.frames and not self.process.stacks_problem
+
+    @property
     def lock(self) -> FileLock | None:
         return next((call.lock for call in self.calls if call.lock), self.kernel.lock if self.kernel else None)
 

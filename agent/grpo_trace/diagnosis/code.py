@@ -15,6 +15,7 @@ _FRAMEWORK = re.compile(
 )
 _DEBUGGER = re.compile(r"/(pdb|bdb)\.py$|/(ipdb|pudb|debugpy|_pydevd_bundle)/")
 _COLLECTIVE = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|elastic/utils/store)\.py$")
+_VLLM_COLLECTIVE = "/vllm/distributed/device_communicators/"
 _COMPILER = re.compile(r"/torch/_(dynamo|inductor|functorch)/|/triton/")
 
 
@@ -41,7 +42,9 @@ def is_in_debugger(stack: Stack) -> bool:
 
 
 def is_in_collective(stack: Stack) -> bool:
-    return bool(stack) and bool(_COLLECTIVE.search(stack[0].file))
+    """vLLM's tensor-parallel ranks have collectives of their own, which they call through torch's dispatcher."""
+    is_vllms = any(_VLLM_COLLECTIVE in frame.file for frame in stack[:2])
+    return is_vllms or (bool(stack) and bool(_COLLECTIVE.search(stack[0].file)))
 
 
 def is_compiling(stack: Stack) -> bool:

@@ -1,5 +1,6 @@
 """What a rule about the end of a chain is given, and what it returns."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -44,6 +45,9 @@ class Explanation:
     is_proven: bool = False
     may_be_slow: bool = False
     """The first time round, this could be healthy."""
+    is_first_of_its_kind: bool = False
+    """What was learned of the phase does not apply."""
     is_unsure: bool = False
-    """It could be healthy at any time, for all that we can see."""
+    """It could be healthy at any time, for all that we can see, so it is only a note until `alarms_after`."""
+    alarms_after: float = math.inf
     is_opaque_rollout: bool = False

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from grpo_trace.diagnosis.chain import peers
+from grpo_trace.diagnosis.code import is_framework, is_users
 from grpo_trace.diagnosis.view import ProcessView
 from grpo_trace_collectors.records.collectives import GroupProgress
 
@@ -17,6 +18,8 @@ DEFAULT_GROUP = "0"
 
 # Until a rank has been quiet this long, its numbers may be behind what it is doing.
 _SETTLED_SECONDS = 1.0
+# Long enough for a dead or stuck sidecar to have been replaced.
+_STALE_SECONDS = 45.0
 # With NCCL a rank waits for a collective wherever it next needs the GPU, which looks like any of these.
 _MAY_HIDE_A_COLLECTIVE = ("running", "futex", "poll", "unknown")
 
@@ -50,6 +53,7 @@ class Knot:
 class WaitGraph:
     def __init__(self, ranks: Mapping[int, ProcessView], world_size: int) -> None:
         self.ranks = ranks
+        self._latest = max((process.heartbeat.time for process in ranks.values() if process.heartbeat), default=0.0)
         self._world = tuple(range(world_size))
         self._groups: dict[str, tuple[int, ...]] = {}
         for process in ranks.values():
@@ -61,6 +65,7 @@ class WaitGraph:
         self._edges: dict[Vertex, set[Vertex]] = {}
         for rank, process in ranks.items():
             self._edges[rank] = self._awaited_by(rank, process)
+        self._add_waits_inside_vllm()
         if any(UNRECORDED in targets for targets in self._edges.values()):
             self._edges[UNRECORDED] = {rank for rank in self._world if not self._edges.get(rank) and self._is_in(rank)}
         self._waiters: dict[Vertex, set[Vertex]] = defaultdict(set)
@@ -98,6 +103,13 @@ class WaitGraph:
                 explained |= waiting
         return knots
 
+    def _add_waits_inside_vllm(self) -> None:
+        """Its tensor-parallel ranks wait for each other outside torch's groups, spinning wherever they next sync."""
+        ends = {rank for rank in self.ranks if not self._edges[rank] and not self.ranks[rank].ended}
+        spinning = {rank for rank in ends if _spins_in_vllm(self.ranks[rank])}
+        for rank in spinning:
+            self._edges[rank] = {*(ends - spinning)}
+
     def _meetings(self) -> list[Meeting]:
         return sorted(vertex for vertex in self._waiters if isinstance(vertex, Meeting))
 
@@ -109,7 +121,13 @@ class WaitGraph:
 
     def _awaited_by(self, rank: int, process: ProcessView) -> set[Vertex]:
         beat, chain = process.heartbeat, process.chain
-        if beat is None or process.ended or process.is_stopped or beat.silence < _SETTLED_SECONDS:
+        if (
+            beat is None
+            or not self._is_observed(rank)
+            or process.ended
+            or process.is_stopped
+            or beat.silence < _SETTLED_SECONDS
+        ):
             return set()
         blocker = chain.end.blocker if chain else "collective" if beat.in_collective else "unknown"
         if chain and blocker == "file_lock" and chain.end.lock:
@@ -122,13 +140,19 @@ class WaitGraph:
         for meeting in pending:
             if meeting not in self._edges:
                 self._edges[meeting] = set(self._missing_from(meeting))
-        awaited = {m for m in pending if self._edges[m] or blocker in ("collective", *_MAY_HIDE_A_COLLECTIVE)}
+        is_winding_up = beat.saving or beat.phase == "shutdown"
+        may_wait = blocker == "collective" or (blocker in _MAY_HIDE_A_COLLECTIVE and not is_winding_up)
+        # The last numbers of a rank that has exited may be old, so its absence alone shows no wait.
+        awaited = {meeting for meeting in pending if may_wait or any(map(self._may_yet_come, self._edges[meeting]))}
         if awaited:
             # A rank that has yet to arrive explains more than a collective that is merely queued behind it.
             return {meeting for meeting in awaited if self._edges[meeting]} or set(awaited)
         if len(self._world) > 1 and (blocker == "collective" or self._waits_on_the_store(process)):
             return {UNRECORDED}
         return set()
+
+    def _may_yet_come(self, vertex: Vertex) -> bool:
+        return not (isinstance(vertex, int) and vertex in self.ranks and self.ranks[vertex].ended)
 
     def _missing_from(self, meeting: Meeting) -> Iterator[int]:
         for rank in self.members(meeting):
@@ -147,7 +171,10 @@ class WaitGraph:
         return {self._by_pid[node, pid] for pid in pids if (node, pid) in self._by_pid}
 
     def _is_observed(self, rank: int) -> bool:
-        return rank in self.ranks and bool(self.ranks[rank].heartbeat or self.ranks[rank].ended)
+        process = self.ranks.get(rank)
+        if process is None or process.heartbeat is None:
+            return bool(process and process.ended)
+        return bool(process.ended) or self._latest - process.heartbeat.time < _STALE_SECONDS
 
     def _is_in(self, rank: int) -> bool:
         """A rank that has finished is missed only where no other can be."""
@@ -185,6 +212,14 @@ class WaitGraph:
             known = all(beat and beat.collectives is not None for beat in beats)
             yield Knot("cycle" if known else "unclear", ranks, self._upstream(onward))
             left -= backward
+
+
+def _spins_in_vllm(process: ProcessView) -> bool:
+    end = process.chain.end if process.chain else None
+    if end is None or end.blocker != "running" or process.facts.backend == "gloo":
+        return False
+    frame = next((frame for frame in end.frames if is_users(frame) or is_framework(frame)), None)
+    return frame is not None and is_framework(frame) and "/vllm/" in frame.file
 
 
 def _progress(process: ProcessView | None, group: str) -> GroupProgress | None:

@@ -8,6 +8,8 @@ from grpo_trace_collectors.records.gpu import GpuState
 
 _STEPS_KEPT = 480
 _ENDPOINTS_KEPT = 200
+# In the other phases, time on the GPU is mostly a wait in the gather that ends them.
+_GPU_WORK = ("logprobs", "forward", "backward", "optimizer")
 
 PhaseKey = tuple[str, bool]
 """A phase, and whether it runs within a step: loading a dataset says nothing of fetching a batch."""
@@ -66,7 +68,8 @@ class RankHistory:
         step.tokens += digest.tokens
         step.memory = digest.memory or step.memory
         for time in digest.phases:
-            step.work[time.phase] = step.work.get(time.phase, 0.0) + max(time.own, (time.device or 0) - time.waited)
+            on_device = (time.device or 0.0) - time.waited if time.phase in _GPU_WORK else 0.0
+            step.work[time.phase] = step.work.get(time.phase, 0.0) + max(time.own, on_device)
             step.waited += time.waited
 
 
@@ -78,8 +81,9 @@ class PhaseHistory:
     """The longest pass through each phase that has ended at least once."""
 
     def add(self, digest: StepDigest) -> None:
-        for time in digest.phases:
-            is_between_phases = not time.phase and digest.whole and digest.step is not None
+        # No part of start-up tells how long another will take, though two may share a name.
+        for time in digest.phases if digest.step is not None else ():
+            is_between_phases = not time.phase and digest.whole
             if time.longest or is_between_phases:
                 key = phase_key(time.phase, digest.step)
                 self.longest[key] = max(self.longest.get(key, 0.0), time.longest)

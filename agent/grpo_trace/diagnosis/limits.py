@@ -17,7 +17,6 @@ _MARGIN = 3
 class Limit:
     seconds: float
     is_new_phase: bool = False
-    longest_silence: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,13 @@ class Limits:
         self._under_way: dict[ProcessView, Silence] = {}
         self._alarmed_once: set[tuple[PhaseKey, Hashable]] = set()
 
-    def of(self, job: JobView, process: ProcessView) -> Limit:
+    def of(self, job: JobView, process: ProcessView, is_first_of_its_kind: bool) -> Limit:
         if job.stall_after is not None:
             return Limit(job.stall_after)
         key = phase_key(process.phase, process.step)
         longest = self._longest.get(key, 0.0)
-        if key in job.phases.longest:
-            return Limit(max(SHORTEST_LIMIT, _MARGIN * longest), longest_silence=longest)
+        if key in job.phases.longest and not is_first_of_its_kind:
+            return Limit(max(SHORTEST_LIMIT, _MARGIN * longest))
         return Limit(max(NEW_PHASE_LIMIT, _MARGIN * longest), is_new_phase=True)
 
     def learn(self, silences: Mapping[ProcessView, Silence]) -> None:

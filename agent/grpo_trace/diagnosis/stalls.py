@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from grpo_trace.diagnosis import context
 from grpo_trace.diagnosis.explanation import Explanation, Scene
 from grpo_trace.diagnosis.failures import timed_out_rank
-from grpo_trace.diagnosis.graph import Knot, WaitGraph
+from grpo_trace.diagnosis.graph import Knot, Meeting, WaitGraph
 from grpo_trace.diagnosis.history import phase_key
 from grpo_trace.diagnosis.limits import PLAUSIBLE_LIMIT, PROOF_SECONDS, Limit, Limits, Silence
 from grpo_trace.diagnosis.phrases import placed, wrong_blame
 from grpo_trace.diagnosis.rules import END_RULES
+from grpo_trace.diagnosis.rules.crash import outwaited
 from grpo_trace.diagnosis.verdict import Verdict, message, messages, without
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.findings import Message, Severity, Wording
@@ -65,14 +68,14 @@ def _after_a_timeout(job: JobView, ranks: Mapping[int, ProcessView], limits: Lim
     victim = timed_out_rank(job)
     if victim is None:
         return
-    for fault in _faults(list(_stalls(job, ranks, limits))):
-        verdict = _verdict(fault)
-        if victim in (*verdict.waiting, *verdict.ranks):
-            ending = messages(message("stall.timed_out", ranks=(victim,)), wrong_blame(job, verdict.ranks))
-            wording = Wording(
-                verdict.wording.summary, verdict.wording.why + ending, verdict.wording.ruled_out, verdict.wording.advice
-            )
-            yield replace(verdict, severity="critical", wording=wording, may_kill=False)
+    verdicts = (_verdict(fault) for fault in _faults(list(_stalls(job, ranks, limits))))
+    verdict = next((verdict for verdict in verdicts if victim in (*verdict.waiting, *verdict.ranks)), None)
+    if verdict is None:
+        yield outwaited(job, WaitGraph(ranks, job.world_size), victim)
+        return
+    ending = messages(message("stall.timed_out", ranks=(victim,)), wrong_blame(job, verdict.ranks))
+    wording = msgspec.structs.replace(verdict.wording, why=verdict.wording.why + ending)
+    yield replace(verdict, severity="critical", wording=wording, may_kill=False)
 
 
 def _stalls(job: JobView, ranks: Mapping[int, ProcessView], limits: Limits) -> Iterator[_Stall]:
@@ -85,16 +88,16 @@ def _stalls(job: JobView, ranks: Mapping[int, ProcessView], limits: Limits) -> I
     for scene in scenes:
         silence = _silence_of(scene)
         if silence >= _WORTH_A_LOOK_SECONDS and not _is_at_rest(scene):
-            explanation = next(filter(None, (rule(scene) for rule in END_RULES)))
+            explanation = next(filter(None, (job.problems.contain(rule, scene) for rule in END_RULES)))
             if explanation.culprits:
                 scene = replace(scene, process=ranks.get(explanation.culprits[0], scene.process))
-            limit = limits.of(job, scene.process)
+            limit = limits.of(job, scene.process, explanation.is_first_of_its_kind)
             yield _Stall(scene, explanation, silence, limit, _severity(scene, explanation, silence, limit))
 
 
 def _witness(knot: Knot, ranks: Mapping[int, ProcessView]) -> ProcessView | None:
     """The process whose silence stands for the knot's: of those in it, or else of those that it holds up."""
-    for numbers in (knot.ranks, knot.waiting):
+    for numbers in (knot.ranks if knot.shape != "unobserved" else (), knot.waiting):
         alive = [ranks[n] for n in numbers if n in ranks and ranks[n].heartbeat and not ranks[n].ended]
         if alive:
             return min(alive, key=lambda process: process.silence)
@@ -130,17 +133,19 @@ def _severity(scene: Scene, explanation: Explanation, silence: float, limit: Lim
         return "critical"
     if silence < limit.seconds + (0 if scene.process.evidence else _EVIDENCE_GRACE_SECONDS):
         return None
-    is_doubtful = explanation.is_unsure or (limit.is_new_phase and explanation.may_be_slow)
+    if explanation.is_unsure:
+        return "info" if silence < explanation.alarms_after else "warning"
+    is_doubtful = limit.is_new_phase and explanation.may_be_slow
     window = max(limit.seconds, PLAUSIBLE_LIMIT) if is_doubtful else limit.seconds
     return "info" if silence < window else "warning" if silence < 2 * window else "critical"
 
 
 def _silence(stall: _Stall) -> Silence:
-    process = stall.scene.process
+    process, shared = stall.scene.process, stall.explanation.shared
     return Silence(
         phase_key(process.phase, process.step),
         stall.silence,
-        (stall.explanation.cause, stall.explanation.shared),
+        (stall.explanation.cause, shared.group if isinstance(shared, Meeting) else shared),
         process.heartbeat.failures if process.heartbeat else 0,
         alarmed=stall.severity in ("warning", "critical"),
     )
@@ -151,7 +156,7 @@ def _faults(stalls: list[_Stall]) -> list[list[_Stall]]:
     alike: dict[Hashable, list[_Stall]] = defaultdict(list)
     for stall in sorted(stalls, key=lambda stall: (stall.severity is None, -stall.silence)):
         shared = stall.explanation.shared
-        alike[(stall.explanation.cause, stall.frame if shared is None else shared)].append(stall)
+        alike[(stall.explanation.cause, stall.frame) if shared is None else shared].append(stall)
     return list(alike.values())
 
 
@@ -166,12 +171,13 @@ def _verdict(fault: list[_Stall]) -> Verdict:
     if culprits and waiting:
         summary = message("stall.with_waiting", what=summary, waiting=waiting, ranks=culprits)
     phase = explanation.phase or (process.phase if process.rank is not None else context.launcher_phase(scene))
+    step = None if phase == "shutdown" else process.step
     return Verdict(
         "stall",
         explanation.cause,
         first.severity or "info",
         Wording(
-            placed(summary, process.step, phase),
+            placed(summary, step, phase),
             explanation.why + context.circumstances(scene),
             explanation.ruled_out + context.ruled_out(scene),
             explanation.advice,
@@ -179,7 +185,7 @@ def _verdict(fault: list[_Stall]) -> Verdict:
         culprits,
         waiting,
         phase,
-        process.step,
+        step,
         first.frame,
         process.source_of(first.frame),
         {
@@ -197,7 +203,7 @@ def _may_kill(stall: _Stall) -> bool:
     job = stall.scene.job
     if stall.explanation.is_proven:
         return True
-    if stall.explanation.is_unsure or not job.sees_every_rank:
+    if not job.sees_every_rank:
         return False
     is_saving = any(process.heartbeat and process.heartbeat.saving for process in job.ranks.values())
     return job.stall_after is not None or not (is_saving or stall.explanation.is_opaque_rollout)

@@ -1,6 +1,6 @@
 """One finding for each fault: ids, merging, escalation and resolution."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -62,11 +62,12 @@ class Tracker:
             fault.absent_since = fault.absent_since or now
         return changed
 
-    def resolve(self, now: float, at_once: bool) -> list[Finding]:
+    def resolve(self, now: float, at_once: bool, goes_on: Callable[[Finding], bool]) -> list[Finding]:
         over = [
             fault
             for fault in self._open
-            if fault.absent_since is not None and (at_once or now - fault.absent_since >= fault.verdict.lingers)
+            if fault.absent_since is not None
+            if at_once or (now - fault.absent_since >= fault.verdict.lingers and not goes_on(fault.finding))
         ]
         self._open = [fault for fault in self._open if fault not in over]
         return [msgspec.structs.replace(fault.finding, status="resolved", time=now) for fault in over]

@@ -3,10 +3,12 @@
 import copy
 from collections import deque
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
 from grpo_trace.diagnosis.chain import Chain, follow
 from grpo_trace.diagnosis.history import GpuHistory, PhaseHistory, RankHistory
+from grpo_trace.diagnosis.problems import Problems
 from grpo_trace.records import observations as seen
 from grpo_trace.records.base import Observation, ProcessObservation
 from grpo_trace.records.evidence import Evidence
@@ -147,8 +149,9 @@ class JobView:
     """The ranks as they stood when the first of this attempt failed."""
     open_findings: tuple[Finding, ...] = ()
     is_being_killed: bool = False
+    problems: Problems = field(default_factory=Problems)
 
-    @property
+    @cached_property
     def ranks(self) -> dict[int, ProcessView]:
         """Those of the present attempt, ended or not."""
         current = (p for p in self.processes.values() if p.identity and p.identity.attempt == self.attempt)
@@ -206,6 +209,8 @@ class JobView:
                 del self.processes[key]  # the pid has been used again
         process = self.processes.get(key) or self.processes.setdefault(key, ProcessView(*key))
         process.observe(observation)
+        if isinstance(observation, seen.ProcessSeen):
+            vars(self).pop("ranks", None)
         if isinstance(observation, seen.StepDigest):
             self.phases.add(observation)
         if process.has_failed and self.before_failure is None and process in self.ranks.values():

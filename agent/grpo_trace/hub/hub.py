@@ -31,7 +31,8 @@ class Hub:
             if isinstance(observation, StepDigest):
                 self._roots.add(observation)
         judgement = self._diagnosis.judge(report.time)
-        return Reply(judgement.findings, self._roots.due(self._diagnosis.job), judgement.sample, judgement.kill)
+        steps = self._roots.due(self._diagnosis.job)
+        return Reply(judgement.findings, steps, judgement.sample, judgement.kill, judgement.problems)
 
 
 def replay(job: str, reports: Iterable[Report]) -> Iterator[Finding]:

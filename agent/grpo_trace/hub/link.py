@@ -3,12 +3,12 @@
 import socket
 import socketserver
 import threading
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
+from grpo_trace.console import describe_error
 from grpo_trace.hub.hub import Hub, is_for_the_hub
 from grpo_trace.records.messages import Reply, Report, decode_report, encode
 
@@ -21,11 +21,12 @@ def serve(hub: Hub, path: Path, on_error: Callable[[str], None]) -> None:
             for line in self.rfile:
                 try:
                     with lock:
-                        reply = encode(hub.receive(decode_report(line)))
-                except Exception:  # noqa: BLE001  # a faulty rule must not end the recording
-                    on_error(traceback.format_exc(limit=-1))
-                    reply = encode(Reply())
-                self.wfile.write(reply)
+                        reply = hub.receive(decode_report(line))
+                except Exception as error:  # noqa: BLE001  # a fault of the hub's must not end the recording
+                    reply = Reply(problems=(describe_error(error),))
+                for problem in reply.problems:
+                    on_error(problem)
+                self.wfile.write(encode(reply))
 
     path.unlink(missing_ok=True)
     server = socketserver.ThreadingUnixStreamServer(str(path), Handler)

@@ -1,6 +1,7 @@
 """What a scenario of the lab consists of."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -56,3 +57,21 @@ def torchrun(program: str, *arguments: str, ranks: int = 2, options: tuple[str, 
         yield Command((*launcher, *address, *options, str(work / f"{program}.py"), *arguments), environment)
 
     return job
+
+
+@contextmanager
+def when(condition: Callable[[], bool], act: Callable[[], None]) -> Iterator[None]:
+    """For a fault that comes from outside the job."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(0.2):
+            if condition():
+                act()
+                return
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()

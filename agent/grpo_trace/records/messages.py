@@ -57,6 +57,7 @@ class Reply(Record, frozen=True):
     """Ranks whose stacks are wanted more often for a while."""
     kill: str = ""
     """The id of the finding for which the job is to be ended."""
+    problems: tuple[str, ...] = ()
 
 
 class Assignment(Record, frozen=True):
@@ -67,6 +68,8 @@ class Assignment(Record, frozen=True):
     attempt: int = 0
     traced_until: float = 0.0
     """An earlier sidecar has sent the spans up to this time."""
+    silence: float | None = None
+    """As an earlier sidecar last reported it. Progress seen from outside is in no journal, and died with that one."""
     facts: Facts = msgspec.field(default_factory=Facts)
 
 

@@ -20,6 +20,8 @@ class _Streak:
 
 
 class Troubles:
+    """One thread feeds it and another asks it, so the answers are made from copies."""
+
     def __init__(self) -> None:
         self.failures = 0
         self.deaths: deque[ChildExited] = deque(maxlen=_KEPT)
@@ -41,17 +43,17 @@ class Troubles:
             FailedRequests(
                 tid,
                 endpoint,
-                tuple(streak.outcomes.most_common()),
+                tuple(streak.outcomes.copy().most_common()),
                 round(now - streak.first, 1),
                 round(now - streak.last, 1),
                 streak.callers,
             )
-            for (tid, endpoint), streak in self._streaks.items()
+            for (tid, endpoint), streak in list(self._streaks.items())
             if streak.last >= since
         )
 
     def exceptions(self, now: float, since: float) -> tuple[PastException, ...]:
-        return tuple(PastException(r, round(now - r.time, 1)) for r in self._exceptions if r.time >= since)
+        return tuple(PastException(r, round(now - r.time, 1)) for r in list(self._exceptions) if r.time >= since)
 
     def _take_request(self, ended: CallEnded) -> None:
         key = (ended.call.tid, ended.call.name)

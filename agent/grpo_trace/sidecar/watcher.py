@@ -5,10 +5,10 @@ import queue
 import random
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from grpo_trace.console import describe_error
 from grpo_trace.diagnosis.code import is_compiling
 from grpo_trace.diagnosis.graph import DEFAULT_GROUP
 from grpo_trace.launch.settings import Runtime
@@ -41,9 +41,9 @@ class Watcher:
         self._since = assignment.traced_until - settings.clock_offset if assignment.traced_until else 0.0
         self._subject = Subject(runtime.journals, assignment.pid)
         self._news = News(self._subject, self._clock, assignment.facts, self._since)
-        self._progress = Progress(self._subject, now)
-        if assignment.rank is None:
-            self._progress.restart(now)
+        self._progress = Progress(self._subject, now, is_rank=assignment.rank is not None)
+        if assignment.rank is None or assignment.silence is not None:
+            self._progress.restart(now - (assignment.silence or 0.0))
         self._recorder = RecorderReader(self._subject)
         self._looker = Looker(self._subject, self._recorder, is_launcher=assignment.rank is None)
         self._schedule = Schedule(settings.options.stall_after, random.Random(assignment.pid))
@@ -57,6 +57,7 @@ class Watcher:
         self._told: set[str] = set()
         self._end: float | None = None
         self._finding = ""
+        self._finding_step: int | None = None
         self._final_stack: Stack = ()
         self._child_memory_step = 0
 
@@ -79,7 +80,7 @@ class Watcher:
         now = time.monotonic()
         match order:
             case messages.Cut():
-                self._finding = order.finding
+                self._finding, self._finding_step = order.finding, self._subject.step
                 if self._end is None:
                     self._cut(now, order)
             case messages.SampleOften():
@@ -90,6 +91,8 @@ class Watcher:
     def process_ended(self, code: int | None) -> None:
         self._end = end = time.monotonic()
         self._read(end)
+        if code == 0 or self._subject.step != self._finding_step:  # it had got over that finding
+            self._finding = ""
         self._take_look()
         look = self._last_look
         sample = (look.time, self._stacks().get(self._subject.pid, ())) if look else None
@@ -191,8 +194,8 @@ class Watcher:
                     found = self._looker.examine(last_progress, plan.to_report, plan.with_port)
                 else:
                     found = self._looker.glance()
-            except Exception:  # noqa: BLE001  # a faulty collector must not end the heartbeats
-                found = Look(now, error=traceback.format_exc(limit=-1))
+            except Exception as error:  # noqa: BLE001  # a faulty collector must not end the heartbeats
+                found = Look(now, error=describe_error(error))
             self._looks.put((plan, found))
 
         self._is_looking = True

@@ -48,12 +48,10 @@ END_RULES: tuple[Callable[[Scene], Explanation | None], ...] = (
 )
 """These explain an end of the wait-for graph. The first that has an answer is taken, and the last always has one."""
 
-SIGNAL_RULES: tuple[Callable[[JobView], Iterable[Verdict]], ...] = (
-    crash.judge,
-    long_phase.judge,
-    straggler.judge,
-    memory_growth.judge,
-    offload_imbalance.judge,
-    gpu_health.judge,
-)
+SignalRule = Callable[[JobView], Iterable[Verdict]]
+
+SIGNAL_RULES: tuple[SignalRule, ...] = (crash.judge, long_phase.judge, gpu_health.judge)
 """These judge what is not a silence."""
+
+TREND_RULES: tuple[SignalRule, ...] = (straggler.judge, memory_growth.judge, offload_imbalance.judge)
+"""So do these, from many steps of every rank. They cost more, and are asked every few seconds."""

@@ -7,7 +7,7 @@ from grpo_trace.diagnosis.verdict import message, messages
 
 def explain(scene: Scene) -> Explanation | None:
     chain = scene.chain
-    if chain is None or chain.end.blocker != "running":
+    if chain is None or chain.end.blocker != "running" or not chain.end.frames:
         return None
     holds_gil = chain.end.process.gil_held
     if not holds_gil and scene.process.phase not in ("reward", "tool"):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.deaths import Death, describe_death
 from grpo_trace.diagnosis.failures import failed_at, lost_its_peer, timed_out_rank, was_told_to_end
+from grpo_trace.diagnosis.graph import WaitGraph
 from grpo_trace.diagnosis.limits import SHORTEST_LIMIT
 from grpo_trace.diagnosis.phrases import placed, wrong_blame
 from grpo_trace.diagnosis.rules.gpu_health import is_healthy
@@ -75,7 +76,9 @@ def _died(job: JobView, own: list[ProcessView]) -> Verdict:
     )
     culprits = tuple(sorted(process.rank for process in alike if process.rank is not None))
     identity = own[0].identity
-    will_restart = bool(identity and identity.restarts_left) and not (job.ended and job.ended.code)
+    # A launcher restarts nothing until the failed rank has exited.
+    lingers = not own[0].ended and job.now - failed_at(own[0]) > SHORTEST_LIMIT
+    will_restart = bool(identity and identity.restarts_left) and not (lingers or (job.ended and job.ended.code))
     is_plain_exit = death.cause == "exit_code" and bool(identity and identity.presumed)
     return _verdict(
         job,
@@ -118,6 +121,25 @@ def _lost_a_peer(job: JobView, first: ProcessView) -> Verdict:
     return _verdict(job, death, (), "critical", ())
 
 
+def outwaited(job: JobView, graph: WaitGraph, victim: int) -> Verdict:
+    """A rank's collective timed out while the ranks that it waited for were at work."""
+    knots = [knot for knot in graph.knots() if victim in knot.waiting and knot.shape == "rank"]
+    busy = tuple(rank for knot in knots for rank in knot.ranks)
+    process = graph.ranks[busy[0] if busy else victim]
+    sample = process.samples[-1] if process.samples else None
+    death = Death(
+        "collective_timeout",
+        message("timeout.summary" if busy else "crash.lost_peer", ranks=busy or (victim,)),
+        (message("timeout.why", ranks=(victim,), silence=graph.ranks[victim].silence),),
+        (message("timeout.advice"),),
+        process.step,
+        process.phase,
+        locate([sample.threads[0].frames]) if sample and sample.threads else None,
+        sample.source if sample else "",
+    )
+    return _verdict(job, death, busy, "critical", messages(wrong_blame(job, busy)))
+
+
 def _launcher_failed(job: JobView) -> Iterator[Verdict]:
     failed = [process for process in job.launchers if process.fatal and not was_told_to_end(process)]
     if failed and job.ended and job.ended.code:
@@ -138,7 +160,7 @@ def _terminated(job: JobView, number: int) -> Verdict:
             message("terminated.stalled" if is_stalled else "terminated.no_fault"),
         ),
         (message("terminated.hangup" if number == signal.SIGHUP else "terminated.advice"),),
-        process.step if process else None,
+        (process.last_words or process).step if process else None,
         None,
         evidence={"signal": signal.Signals(number).name},
     )

@@ -1,5 +1,8 @@
 """Threads of one process that wait for each other."""
 
+from dataclasses import replace
+
+from grpo_trace.diagnosis.chain import Blocker, Link
 from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.explanation import Explanation, Scene
 from grpo_trace.diagnosis.phrases import actor, blocked_on, site
@@ -14,7 +17,7 @@ def explain(scene: Scene) -> Explanation | None:
         message(
             "deadlock.link",
             actor=actor(link, scene.process.pid),
-            doing=message(f"blocked.on_{link.wait.on}", name=link.wait.name) if link.wait else blocked_on(link),
+            doing=blocked_on(replace(link, blocker=_own_blocker(link))),
             site=site(locate([link.frames])),
         )
         for link in chain.links
@@ -28,3 +31,7 @@ def explain(scene: Scene) -> Explanation | None:
         (message("deadlock.advice" if is_within_python else "deadlock.pipe_advice"),),
         is_proven=is_within_python,
     )
+
+
+def _own_blocker(link: Link) -> Blocker:
+    return "python" if link.wait else link.kernel.kind if link.kernel else "unknown"

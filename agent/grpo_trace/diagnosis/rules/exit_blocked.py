@@ -21,5 +21,5 @@ def explain(scene: Scene) -> Explanation | None:
         evidence={"checkpoint": last.path if last else None},
         may_be_slow=end.blocker == "running",
         # A script may go on to work of its own, whose progress we cannot see.
-        is_unsure=is_left_over and (not end.process.probed or end.blocker == "running"),
+        is_unsure=(is_left_over and (not end.process.probed or end.blocker == "running")) or not end.frames,
     )

@@ -16,7 +16,7 @@ def explain(scene: Scene) -> Explanation | None:
             (message("stopped.advice", pid=pid),),
             evidence={"stopped_pid": pid},
             shared="stopped",
-            is_proven=True,
+            is_proven=scene.process.is_stopped or bool(chain and chain.certain),
         )
     if chain and chain.end.blocker == "disk":
         files = chain.end.process.files

@@ -148,7 +148,8 @@ def _verdict(climb: _Climb, left: int, ranks: tuple[int, ...]) -> Verdict:
     return Verdict(
         "memory",
         climb.cause,
-        "warning",
+        # torch's cache also grows with ever longer batches, and is given back before memory runs out.
+        "info" if climb.cause == "gpu_fragmentation" else "warning",
         Wording(
             placed(summary, climb.last_step, climb.phase),
             messages(

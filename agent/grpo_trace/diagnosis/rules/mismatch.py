@@ -1,5 +1,6 @@
 """Ranks that have called different collectives, or the same ones in a different order."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
@@ -21,14 +22,20 @@ def explain(scene: Scene) -> Explanation | None:
     if scene.knot.shape != "meeting" or meeting is None or meeting == UNRECORDED:
         return None
     records = {rank: _recorded(scene, rank, meeting.group) for rank in scene.knot.ranks}
-    for sequence in sorted({number for record in records.values() for number in record if number <= meeting.sequence}):
-        sides: dict[Hashable, list[int]] = defaultdict(list)
-        for rank, record in records.items():
-            if sequence in record:
-                sides[_signature(record[sequence])].append(rank)
-        if len(sides) > 1:
-            return _different_calls(scene, Meeting(meeting.group, sequence), list(sides.values()), records)
-    return None
+    # Only the collective that hangs is proof. If it is, the ranks may have parted ways at an earlier one.
+    if len(_sides(records, meeting.sequence)) < 2:
+        return None
+    numbers = sorted({number for record in records.values() for number in record})
+    first = next(number for number in numbers if len(_sides(records, number)) > 1)
+    return _different_calls(scene, Meeting(meeting.group, first), _sides(records, first), records)
+
+
+def _sides(records: Mapping[int, Mapping[int, Collective]], sequence: int) -> list[list[int]]:
+    sides: dict[Hashable, list[int]] = defaultdict(list)
+    for rank, record in records.items():
+        if sequence in record:
+            sides[_signature(record[sequence])].append(rank)
+    return list(sides.values())
 
 
 def _recorded(scene: Scene, rank: int, group: str) -> dict[int, Collective]:
@@ -39,7 +46,7 @@ def _recorded(scene: Scene, rank: int, group: str) -> dict[int, Collective]:
 
 def _signature(entry: Collective) -> Hashable:
     must_match = entry.operation.lstrip("_").startswith(_SAME_INPUTS)
-    return (entry.operation, entry.sizes, entry.dtypes) if must_match else entry.operation
+    return (entry.operation, tuple(map(math.prod, entry.sizes)), entry.dtypes) if must_match else entry.operation
 
 
 def _different_calls(

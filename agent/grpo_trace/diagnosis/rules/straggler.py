@@ -26,8 +26,10 @@ _LEAST_SHARE_LOST = 0.15
 _SAMPLES_NEEDED = 3
 # DDP, ZeRO and FSDP wait for other ranks inside these, unseen, so a victim looks slow there too.
 _HIDES_WAITS = ("forward", "logprobs", "optimizer", "backward")
-# Rank 0 does these for all.
-_LEADERS_WORK = ("checkpoint", "weight_sync", "rollout", "shutdown")
+# With NCCL a victim waits wherever it next needs its GPU, which is not in these.
+_HOST_WORK = ("dataset", "tool", "reward", "log", "checkpoint")
+# Rank 0 does these for all, and the rollout too where a server makes it.
+_LEADERS_WORK = ("checkpoint", "weight_sync", "shutdown")
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,11 @@ def judge(job: JobView) -> Iterator[Verdict]:
     ranks = job.ranks
     steps = _common_steps(ranks)
     lags = [lag for phase in {p for step in steps for p in _phases(step)} for lag in _lags(steps, phase)]
-    if plain := [lag for lag in lags if lag.phase not in _HIDES_WAITS]:
-        lags = plain
+    if on_the_host := [lag for lag in lags if lag.phase in _HOST_WORK]:
+        lags = on_the_host
+    elif plain := [lag for lag in lags if lag.phase not in _HIDES_WAITS]:
+        # Where each is slow in another phase, one of them is waiting for its GPU, and so for the other.
+        lags = plain if len({lag.phase for lag in plain}) == 1 or len({lag.rank for lag in plain}) == 1 else []
     elif lags:
         # Of these, only the earliest can be a cause, and only where nobody was slow ahead of it.
         first = min(_HIDES_WAITS.index(lag.phase) for lag in lags)
@@ -138,7 +143,9 @@ def _verdict(job: JobView, lag: _Lag, ranks: tuple[int, ...]) -> Verdict:
     process = job.ranks[lag.rank]
     frame, source = _hot_line(process, lag)
     cause, reason, ruled_out = _reason(job, lag)
-    is_by_design = ranks == (0,) and lag.phase in _LEADERS_WORK and lag.peers < lag.own / 10
+    is_by_design = ranks == (0,) and (
+        lag.phase in _LEADERS_WORK or (lag.phase == "rollout" and lag.peers < lag.own / 10)
+    )
     # The alarm waits for its line, unless stacks cannot be had.
     is_ready = frame is not None or not process.samples or job.ended is not None
     is_told = cause == "straggler_throttled" and any(

@@ -4,6 +4,9 @@ from grpo_trace.diagnosis.explanation import Explanation, Scene
 from grpo_trace.diagnosis.graph import UNRECORDED
 from grpo_trace.diagnosis.verdict import message, messages, without
 
+# Up to this many ranks connect in seconds; thousands can take minutes.
+_CONNECTS_QUICKLY = 64
+
 
 def explain(scene: Scene) -> Explanation | None:
     meeting = scene.knot.meeting
@@ -27,6 +30,7 @@ def explain(scene: Scene) -> Explanation | None:
     has_met = any(group.completed for group in (beat.collectives if beat else None) or ())
     is_first = meeting.sequence == 1 if meeting != UNRECORDED else not has_met and scene.process.step is None
     backend = "gloo" if facts.backend == "gloo" else "nccl"
+    is_large = scene.job.world_size > _CONNECTS_QUICKLY
     if is_first and scene.process.phase == "rendezvous" and not facts.backend:
         masters = sorted({scene.graph.ranks[rank].facts.master for rank in scene.knot.ranks} - {""})
         return Explanation(
@@ -39,6 +43,7 @@ def explain(scene: Scene) -> Explanation | None:
                 else None,
             ),
             (message("transport.gloo"),),
+            may_be_slow=is_large,
             culprits=(),
             shared=meeting,
         )
@@ -50,6 +55,8 @@ def explain(scene: Scene) -> Explanation | None:
                 message("transport.why"), message("transport.master", master=facts.master) if facts.master else None
             ),
             (message(f"transport.{backend}"),),
+            may_be_slow=is_large,
+            is_first_of_its_kind=True,
             culprits=(),
             shared=meeting,
         )

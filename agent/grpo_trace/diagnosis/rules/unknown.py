@@ -30,5 +30,5 @@ def explain(scene: Scene) -> Explanation:
         messages(doing(chain), message("open_files", files=", ".join(files[:3])) if files else None),
         (message("unknown.computing" if end.blocker == "running" else "unknown.blocked"),),
         may_be_slow=end.blocker in ("running", "file", "collective"),
-        is_unsure=may_wait_for_a_peer or is_outside_training,
+        is_unsure=may_wait_for_a_peer or is_outside_training or end.is_unloading,
     )

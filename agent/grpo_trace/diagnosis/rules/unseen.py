@@ -5,6 +5,8 @@ from grpo_trace.diagnosis.phrases import site
 from grpo_trace.diagnosis.verdict import message
 
 _RANKS_DESCRIBED = 4
+# Their own node alarms if they hang. This is for when that node has no agent, or is gone.
+_UNSEEN_SECONDS = 3600
 
 
 def explain(scene: Scene) -> Explanation | None:
@@ -20,6 +22,7 @@ def explain(scene: Scene) -> Explanation | None:
             culprits=(),
             shared="unobserved",
             is_unsure=not is_rendezvous,
+            alarms_after=_UNSEEN_SECONDS,
         )
     if knot.shape != "unclear":
         return None

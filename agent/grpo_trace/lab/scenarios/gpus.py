@@ -1,6 +1,5 @@
 """Faults of a card, shown to the real `pynvml` by a stand-in for NVML. No GPU is involved."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from grpo_trace.lab.nvml import Card, StandIn
 from grpo_trace.lab.programs.stage import plant_in
-from grpo_trace.lab.scenario import Expected, Scenario, torchrun
+from grpo_trace.lab.scenario import Expected, Scenario, torchrun, when
 from grpo_trace.lab.tiny.command import Command
 
 _CARDS = [Card(uuid=f"GPU-0000000{index}-0000-0000-0000-000000000000") for index in range(2)]
@@ -19,21 +18,14 @@ _CARDS = [Card(uuid=f"GPU-0000000{index}-0000-0000-0000-000000000000") for index
 @contextmanager
 def _job(fault: Callable[[StandIn], None], work: Path) -> Iterator[Command]:
     # In the other order, since an index says nothing of the rank.
-    stand_in, over = StandIn.build(work / "nvml", _CARDS[::-1]), threading.Event()
+    stand_in = StandIn.build(work / "nvml", _CARDS[::-1])
 
     def strike() -> None:
-        while not over.wait(0.1):
-            if (work / "under-way").exists():
-                plant_in(work)
-                fault(stand_in)
-                return
+        plant_in(work)
+        fault(stand_in)
 
-    threading.Thread(target=strike, daemon=True).start()
-    try:
-        with torchrun("on_stand_in")(work) as command:
-            yield Command(command.argv, stand_in.environment(command.environment))
-    finally:
-        over.set()
+    with torchrun("on_stand_in")(work) as command, when((work / "under-way").exists, strike):
+        yield Command(command.argv, stand_in.environment(command.environment))
 
 
 def _scenario(name: str, about: str, cause: str, fault: Callable[[StandIn], None]) -> Scenario:

@@ -97,9 +97,15 @@ SCENARIOS = (
     ),
     Scenario(
         "sandbox",
-        "a child process waits for input",
+        "generated code loops for ever in a child process",
         torchrun("sandbox"),
-        _stall("unknown", "subprocess.run(", "input()", "pipe"),
+        _stall("unknown", "subprocess.Popen(", "while True", "is computing"),
+    ),
+    Scenario(
+        "full-pipe",
+        "a child fills a pipe, while its parent waits for it to end",
+        torchrun("sandbox", "prints"),
+        _stall("lock_cycle", "subprocess.Popen(", "on a pipe", "communicate()"),
     ),
     Scenario(
         "dead-producer",

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from grpo_trace.lab.programs.stage import plant_in
-from grpo_trace.lab.scenario import Expected, Scenario, torchrun
+from grpo_trace.lab.scenario import Expected, Scenario, torchrun, when
 from grpo_trace.lab.scorer import Answer, turns
 from grpo_trace.lab.tiny.command import Command
 
@@ -13,8 +15,13 @@ from grpo_trace.lab.tiny.command import Command
 @contextmanager
 def _one_node_of_two(work: Path) -> Iterator[Command]:
     with torchrun("fewer_batches", options=("--nnodes=2", "--node-rank=0"))(work) as command:
-        plant_in(work)
-        yield command
+        port = next(word.partition("=")[2] for word in command.argv if word.startswith("--master-port"))
+
+        def is_waiting() -> bool:
+            return any(c.status == psutil.CONN_LISTEN and c.laddr[1:] == (int(port),) for c in psutil.net_connections())
+
+        with when(is_waiting, lambda: plant_in(work)):
+            yield command
 
 
 SCENARIOS = (

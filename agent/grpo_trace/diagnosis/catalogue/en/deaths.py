@@ -21,6 +21,11 @@ TEMPLATES = {
     "crash.compare_sizes": (
         "Compare the size and dtype that each rank passes here. TORCH_DISTRIBUTED_DEBUG=DETAIL names them."
     ),
+    "timeout.summary": (
+        "{ranks:ranks} kept the others waiting past their timeout, though {ranks:it was|they were} at work"
+    ),
+    "timeout.why": "{ranks:ranks} gave up on a collective after {silence:duration}, and failed.",
+    "timeout.advice": "Raise the process group's timeout (--ddp_timeout), or do this work before the job starts.",
     "crash.lost_peer": "{ranks:ranks} lost a peer; not sure which, or why",
     "crash.peer_error": "{ranks:ranks} then failed in a collective: {text:excerpt}.",
     "crash.peer_unseen": "No rank on this node failed before it.",

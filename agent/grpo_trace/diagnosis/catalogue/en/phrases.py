@@ -39,7 +39,7 @@ TEMPLATES = {
     "blocked.on_lock": "waits for a lock ({name})",
     "blocked.on_queue": "waits on a queue ({name})",
     "blocked.on_event": "waits for an event ({name})",
-    "blocked.on_process": "waits for a worker process ({name})",
+    "blocked.on_process": "waits for a child process ({name})",
     "blocked.on_event_loop": "idles in its event loop while a task awaits",
     "blocked.file_lock": "waits for the lock on {path}",
     "blocked.socket_established": "waits for data from {peer}",

@@ -9,7 +9,7 @@ TEMPLATES = {
     "disk.why": "The thread is in state D, which no signal ends.",
     "disk.advice": "Check the file system or device behind this line, and dmesg. A hung NFS mount is the usual cause.",
     "deadlock.summary": "{ranks:ranks} {ranks:is|are} deadlocked",
-    "deadlock.link": "{actor} {doing} at {site}.",
+    "deadlock.link": "{actor} {doing}, at {site}.",
     "deadlock.closes": "Only a thread in this chain can end the last of these waits.",
     "deadlock.advice": "Take locks in one order, never take one twice, and wait for no other thread while holding one.",
     "deadlock.pipe_advice": "Read the child's output while waiting for it, as communicate() does.",

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+from grpo_trace.sidecar.progress import Progress
+from grpo_trace.sidecar.subject import Subject
+from grpo_trace_collectors.records.journal import JournalState
+
+MAIN, WORKER, LOGGER = 100, 101, 102
+
+
+def progress_of(**last):
+    rank = Subject(Path("/nonexistent"), MAIN)
+    rank.state = JournalState(1.0, progress=((MAIN, last["main"]), (WORKER, last["worker"]), (LOGGER, last["logger"])))
+    progress = Progress(rank, 1.0)
+    progress.follow(frozenset({(MAIN, MAIN), (MAIN, WORKER)}), {MAIN: rank}, 13)
+    return rank, progress
+
+
+def test_only_progress_along_the_chain_counts():
+    assert progress_of(main=10, worker=300, logger=400)[1].last == 300
+
+
+def test_a_worker_that_leaves_the_chain_does_not_take_its_progress_with_it():
+    rank, progress = progress_of(main=10, worker=300, logger=400)
+    progress.follow(frozenset({(MAIN, MAIN)}), {MAIN: rank}, 301)
+    assert progress.last == 300
+
+
+def test_the_time_in_which_the_sidecar_was_frozen_with_the_job_is_no_silence():
+    _, progress = progress_of(main=10, worker=0, logger=0)
+    for now in (*range(2, 16), 3615):
+        progress.tick(now)
+    assert 3615 - progress.last == 5
