@@ -1,6 +1,6 @@
 """Parts of sentences that several rules need."""
 
-from os.path import basename
+from posixpath import basename
 
 from grpo_trace.diagnosis.chain import Chain, Link
 from grpo_trace.diagnosis.verdict import message

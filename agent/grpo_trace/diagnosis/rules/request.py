@@ -134,18 +134,19 @@ def _failing(scene: Scene, chain: Chain, failing: FailedRequests) -> Explanation
 
 
 def _stalled_body(scene: Scene, chain: Chain) -> Explanation | None:
-    """The reply's head has come, so the request is over for the probe, but its body has stopped."""
+    """A request that the probe does not show: it is past its reply's head, or the process has no probe."""
     end = chain.end
     is_http = any(frame.file.endswith("/http/client.py") or "/httpcore" in frame.file for frame in end.frames)
     if not (is_http and end.kernel and end.kernel.connections):
         return None
     service, address = _service(scene, chain), peer(end.kernel.connections[0])
-    if scene.process.step is None and service == "server":
+    has_begun = not any(frame.function.endswith(("getresponse", "_receive_response_headers")) for frame in end.frames)
+    if has_begun and scene.process.step is None and service == "server":
         service = "download"
     return Explanation(
         _CAUSES[service][0],
         message("request.summary", service=message(f"service.{service}")),
-        (message("request.body", peer=address),),
+        (message("request.body" if has_begun else "request.no_head", peer=address),),
         (message(f"request.look_{service}", time=scene.job.now - scene.process.silence),),
         evidence={"peer": address},
         shared=address,

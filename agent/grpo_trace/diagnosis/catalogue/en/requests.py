@@ -13,6 +13,7 @@ TEMPLATES = {
     "request.timeout": "{endpoint} was sent and has no reply; its timeout is {timeout:duration}.",
     "request.unsent": "{endpoint} has not been sent: it waits for a connection.",
     "request.connecting": "{endpoint} has not been sent: {peer} does not answer the attempt to connect.",
+    "request.no_head": "A request was sent to {peer} and has no reply.",
     "request.body": "The reply from {peer} began, and then no more data came.",
     "request.others": "{count:,} requests are in flight.",
     "request.proxy": "The connection goes to {peer}, so a proxy lies in between.",
