@@ -17,6 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from grpo_trace_probe.wrapping import Arguments, Keywords
 
+_SIGKILL = 9
+
 
 def watch() -> None:
     is_default = sys.excepthook is sys.__excepthook__
@@ -25,6 +27,7 @@ def watch() -> None:
         sys.__excepthook__ = sys.excepthook
     patch(sys, "exit", Watch(before=_exit), "sys:exit")
     patch(os, "_exit", Watch(before=_exit_at_once), "os:_exit")
+    patch(os, "kill", Watch(before=_kill), "os:kill")
     atexit.register(_last_of_all)
 
 
@@ -53,6 +56,11 @@ def _exit(args: Arguments, kwargs: Keywords) -> None:
     code = args[0] if args else None
     if code is not None and not (isinstance(code, int) and code == 0) and _thread.get_native_id() == os.getpid():
         failures.exiting(code)
+
+
+def _kill(args: Arguments, kwargs: Keywords) -> None:
+    if args == (os.getpid(), _SIGKILL):  # No handler will run to say where.
+        failures.exiting(-_SIGKILL)
 
 
 def _exit_at_once(args: Arguments, kwargs: Keywords) -> None:

@@ -43,8 +43,9 @@ def joining(args: Arguments, kwargs: Keywords) -> None:
 
 def joined(args: Arguments, kwargs: Keywords, result: object) -> None:
     c10d = sys.modules[C10D]
-    journal.set_word(layout.WORLD_SIZE, c10d.get_world_size() + 1)
-    journal.set_word(layout.RANK, c10d.get_rank() + 1)
+    if not TRAINING.is_engine:
+        journal.set_word(layout.WORLD_SIZE, c10d.get_world_size() + 1)
+        journal.set_word(layout.RANK, c10d.get_rank() + 1)
     if not TRAINING.has_trainer:
         TRAINING.end_start_up()
     notes.facts(backend=str(c10d.get_backend()))

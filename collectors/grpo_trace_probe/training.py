@@ -14,6 +14,8 @@ class Training:
     def reset(self) -> None:
         self.has_trainer = False
         """A table knows what the process runs, and so when its start-up ends."""
+        self.is_engine = False
+        """It belongs to a rollout engine, whose process group is not the job's."""
         self.trainer_counts_steps = False
         self.step = 0
         self._deepest_turn = 0
@@ -27,6 +29,9 @@ class Training:
     def expect_server(self) -> None:
         self.has_trainer = True
         journal.set_word(layout.SERVES, True)
+
+    def expect_engine(self, *_: object) -> None:
+        self.is_engine = True
 
     def end_start_up(self) -> None:
         journal.set_word(layout.RUNNING, True)

@@ -106,13 +106,20 @@ def follow(processes: Sequence[ProcessEvidence]) -> Chain:
     ]
     server = None
     if servers:
-        server_side = processes[processes.index(servers[0]) :]
-        server = replace(walk.follow(servers[0].pid, servers[0].pid), processes=tuple(server_side))
-        # An engine spins on shared memory while it waits for its workers, so no wait leads to a stopped one.
-        stopped = next((process for process in server_side if process.state == "stopped"), None)
-        if stopped and server.end.blocker != "stopped":
-            server = replace(server, links=(*server.links, _describe(stopped, stopped.pid)), certain=False)
+        server = _server_side(walk, processes[processes.index(servers[0]) :])
     return replace(chain, members=frozenset(walk.members), server=server)
+
+
+def _server_side(walk: _Walk, processes: Sequence[ProcessEvidence]) -> Chain:
+    chain = walk.follow(processes[0].pid, processes[0].pid)
+    # No wait leads to a worker whose engine spins on shared memory, or whose server did not stay for the result.
+    unreached = [process for process in processes if process.state == "stopped" and chain.end.blocker != "stopped"]
+    if not unreached and chain.end.blocker == "accept":
+        leaves = (process for process in processes[1:] if not process.helper_children)
+        unreached = [leaf for leaf in leaves if _runs_a_task(_describe(leaf, leaf.pid).frames)]
+    if unreached:
+        chain = walk.follow(unreached[0].pid, unreached[0].pid, chain.links, certain=False)
+    return replace(chain, processes=tuple(processes))
 
 
 def peers(link: Link) -> list[int]:

@@ -43,6 +43,9 @@ def is_in_debugger(stack: Stack) -> bool:
 
 def is_in_collective(stack: Stack) -> bool:
     """vLLM's tensor-parallel ranks have collectives of their own, which they call through torch's dispatcher."""
+    # The other member of the group that carries the weights is the rollout server, not a rank.
+    if any(frame.file.endswith("vllm_client.py") for frame in stack):
+        return False
     # An engine and its workers pass their orders through that package too, and that is a wait on a child or for work.
     is_order = any("/shm_broadcast.py" in frame.file for frame in stack[:2])
     is_vllms = not is_order and any(_VLLM_COLLECTIVE in frame.file for frame in stack[:2])

@@ -82,7 +82,7 @@ def _rows(*, pipeline: str, train: str, rollout_server: str, arguments: str, dat
         f"{grpo}._dynamic_sampling": Phase("resample"),
         f"{grpo}._get_per_token_logps_and_entropies": Phase("logprobs", when=is_outside_loss),
         f"{rollout_server}:SwiftRolloutDeploy.run": Watch(before=serving.watch),
-        f"{rollout_server}:SwiftRolloutDeploy.get_infer_engine": Phase("model_load"),
+        f"{rollout_server}:SwiftRolloutDeploy.get_infer_engine": Phase("model_load", before=TRAINING.expect_engine),
         f"{rollout_server}:get_rollout_engine_type": Watch(after=lambda args, kwargs, engine: _watch_turns(engine)),
     }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from grpo_trace_probe import calls
 from grpo_trace_probe.hooks import Phase, Watch, argument
+from grpo_trace_probe.training import TRAINING
 from grpo_trace_probe.versions import version_of
 
 TYPE_CHECKING = False
@@ -19,6 +20,8 @@ def _outputs_arrived(args: Arguments, kwargs: Keywords) -> None:
 
 ROWS: Rows = {
     "vllm.version": version_of("vllm"),
+    "vllm.v1.engine.core:EngineCoreProc.run_engine_core": Watch(before=TRAINING.expect_engine),
+    "vllm.v1.executor.multiproc_executor:WorkerProc.worker_main": Watch(before=TRAINING.expect_engine),
     "vllm.v1.engine.output_processor:OutputProcessor.process_outputs": Watch(before=_outputs_arrived),
     "vllm.v1.engine.llm_engine:LLMEngine.sleep": Phase("offload"),
     "vllm.v1.engine.llm_engine:LLMEngine.wake_up": Phase("offload"),
