@@ -153,10 +153,10 @@ def _stalled_body(scene: Scene, chain: Chain) -> Explanation | None:
     )
 
 
-def _history(scene: Scene, endpoint: str) -> Message:
+def _history(scene: Scene, endpoint: str) -> Message | None:
     replies = [past for other in scene.graph.ranks.values() if (past := other.history.replies.get(endpoint))]
     if not replies:
-        return message("request.first")
+        return None if scene.process.step is None else message("request.first")
     count, longest = sum(past.count for past in replies), max(past.longest for past in replies)
     return message("request.history", count=count, longest=longest)
 
