@@ -32,6 +32,8 @@ def listed(stack: Stack) -> list[str]:
 
 
 def actor(link: Link, rank_pid: int) -> Message:
+    if link.process.pid != rank_pid and link.tid != link.process.pid:
+        return message("actor.thread_of", name=link.name or str(link.tid), pid=link.process.pid)
     if link.process.pid != rank_pid:
         return message("actor.process", pid=link.process.pid, command=link.process.command)
     if link.tid == rank_pid:

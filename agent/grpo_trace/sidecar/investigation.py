@@ -112,9 +112,10 @@ class Investigation:
 
     def _dead_children(self, subject: Subject, now: float, since: float) -> tuple[DeadChild, ...]:
         deaths = [death for death in list(subject.troubles.deaths) if death.time >= since]
-        return tuple(
-            dead_child(subject.journals, death.pid, death.code, round(now - death.time, 1)) for death in deaths
-        )
+        found = [dead_child(subject.journals, death.pid, death.code, round(now - death.time, 1)) for death in deaths]
+        # A parent that is blocked has not reaped it, and so has not heard of it.
+        unreaped = ((pid, process.exit_code(pid)) for pid in process.children(subject.pid))
+        return (*found, *(dead_child(subject.journals, pid, code) for pid, code in unreaped if code))
 
     def _traced_server(self, chain: Chain) -> tuple[int, Path] | None:
         """A rollout server on this host that its owner has put under grpo-trace too."""

@@ -1,4 +1,4 @@
-"""A background thread has raised, and the rank still waits for what it would have made."""
+"""A background thread or task has raised, and the rank still waits for what it would have made."""
 
 from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.explanation import Explanation, Scene
@@ -17,8 +17,10 @@ def explain(scene: Scene) -> Explanation | None:
     failures = [
         past
         for past in chain.end.process.exceptions
-        if past.raised.fate in ("thread", "future")
-        and past.raised.tid != chain.end.tid
+        if (
+            (past.raised.fate in ("thread", "future") and past.raised.tid != chain.end.tid)
+            or (past.raised.fate == "task" and past.raised.tid == chain.end.tid)
+        )
         and (is_rollout or past.age <= scene.process.silence + _LEAD_SECONDS)
     ]
     if not failures:
@@ -28,10 +30,11 @@ def explain(scene: Scene) -> Explanation | None:
     first = max((past for past in failures if past.age <= newest + _LEAD_SECONDS), key=lambda past: past.age)
     raised = first.raised
     frame = locate([raised.frames])
+    key = "producer.task" if raised.fate == "task" else "producer.why"
     return Explanation(
         "rollout_failed" if is_rollout else "thread_failed",
         message("producer.rollout" if is_rollout else "producer.thread"),
-        (message("producer.why", type=raised.type, text=raised.message, site=site(frame), age=first.age), doing(chain)),
+        (message(key, type=raised.type, text=raised.message, site=site(frame), age=first.age), doing(chain)),
         (message("producer.advice"),),
         evidence={"exception": {"type": raised.type, "message": raised.message, "stack": listed(raised.frames)}},
         frame=frame,

@@ -70,8 +70,11 @@ TEMPLATES = {
     "server.mend": "Restart the rollout server, once you have seen what holds its process {pid}.",
     "rendezvous.came_from": "It got there from {site}.",
     "producer.rollout": "{ranks:ranks} {ranks:has|have} waited {silence:duration} for a background rollout that failed",
-    "producer.thread": "{ranks:ranks} {ranks:has|have} waited {silence:duration} since a background thread failed",
+    "producer.thread": (
+        "{ranks:ranks} {ranks:has|have} waited {silence:duration} since a background thread or task failed"
+    ),
     "producer.why": "The background thread raised {type} {age:duration} ago at {site}: {text:excerpt}.",
+    "producer.task": "A task raised {type} at {site}, and nothing has asked for its result: {text:excerpt}.",
     "producer.advice": "Mend that error and restart: nothing passes it on to the thread that waits.",
     "turns.summary": "{ranks:ranks} {ranks:is|are} at turn {turns:,} of a conversation that does not end",
     "turns.why": (
