@@ -14,7 +14,8 @@ from grpo_trace.records.findings import Message
 
 def launcher_phase(scene: Scene) -> str:
     chain = scene.process.chain
-    phases = [call.name for link in (chain.links if chain else ()) for call in link.calls if call.kind == "phase"]
+    calls = [call for link in (chain.links if chain else ()) for call in link.calls]
+    phases = [call.name if call.kind == "phase" else "rollout" for call in calls if call.kind in ("phase", "serving")]
     return "shutdown" if scene.job.ranks else phases[-1] if phases else "startup"
 
 

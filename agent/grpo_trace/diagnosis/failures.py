@@ -23,6 +23,17 @@ def failed_at(process: ProcessView) -> float:
     return min(moment.time for moment in moments if moment)
 
 
+def first_raised_at(process: ProcessView) -> float:
+    """An error may be told to the other ranks, who raise theirs, before it is raised again where it began."""
+    fatal = process.fatal.raised if process.fatal else None
+    sightings = (
+        earlier.time
+        for earlier in process.exceptions
+        if fatal and (earlier.raised.type, earlier.raised.message) == (fatal.type, fatal.message)
+    )
+    return min((failed_at(process), *sightings))
+
+
 def _communication_error(process: ProcessView) -> str:
     if process.fatal is None:
         return ""

@@ -19,6 +19,7 @@ from grpo_trace_collectors.records.stacks import Frame
 _Seen = TypeVar("_Seen", bound=Observation)
 _FRESH_SECONDS = 6
 _SAMPLES_KEPT = 100
+_EXCEPTIONS_KEPT = 16
 _UNWINDING_SECONDS = 2
 
 
@@ -34,6 +35,8 @@ class ProcessView:
     facts: Facts = field(default_factory=Facts)
     heartbeat: seen.Heartbeat | None = None
     fatal: seen.ExceptionSeen | None = None
+    exceptions: deque[seen.ExceptionSeen] = field(default_factory=lambda: deque(maxlen=_EXCEPTIONS_KEPT))
+    """The latest that did not end it."""
     last_words: seen.LastWords | None = None
     ended: seen.ProcessEnded | None = None
     checkpoint: seen.CheckpointSaved | None = None
@@ -118,6 +121,8 @@ class ProcessView:
                 self.history.child_memory.append(observation)
             case seen.ExceptionSeen() if observation.raised.fate == "fatal":
                 self.fatal = self.fatal or observation
+            case seen.ExceptionSeen():
+                self.exceptions.append(observation)
             case seen.LastWords():
                 self.last_words = observation
             case seen.ProcessEnded() if self.ended is None or self.ended.code is None:

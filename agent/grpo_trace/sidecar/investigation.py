@@ -77,6 +77,10 @@ class Investigation:
         answer = (
             inspect(subject.journals, pid, _INSPECTION_SECONDS) if run_state != "stopped" else Unavailable("failed")
         )
+        # On a busy machine the inspector can be late though nothing keeps it from running.
+        is_gil_free = bool(threads) and not self._stacks.denied and not any(thread.holds_gil for thread in threads)
+        if is_gil_free and subject is self._rank and isinstance(answer, Unavailable) and answer.reason == "timeout":
+            answer = inspect(subject.journals, pid, _INSPECTION_SECONDS)
         inside = Inspection() if isinstance(answer, Unavailable) else answer
         phases = subject.phases
         since = phases[-1].start if phases else last_progress
@@ -90,7 +94,7 @@ class Investigation:
             serves=bool(journal and journal.serves),
             threads=threads,
             stacks_problem=(stacks.detail or stacks.reason) if is_python and isinstance(stacks, Unavailable) else "",
-            gil_held=isinstance(answer, Unavailable) and answer.reason == "timeout",
+            gil_held=isinstance(answer, Unavailable) and answer.reason == "timeout" and not is_gil_free,
             kernel=kernel,
             waits=inside.waits,
             tasks=inside.tasks,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.deaths import Death, describe_death
-from grpo_trace.diagnosis.failures import failed_at, lost_its_peer, timed_out_rank, was_told_to_end
+from grpo_trace.diagnosis.failures import failed_at, first_raised_at, lost_its_peer, timed_out_rank, was_told_to_end
 from grpo_trace.diagnosis.graph import WaitGraph
 from grpo_trace.diagnosis.limits import SHORTEST_LIMIT
 from grpo_trace.diagnosis.phrases import placed, wrong_blame
@@ -69,6 +69,7 @@ def _aborted_by_gloo(job: JobView, process: ProcessView) -> Verdict | None:
 
 
 def _died(job: JobView, own: list[ProcessView]) -> Verdict:
+    own = sorted(own, key=first_raised_at)
     deaths = [describe_death(job, process) for process in own]
     death = deaths[0]
     alike = (

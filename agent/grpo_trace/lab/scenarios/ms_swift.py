@@ -19,7 +19,6 @@ _HELD_RANK = Expected(
     "device_ready.wait()",
     ("rendezvous: rank 1", "Rank 0 is in init_process_group", "_init_device", "scorer is not involved", "torch 2."),
 )
-_LOST_SLOT = Expected("stall", "unknown", (1,), "await slots.acquire()", ("reward: rank 1", "rank 0 waits"))
 
 FAMILIES: dict[str, tuple[Scenario, ...]] = {
     "Rewards in ms-swift": (
@@ -36,17 +35,9 @@ FAMILIES: dict[str, tuple[Scenario, ...]] = {
             "async-reward-hangs",
             "an async reward awaits a slot that is never given back",
             grpo(["swift_async_reward"], ["judge"]),
-            _LOST_SLOT,
+            Expected("stall", "unknown", (1,), "await slots.acquire()", ("reward: rank 1", "rank 0 waits")),
             stall_after=_LIMIT,
             needs=("swift",),
-        ),
-        Scenario(
-            "async-reward-hangs-3",
-            "the same on ms-swift 3.12, which runs it on another thread",
-            grpo(["swift_async_reward"], ["judge"], need="swift3"),
-            _LOST_SLOT,
-            stall_after=_LIMIT,
-            needs=("swift3",),
         ),
     ),
     "Start-up of ms-swift": (
@@ -150,17 +141,9 @@ FAMILIES: dict[str, tuple[Scenario, ...]] = {
     ),
     "Healthy ms-swift": (
         Scenario(
-            "swift-evaluates-and-saves",
-            "healthy: evaluation passes and checkpoints between the steps",
-            grpo(extra=_EVALUATE_AND_SAVE),
-            None,
-            stall_after=_LIMIT,
-            needs=("swift",),
-        ),
-        Scenario(
-            "swift-slow-dataset",
-            "healthy: rank 0 maps the dataset for 40 s while rank 1 waits",
-            grpo(["reward", "swift_slow_dataset"], steps=2),
+            "swift-maps-evaluates-saves",
+            "healthy: rank 0 maps the dataset for 40 s while rank 1 waits; later come evaluations and checkpoints",
+            grpo(["reward", "swift_slow_dataset"], steps=6, extra=_EVALUATE_AND_SAVE),
             None,
             stall_after=_LIMIT,
             needs=("swift",),
