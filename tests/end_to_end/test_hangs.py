@@ -21,7 +21,7 @@ def hang(job):
     job.wait_for_file("pid-0")
     job.wait_for_file("pid-1")
     job.tell("hang")
-    return job.wait_for_alarm(kind="stall")
+    return job.wait_for_alarm(kind="stall", location=LOCATION)  # on a busy machine the line follows the alarm
 
 
 def test_a_hang_is_shown_posted_resolved_and_replayed(jobs):
@@ -38,7 +38,8 @@ def test_a_hang_is_shown_posted_resolved_and_replayed(jobs):
         assert job.finish() == 0
     assert (webhook.events[0], webhook.events[-1], webhook.events.count("opened")) == ("opened", "resolved", 1)
     assert [(each["id"], each["status"]) for each in job.alarms] == [(alarm["id"], "resolved")]
-    assert (job.stderr.count("\nSTALL  "), job.stderr.count("\nRESOLVED  ")) == (1, 1)
+    assert job.stderr.count("\nSTALL  ") == len({change["cause"] for change in job.changes})
+    assert job.stderr.count("\nRESOLVED  ") == 1
     assert "  more       grpo-trace report run\n" in job.stderr
     replayed = replay(alarm["id"].partition("-")[0], job.reports())
     assert b"".join(map(encode, replayed)) == (job.run_dir / "findings.jsonl").read_bytes()
@@ -62,7 +63,8 @@ def test_every_option_works_as_a_variable(jobs):
     assert (job.processes(), runtime.exists()) == ([], False)
     [alarm] = job.alarms
     assert (alarm["status"], alarm["severity"], alarm["evidence"]["limit_seconds"]) == ("open", "critical", 3)
-    assert first.events == second.events == ["opened", "escalated"]
+    assert first.events == second.events
+    assert (first.events[0], first.alerts[-1]["severity"]) == ("opened", "critical")
     assert otlp.find(attributes={"grpo.span": "request", "grpo.rank": 1, "grpo.finding.id": alarm["id"]})
     assert "a completion" in repr(job.stored(WarningLogged))
     assert "ended by --on-stall kill" in grpo_trace("report", job.run_dir).stdout

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.jobs import STALL_AFTER, WORKER
+from tests.support.jobs import STALL_AFTER, WORKER, line_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -55,7 +55,7 @@ def test_an_installation_finds_a_hang_and_has_no_torch(jobs, tmp_path, repositor
     launcher = [venv / "bin" / "grpo-trace"]
     job = jobs([sys.executable, script], *STALL_AFTER, launcher=launcher, variables={"PATH": "/usr/bin:/bin"})
     job.tell("hang")
-    assert job.wait_for_alarm(ranks=[0])["location"]["file"] == script
+    job.wait_for_alarm(ranks=[0], location={"file": script, "line": line_of(WORKER, "# the hang"), "function": "score"})
     job.tell("finish")
     job.release()
     assert job.finish() == 0

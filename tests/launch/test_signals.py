@@ -1,3 +1,4 @@
+import contextlib
 import os
 import pickle
 import signal
@@ -73,10 +74,8 @@ def test_a_signal_that_ends_the_command_leaves_nothing_behind(jobs, send, number
     assert (job.processes(), runtime.exists()) == ([], False)
     assert "grpo-trace: the command has ended and left 2 ranks running; sending SIGTERM\n" in job.stderr
     assert [(change["cause"], change["ranks"]) for change in job.changes][-1:] == [("terminated", [])]
-    assert (
-        f"ENDED  the job got {number.name} from outside\n  why        It came from process {os.getpid()} ("
-        in job.stderr
-    )
+    ended = f"ENDED  the job got SIGTERM from outside\n  why        It came from process {os.getpid()} ("
+    assert (ended in job.stderr) == (number == signal.SIGTERM)  # whoever interrupts a job needs no alarm
     assert all(change["ranks"] == [] for change in job.changes)
 
 
@@ -84,7 +83,7 @@ def test_a_scheduler_that_signals_every_process_still_gets_a_verdict(jobs):
     job = jobs(two_ranks())
     job.ours("sidecar", "rank-1")
     for each in job.processes():
-        if "py-spy" not in " ".join(each.info["cmdline"]):
+        with contextlib.suppress(psutil.NoSuchProcess):
             each.terminate()
     assert job.finish() == -signal.SIGTERM
     report = job.report()
