@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from grpo_trace_probe import notes, rewards, serving
 from grpo_trace_probe.hooks import Phase, Progress, Watch, argument
@@ -27,6 +28,8 @@ def _parsing_arguments(args: Arguments, kwargs: Keywords) -> None:
     elif "SwiftSft" in pipelines:
         TRAINING.expect_trainer()
     server.start_if_threaded()
+    # 3.x loads its version only after the rendezvous, and a hang there should name it too.
+    getattr(sys.modules["swift"], "__version__", None)
 
 
 def _has_plugins(args: Arguments, kwargs: Keywords) -> bool:

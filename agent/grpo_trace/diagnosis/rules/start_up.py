@@ -38,9 +38,9 @@ def explain(scene: Scene) -> Explanation | None:
             "rendezvous_blocked",
             message("rendezvous.summary"),
             messages(
-                message("rendezvous.why", ranks=scene.knot.ranks, waiting=scene.knot.waiting, stage=stage),
                 doing(chain),
                 _framework_stage(chain),
+                message("rendezvous.why", ranks=scene.knot.ranks, waiting=scene.knot.waiting, stage=stage),
             ),
             (message("rendezvous.advice", ranks=scene.knot.ranks),),
             phase="rendezvous" if scene.process.phase == "startup" else None,
