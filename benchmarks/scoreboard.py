@@ -75,7 +75,8 @@ def _judge(scenario: Scenario, changes: list[Finding], outcome: runner.Outcome) 
         return not alarms and not outcome.exit_code, f"{'healthy':22}{len(alarms):<7}exit code {outcome.exit_code}"
     found = score(expected, changes, outcome.fault_time)
     limit = next((alarm.evidence["limit_seconds"] for alarm in alarms if "limit_seconds" in alarm.evidence), None)
-    due = PROOF_SECONDS if expected.is_proven or expected.kind == "crash" else limit and limit + SLACK_SECONDS
+    is_sudden = expected.kind == "crash" and not any("foretold_by" in alarm.evidence for alarm in alarms)
+    due = PROOF_SECONDS if expected.is_proven or is_sudden else limit and limit + SLACK_SECONDS
     line = "-" if expected.line is None else _mark(found.line)
     seconds = "-" if found.seconds is None else f"{found.seconds:.1f}"
     is_late = bool(due and found.seconds and found.seconds > due)

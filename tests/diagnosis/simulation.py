@@ -81,7 +81,7 @@ def start_of(ranks, world_size=None, stall_after=None, kill=False, groups=(), ba
             time=0.0, pid=pid, role="rank", command="python", rank=rank, world_size=world_size or ranks, **identity
         )
         joined = tuple(Group(name, tuple(members)) for name, members in dict(groups).items() if rank in members)
-        yield seen.ProcessFacts(time=0.0, pid=pid, facts=Facts(backend=backend, groups=joined))
+        yield seen.ProcessFacts(time=0.0, pid=pid, facts=Facts(trainer="Trainer", backend=backend, groups=joined))
 
 
 class Simulation:

@@ -1,5 +1,7 @@
+import time
 from pathlib import Path
 
+from grpo_trace.launch.settings import Options, Settings
 from grpo_trace.sidecar.progress import Progress
 from grpo_trace.sidecar.subject import Subject
 from grpo_trace_collectors.records.journal import JournalState
@@ -30,3 +32,10 @@ def test_the_time_in_which_the_sidecar_was_frozen_with_the_job_is_no_silence():
     for now in (*range(2, 16), 3615):
         progress.tick(now)
     assert 3615 - progress.last == 5
+
+
+def test_a_wall_clock_that_jumps_does_not_move_the_runs_clock(monkeypatch):
+    settings = Settings("job", Options(), ["python"], "run", 1, 2, started=5000.0, clock_offset=4000.0)
+    monkeypatch.setattr(time, "time", lambda: 9e9)
+    monkeypatch.setattr(time, "monotonic", lambda: 1234.0)
+    assert settings.clock() == 5234

@@ -137,7 +137,7 @@ def _describe(process: ProcessEvidence, tid: int) -> Link:
         process,
         tid,
         thread.name if thread else "",
-        thread.frames if thread else (),
+        code.own_frames(thread.frames) if thread else (),
         kernel.kind if kernel else "running" if thread and thread.active else "unknown",
         kernel,
         wait,
@@ -239,13 +239,7 @@ def _is_idle(chain: Chain) -> bool:
 
 
 def _runs_a_task(frames: Stack) -> bool:
-    """A forked worker still has its parent's frames below its own."""
-    for frame in frames:
-        if frame.function.endswith("_bootstrap") and frame.file.endswith("process.py"):
-            return False
-        if code.is_users(frame) or code.is_framework(frame):
-            return True
-    return False
+    return any(code.is_users(frame) or code.is_framework(frame) for frame in frames)
 
 
 def _suspicion(chain: Chain) -> tuple[int, bool, bool, float]:

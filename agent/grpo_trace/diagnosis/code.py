@@ -59,6 +59,14 @@ def is_compiling(stack: Stack) -> bool:
     )
 
 
+def own_frames(stack: Stack) -> Stack:
+    """A forked worker still has its parent's frames below its own."""
+    for depth, frame in enumerate(stack):
+        if frame.function.endswith("_bootstrap") and frame.file.endswith("process.py"):
+            return stack[: depth + 1]
+    return stack
+
+
 def locate(stacks: Iterable[Stack]) -> Frame | None:
     """The innermost frame of the user's code, else of the framework, in the first stack that has either."""
     stacks = list(stacks)

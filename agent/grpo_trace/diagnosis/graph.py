@@ -49,6 +49,10 @@ class Knot:
     meeting: Meeting | None = None
     """The collective that all have entered, or one from which `ranks` are missing."""
 
+    @property
+    def seen_ranks(self) -> tuple[int, ...]:
+        return () if self.shape == "unobserved" else self.ranks
+
 
 class WaitGraph:
     def __init__(self, ranks: Mapping[int, ProcessView], world_size: int) -> None:

@@ -97,7 +97,7 @@ def _stalls(job: JobView, ranks: Mapping[int, ProcessView], limits: Limits) -> I
 
 def _witness(knot: Knot, ranks: Mapping[int, ProcessView]) -> ProcessView | None:
     """The process whose silence stands for the knot's: of those in it, or else of those that it holds up."""
-    for numbers in (knot.ranks if knot.shape != "unobserved" else (), knot.waiting):
+    for numbers in (knot.seen_ranks, knot.waiting):
         alive = [ranks[n] for n in numbers if n in ranks and ranks[n].heartbeat and not ranks[n].ended]
         if alive:
             return min(alive, key=lambda process: process.silence)
@@ -164,8 +164,8 @@ def _verdict(fault: list[_Stall]) -> Verdict:
     first = fault[0]
     scene, explanation, process = first.scene, first.explanation, first.scene.process
     culprits = tuple(sorted({rank for stall in fault for rank in stall.culprits}))
-    involved = (rank for stall in fault for rank in (*stall.scene.knot.waiting, *stall.scene.knot.ranks))
-    waiting = without((rank for rank in involved if rank in scene.graph.ranks), culprits)
+    knots = [stall.scene.knot for stall in fault]
+    waiting = without((rank for knot in knots for rank in (*knot.waiting, *knot.seen_ranks)), culprits)
     values = {"ranks": culprits or waiting, "silence": first.silence, **explanation.summary.values}
     summary = Message(explanation.summary.key, values)
     if culprits and waiting:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -10,12 +11,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from grpo_trace.lab.programs.stage import FAULT_FILE, plant_in
 from grpo_trace.lab.scenario import Scenario
 from grpo_trace.lab.scorer import serving
 from grpo_trace.store.findings import read_findings
 
 JOB_LOG = "job.log"
+_PID_FILE = "job.pid"
+_PATIENCE_SECONDS = 10
 _LONGEST_RUN_SECONDS = 600
 _LONGEST_SEARCH_SECONDS = 150
 # A second finding for the same fault would come within this time.
@@ -47,7 +52,7 @@ def run(
     ):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("GRPO_TRACE_")}
         options = ["--run-dir", str(run_dir), *(["--stall-after", str(stall_after)] if stall_after else [])]
-        to_the_log = ["/bin/sh", "-c", f'exec "$@" >{JOB_LOG} 2>&1', "sh"]
+        to_the_log = ["/bin/sh", "-c", f'echo $$ >{_PID_FILE}; exec "$@" >{JOB_LOG} 2>&1', "sh"]
         job = subprocess.Popen(
             [*prefix, sys.executable, "-m", "grpo_trace", *options, "--", *to_the_log, *command.argv],
             cwd=work,
@@ -59,15 +64,28 @@ def run(
                 **command.environment,
             },
             stdin=subprocess.DEVNULL,
+            # It is ended as by Ctrl-C, which a shell's background job would ignore.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             stderr=None if show_findings else subprocess.DEVNULL,
         )
         try:
             ends_by_itself = scenario.times_out or (scenario.expected is not None and scenario.expected.kind == "crash")
             _await_verdict(job, work, run_dir, on_poll, ends_by_itself)
         finally:
-            job.terminate()
-            job.wait()
+            _end(job, work)
     return Outcome(run_dir, fault_time(work), job.returncode)
+
+
+def _end(job: subprocess.Popen[bytes], work: Path) -> None:
+    job.send_signal(signal.SIGINT)
+    try:
+        job.wait(_PATIENCE_SECONDS)
+    except subprocess.TimeoutExpired:  # a launcher that is blocked in native code runs no handler
+        with contextlib.suppress(psutil.Error):
+            command = psutil.Process(int((work / _PID_FILE).read_text()))
+            if command.ppid() == job.pid:
+                command.kill()
+        job.wait()
 
 
 def fault_time(work: Path) -> float | None:

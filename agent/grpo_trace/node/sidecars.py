@@ -61,7 +61,7 @@ class Sidecars:
             case RankTrace() if observation.pid in self._assignments:
                 self._amend(observation.pid, traced_until=observation.time)
             case seen.Heartbeat() if observation.pid in self._assignments:
-                self._amend(observation.pid, silence=observation.silence)
+                self._amend(observation.pid, last_beat=observation)
             case seen.ProcessFacts() if observation.pid in self._assignments:
                 self._amend(observation.pid, facts=observation.facts)
             case seen.LastWords() if observation.pid not in self._running:

@@ -50,6 +50,7 @@ class DeadChild(Record, frozen=True):
     frames: Stack = ()
     rows: tuple[int, ...] = ()
     source: str = ""
+    error: str = ""
 
 
 class ProcessEvidence(Record, frozen=True):

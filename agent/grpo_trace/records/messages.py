@@ -68,8 +68,8 @@ class Assignment(Record, frozen=True):
     attempt: int = 0
     traced_until: float = 0.0
     """An earlier sidecar has sent the spans up to this time."""
-    silence: float | None = None
-    """As an earlier sidecar last reported it. Progress seen from outside is in no journal, and died with that one."""
+    last_beat: seen.Heartbeat | None = None
+    """An earlier sidecar's. Progress seen from outside is in no journal, and died with that one."""
     facts: Facts = msgspec.field(default_factory=Facts)
 
 

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from grpo_trace.diagnosis.code import locate
-from grpo_trace.launch.roles import read_state
 from grpo_trace.records.evidence import DeadChild
 from grpo_trace.records.observations import FramesFrom, LastWords
+from grpo_trace.sidecar.look import Look
 from grpo_trace.sidecar.sources import source_of
 from grpo_trace.sidecar.subject import Subject
 from grpo_trace_collectors.records.journal import Exiting, Raised
@@ -23,7 +23,7 @@ def last_words(
     exiting: Exiting | None,
     end: float,
     time: float,
-    sample: tuple[float, Stack] | None,
+    sample: Look | None,
 ) -> LastWords:
     """`end` is on the monotonic clock, and `time` the same moment on the run's."""
 
@@ -45,16 +45,27 @@ def last_words(
         return words(crash, "crash")
     if exiting:
         return words(exiting.frames, "exit")
-    # A sample from before the last progress shows where it was, not where it died.
-    if sample and sample[0] >= subject.progress_of(subject.pid):
-        return words(sample[1], "sample", end - sample[0])
+    frames = next((thread.frames for thread in (sample.threads if sample else ()) if thread.tid == subject.pid), ())
+    # A sample from before the last progress shows only where it tends to be, so an open call says more.
+    if sample and sample.time >= subject.progress_of(subject.pid):
+        return words(frames, "sample", end - sample.time)
     callers = next((call.callers for call in reversed(subject.main_calls) if call.callers), ())
-    return words(callers, "call" if callers else "nowhere")
+    if callers:
+        return words(callers, "call")
+    if sample and sample.phase == phase:
+        return words(frames, "sample", end - sample.time)
+    return words((), "nowhere")
 
 
 def dead_child(journals: Path, pid: int, code: int | None, age: float = 0.0) -> DeadChild:
-    frames, state = read_crash(journals / f"{pid}.stacks"), read_state(journals, pid)
-    return DeadChild(pid, code, age, frames, state.rows if state else (), source_of(locate([frames])))
+    child = Subject(journals, pid)
+    fatal = next((event for event in child.read() if isinstance(event, Raised) and event.fate == "fatal"), None)
+    child.close()
+    frames = read_crash(journals / f"{pid}.stacks") or (fatal.frames if fatal else ())
+    error = f"{fatal.type}: {fatal.message}" if fatal else ""
+    return DeadChild(
+        pid, code, age, frames, child.state.rows if child.state else (), source_of(locate([frames])), error
+    )
 
 
 def worker_named_by(raised: Raised, subject: Subject) -> DeadChild | None:

@@ -40,6 +40,9 @@ class Schedule:
     def sample_often(self, until: float) -> None:
         self._often_until, self._next_sample = until, 0.0
 
+    def is_reported(self, silence: float) -> bool:
+        return silence >= self._first_report
+
     def is_poll_due(self, now: float) -> bool:
         is_due = _is_next(now, self._poll, min(_POLL_SECONDS, self._limit / 4))
         self._poll = now if is_due else self._poll
@@ -66,7 +69,7 @@ class Schedule:
 
     def plan_look(self, now: float, own_silence: float, silence: float, is_stopped: bool) -> Plan | None:
         """`own_silence` is the main thread's, and `silence` that of the whole chain."""
-        is_report_due = silence >= self._first_report and (
+        is_report_due = self.is_reported(silence) and (
             self._report < now - silence or now - self._report >= min(silence / 2, _LONGEST_REPORT_GAP)
         )
         is_first_look = own_silence >= self._first_look and self._look < now - own_silence

@@ -17,7 +17,8 @@ from grpo_trace.records import observations as seen
 from grpo_trace.records.base import Observation
 from grpo_trace.records.evidence import Evidence, PortAnswer
 from grpo_trace.sidecar.last_words import last_words
-from grpo_trace.sidecar.looks import Look, Looker
+from grpo_trace.sidecar.look import Look
+from grpo_trace.sidecar.looker import Looker
 from grpo_trace.sidecar.news import News
 from grpo_trace.sidecar.progress import Progress
 from grpo_trace.sidecar.recorder import RecorderReader
@@ -42,11 +43,15 @@ class Watcher:
         self._subject = Subject(runtime.journals, assignment.pid)
         self._news = News(self._subject, self._clock, assignment.facts, self._since)
         self._progress = Progress(self._subject, now, is_rank=assignment.rank is not None)
-        if assignment.rank is None or assignment.silence is not None:
-            self._progress.restart(now - (assignment.silence or 0.0))
         self._recorder = RecorderReader(self._subject)
         self._looker = Looker(self._subject, self._recorder, is_launcher=assignment.rank is None)
         self._schedule = Schedule(settings.options.stall_after, random.Random(assignment.pid))
+        if beat := assignment.last_beat:
+            # A silence that was under study goes on. Otherwise the time in which nobody watched does not count.
+            watched_until = beat.time - settings.clock_offset if self._schedule.is_reported(beat.silence) else now
+            self._progress.restart(watched_until - beat.silence)
+        elif assignment.rank is None:
+            self._progress.restart(now)
         self._tracer: Tracer | None = None
         self._looks: queue.SimpleQueue[tuple[Plan, Look]] = queue.SimpleQueue()
         self._is_looking = False
@@ -94,11 +99,9 @@ class Watcher:
         if code == 0 or self._subject.step != self._finding_step:  # it had got over that finding
             self._finding = ""
         self._take_look()
-        look = self._last_look
-        sample = (look.time, self._stacks().get(self._subject.pid, ())) if look else None
         exiting = self._news.exiting
         phase = self._news.phase_at_failure(end, "SystemExit") if exiting else self._subject.phase
-        words = last_words(self._subject, phase, exiting, end, self._clock(end), sample)
+        words = last_words(self._subject, phase, exiting, end, self._clock(end), self._last_look)
         self._final_stack = words.frames
         self._emit(words)
         self._emit(seen.ProcessEnded(time=self._clock(end), pid=self._subject.pid, code=code))

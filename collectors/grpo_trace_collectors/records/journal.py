@@ -113,8 +113,8 @@ class DeviceTime(Record, frozen=True):
 class Raised(Record, frozen=True):
     time: float
     tid: int
-    fate: Literal["fatal", "thread", "future", "phase", "handling"]
-    """It ended the process, a thread or a future; it left a phase; or a thread is handling it now."""
+    fate: Literal["fatal", "thread", "future", "task", "phase", "handling"]
+    """It ended the process, a thread, a future or a task that nothing asked; it left a phase; or a thread is handling it now."""
     type: str
     message: str
     frames: Stack
@@ -141,7 +141,7 @@ class ChildExited(Record, frozen=True):
 
 
 class Exiting(Record, frozen=True):
-    """The process asked to end, by `sys.exit` with a code that is not 0 or by `os._exit`."""
+    """The process asked to end, by `sys.exit` with a code that is not 0, by `os._exit` or by its own SIGKILL."""
 
     time: float
     code: int

@@ -23,7 +23,7 @@ def _fill(fields: dict[str, object], stacks_only: bool) -> None:
     if stacks_only:
         return
     fields["device"] = DEVICE.progress()
-    fields["handling"] = _handling(everyone)
+    fields["handling"] = errors = _handling(everyone)
     survey = Survey(everyone)
     for thread in everyone:
         attempt("inspector: waits", survey.explain, thread)
@@ -31,6 +31,8 @@ def _fill(fields: dict[str, object], stacks_only: bool) -> None:
     attempt("inspector: producers", survey.find_producers)
     fields["waits"] = [wait.fields() for wait in survey.waits]
     fields["tasks"] = survey.tasks
+    for loop in survey.loops():
+        errors += [failures.describe(error, "task", loop.tid, frames.of_error(error)) for error in loop.failures()]
 
 
 def _handling(everyone: list[threads.Thread]) -> list[dict[str, object]]:

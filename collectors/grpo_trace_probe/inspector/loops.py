@@ -5,16 +5,18 @@ from __future__ import annotations
 import sys
 
 from grpo_trace_probe import frames
-from grpo_trace_probe.inspector.objects import attribute, is_a, local, reachable
+from grpo_trace_probe.inspector.objects import attribute, is_a, local, named_globals, reachable
 from grpo_trace_probe.inspector.threads import module_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
     from grpo_trace_probe.inspector.threads import Thread
 
 _MOST_TASKS = 200
+_MOST_FAILURES = 3
 
 
 class Loop:
@@ -64,6 +66,25 @@ class Loop:
                 found.setdefault((awaited, *stack), fields)
         return sorted(found.values(), key=lambda fields: not fields["awaited"])[:_MOST_TASKS]
 
+    def roots(self) -> list[object]:
+        """What its suspended coroutines hold and mention, which is on no thread's stack."""
+        found: list[object] = []
+        for task in list(self._tasks.values())[:_MOST_TASKS]:
+            for frame in _frames_of(task):
+                if not module_of(frame).startswith("asyncio"):
+                    found += named_globals(frame.f_code, frame.f_globals)
+                    found += [local(frame, name) for name in (*frame.f_code.co_varnames, *frame.f_code.co_freevars)]
+        return found
+
+    def failures(self) -> list[BaseException]:
+        """Of the tasks that a suspended coroutine holds, where they have raised and nothing has asked for that."""
+        tasks = sys.modules["asyncio.tasks"]
+        known = getattr(tasks, "_all_tasks", None) or getattr(tasks, "_scheduled_tasks", ())
+        ours = [task for task in list(known) if attribute(task, "_loop") is self.loop]
+        failed = [task for task in ours if attribute(task, "_log_traceback")]
+        held = reachable(self.roots(), 2) if failed else set()
+        return [attribute(task, "_exception") for task in failed if id(task) in held][:_MOST_FAILURES]
+
     def _find_awaiters(self) -> dict[int, list[Any]]:
         """However a task is awaited (gather, wait, a TaskGroup), its callbacks lead to what the awaiter sleeps on."""
         sleepers = {id(attribute(task, "_fut_waiter")): task for task in self._tasks.values()}
@@ -105,12 +126,16 @@ def _waited_for(task: object) -> list[object]:
 
 
 def _awaits_of(task: Any) -> list[frames.Frame]:
+    return [frames.describe(frame) for frame in _frames_of(task)]
+
+
+def _frames_of(task: Any) -> list[FrameType]:
     stack = []
     awaitable = task.get_coro()
     while awaitable is not None:
         frame = attribute(awaitable, "cr_frame") or attribute(awaitable, "gi_frame")
         if frame is not None and not frames.is_ours(frame):
-            stack.append(frames.describe(frame))
+            stack.append(frame)
         inner = (attribute(awaitable, name) for name in ("cr_await", "gi_yieldfrom", "_coro"))
         awaitable = next((each for each in inner if each is not None), None)
     return stack[::-1]

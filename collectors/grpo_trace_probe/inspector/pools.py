@@ -20,8 +20,9 @@ class Pools:
         self._everyone = everyone
         self.running: list[tuple[Any, int]] = []
         """Each thread pool's work item that is being run, and by whom."""
+        self.in_processes: list[tuple[object, set[int]]] = []
+        """Each process pool's unfinished future, and the pool's workers."""
         self._threads: dict[int, set[int]] = {}
-        self._pids: dict[int, set[int]] = {}
         queues: dict[int, tuple[object, set[int]]] = {}
         for thread in everyone:
             for frame in thread.frames_in("concurrent.futures.thread", "run"):
@@ -32,7 +33,8 @@ class Pools:
                 queue = local(frame, "work_queue")
                 queues.setdefault(id(queue), (queue, set()))[1].add(thread.tid)
             for item in list((attribute(thread.owner, "pending_work_items") or {}).values()):
-                self._pids[id(attribute(item, "future"))] = set(attribute(thread.owner, "processes") or ())
+                self.in_processes.append((attribute(item, "future"), set(attribute(thread.owner, "processes") or ())))
+        self._pids = {id(future): pids for future, pids in self.in_processes}
         for queue, workers in queues.values():
             for item in _queued(queue):
                 self._threads.setdefault(id(attribute(item, "future")), workers)

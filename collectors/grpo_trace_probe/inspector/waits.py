@@ -44,7 +44,8 @@ class Survey:
             self.tasks += loop.leaves()
             if loop.is_idle:
                 helpers = [tid for item, tid in self.pools.running if loop.awaits(attribute(item, "future"))]
-                wait = Wait("event_loop", loop.loop, threads=helpers)
+                pids = next((pids for future, pids in self.pools.in_processes[:100] if loop.awaits(future)), set())
+                wait = Wait("event_loop", loop.loop, threads=helpers, pids=pids, certain=len(pids) < 2)
                 wait.tid = loop.tid
                 self.waits.append(wait)
 
@@ -70,7 +71,7 @@ class Survey:
         for frame in thread.frames:
             if not _is_library(frame):
                 roots += named_globals(frame.f_code, frame.f_globals)
-        return roots
+        return roots + [root for loop in self.loops() if loop.tid == thread.tid for root in loop.roots()]
 
     def _in_library(self, thread: Thread) -> Wait | None:
         """The outermost call that we know says most: `Future.result` rather than the `Condition.wait` in it."""

@@ -44,7 +44,7 @@ def ending(code: int) -> str:
 
 def excerpt(text: str) -> str:
     """Text from the job, on one line."""
-    flat = " ".join(text.split()).rstrip(".")
+    flat = " ".join(text.split()).rstrip(".") or "(no message)"
     return flat if len(flat) <= _EXCERPT_LENGTH else flat[:_EXCERPT_LENGTH] + "..."
 
 

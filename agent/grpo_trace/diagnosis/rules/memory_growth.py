@@ -34,6 +34,8 @@ class _Climb:
     last_step: int
     phase: str | None = None
     worker: int | None = None
+    between: tuple[str, str] | None = None
+    """The ends of phases between which it grows."""
 
 
 def judge(job: JobView) -> Iterator[Verdict]:
@@ -90,14 +92,17 @@ def _own_climb(
     growth = _steady_growth(points, cause in known)
     if growth is None:
         return None
-    gains: dict[str, list[int]] = defaultdict(list)
+    gains: dict[tuple[str, str], list[int]] = defaultdict(list)
     marks = [mark for step in steps if step.number >= growth[1] for mark in step.memory]
     for before, after in pairwise(marks):
-        gains[after.phase].append((read(after) or 0) - (read(before) or 0))
+        gains[before.phase, after.phase].append((read(after) or 0) - (read(before) or 0))
     # Other phases borrow and give back; the one that leaks gains just what the step does.
-    phase = min(gains, key=lambda phase: abs(fmean(gains[phase]) - growth[0]))
-    is_clear = len(gains) > 1 and abs(fmean(gains[phase]) - growth[0]) < growth[0] / 2
-    return _Climb(process, cause, growth[0], growth[1], points[-1][0], phase if is_clear else None)
+    between = min(gains, key=lambda ends: abs(fmean(gains[ends]) - growth[0]))
+    if len(gains) < 2 or abs(fmean(gains[between]) - growth[0]) > growth[0] / 2:
+        return _Climb(process, cause, growth[0], growth[1], points[-1][0])
+    # In a plain script much lies between two phases.
+    phase = between[1] if process.facts.trainer else None
+    return _Climb(process, cause, growth[0], growth[1], points[-1][0], phase, between=between)
 
 
 def _host_climbs(process: ProcessView, steps: list[Step], known: set[str]) -> Iterator[_Climb]:
@@ -155,7 +160,7 @@ def _verdict(climb: _Climb, left: int, ranks: tuple[int, ...]) -> Verdict:
             messages(
                 message("memory.why", first=climb.first_step, last=climb.last_step),
                 message("memory.worker", pid=climb.worker) if climb.worker else None,
-                message("memory.phase", phase=climb.phase) if climb.phase and not climb.worker else None,
+                message("memory.phase", after=climb.between[0], until=climb.between[1]) if climb.between else None,
             ),
             messages(
                 message("ruled_out.long_batch"),

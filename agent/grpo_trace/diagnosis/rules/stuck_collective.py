@@ -60,6 +60,8 @@ def explain(scene: Scene) -> Explanation | None:
             culprits=(),
             shared=meeting,
         )
+    if meeting == UNRECORDED and (outsiders := _waits_outside_the_job(scene)):
+        return outsiders
     if meeting == UNRECORDED:
         why = message("stuck.unrecorded")
     else:
@@ -71,6 +73,22 @@ def explain(scene: Scene) -> Explanation | None:
         (message("stuck.compare" if meeting == UNRECORDED else f"stuck.advice_{backend}"),),
         culprits=(),
         shared=meeting,
+        may_be_slow=True,
+    )
+
+
+def _waits_outside_the_job(scene: Scene) -> Explanation | None:
+    """The other ranks wait for these in a recorded collective, so it is not for those that these wait."""
+    knot = scene.knot
+    beats = (scene.graph.ranks[rank].heartbeat for rank in knot.ranks)
+    if not without(knot.waiting, knot.ranks) or any(beat is None or beat.collectives is None for beat in beats):
+        return None
+    return Explanation(
+        "unknown",
+        message("unknown.summary"),
+        (message("stuck.apart", ranks=knot.ranks),),
+        (message("stuck.other_side"),),
+        culprits=knot.ranks,
         may_be_slow=True,
     )
 

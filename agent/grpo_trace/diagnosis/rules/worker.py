@@ -61,6 +61,7 @@ def _died(scene: Scene, chain: Chain) -> Explanation | None:
         message("worker.died"),
         messages(
             message("worker.death", pid=child.pid, code=child.code or 0),
+            message("worker.error", text=child.error) if child.error else None,
             message("worker.last_line", site=site(frame)) if frame else None,
             doing(chain),
         ),

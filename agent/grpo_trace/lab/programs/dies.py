@@ -6,25 +6,14 @@ import os
 import signal
 import sys
 import tempfile
-import time
 
 import torch
-import torch.distributed as dist
 from stage import RANK, plant
 from training import steps
 
 
 def exception() -> None:
     float("no answer")
-
-
-def slow_clean_up() -> None:
-    try:
-        int("no answer")
-    finally:
-        dist.destroy_process_group()
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        time.sleep(3)
 
 
 def gpu_memory() -> None:

@@ -9,6 +9,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
 import torch.distributed as dist
 from stage import RANK
 from tqdm import tqdm
@@ -35,6 +36,12 @@ def build() -> None:
     end = time.monotonic() + SECONDS
     while time.monotonic() < end:
         subprocess.run(["gcc", "-O2", "-c", "kernel.c"], check=True)
+
+
+def compiling() -> None:
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath("inductor")
+    block = torch.nn.TransformerEncoderLayer(32, 4, 64)
+    torch.compile(block)(torch.ones(4, 2, 32))
 
 
 def scoring() -> None:

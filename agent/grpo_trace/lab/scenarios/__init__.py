@@ -1,7 +1,18 @@
 """Every scenario, by family. To add one, write its program and list it in its family's module."""
 
 from grpo_trace.lab.scenario import Scenario
-from grpo_trace.lab.scenarios import collectives, deaths, gpus, healthy, ms_swift, reward_and_data, start_up, trends
+from grpo_trace.lab.scenarios import (
+    collectives,
+    deaths,
+    gpus,
+    healthy,
+    ms_swift,
+    reported,
+    reported_more,
+    reward_and_data,
+    start_up,
+    trends,
+)
 
 FAMILIES: dict[str, tuple[Scenario, ...]] = {
     **ms_swift.FAMILIES,
@@ -11,6 +22,8 @@ FAMILIES: dict[str, tuple[Scenario, ...]] = {
     "Deaths": deaths.SCENARIOS,
     "Memory and stragglers": trends.SCENARIOS,
     "GPU (synthetic)": gpus.SCENARIOS,
+    "From public reports": reported.SCENARIOS,
+    "From more public reports": reported_more.SCENARIOS,
     "Healthy": healthy.SCENARIOS,
 }
 SCENARIOS = {scenario.name: scenario for family in FAMILIES.values() for scenario in family}

@@ -18,7 +18,7 @@ SCENARIOS = (
     Scenario(
         "victim-dies-first",
         "a rank raises and cleans up slowly, so torchrun blames its peer",
-        torchrun("dies", "slow_clean_up"),
+        torchrun("slow_clean_up"),
         _crash("exception", "int(", "only a victim"),
     ),
     Scenario(

@@ -24,6 +24,13 @@ SCENARIOS = (
         needs=("gcc",),
     ),
     Scenario(
+        "torch-compile",
+        "rank 0 runs torch.compile while the others wait",
+        torchrun("leader_works", "compiling"),
+        None,
+        needs=("gcc",),
+    ),
+    Scenario(
         "slow-scorer",
         "a slow scorer does answer, to a thread pool",
         torchrun("leader_works", "scoring"),

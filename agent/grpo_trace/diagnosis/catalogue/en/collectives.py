@@ -46,6 +46,11 @@ TEMPLATES = {
         "Check dmesg and the links on each node, or run again with CUDA_LAUNCH_BLOCKING=1 to find the kernel."
     ),
     "stuck.advice_gloo": "Check the network between the ranks, and compare their stacks in the saved evidence.",
+    "stuck.apart": (
+        "{ranks:ranks} {ranks:waits|wait} in a send, a receive or a collective of a group apart from the job's, which"
+        " the other ranks are not in."
+    ),
+    "stuck.other_side": "Find the other side of this call, and why it has not made its own.",
     "stuck.compare": "Compare their stacks in the saved evidence: a receive may lack its send.",
     "kernel.summary": "the GPU of {ranks:ranks} has not finished its work for {silence:duration}",
     "kernel.why": (

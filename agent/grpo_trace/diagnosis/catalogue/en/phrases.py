@@ -8,6 +8,7 @@ TEMPLATES = {
     "site.unknown": "a line that could not be read",
     "actor.main": "the main thread",
     "actor.thread": "thread {name}",
+    "actor.thread_of": "thread {name} of process {pid}",
     "actor.process": "process {pid} ({command:excerpt})",
     "open_files": "It has {files} open.",
     "stall.with_waiting": "{what}; {waiting:ranks} {waiting:waits|wait} for {ranks:ranks}",

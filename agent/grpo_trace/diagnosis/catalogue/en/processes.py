@@ -12,7 +12,7 @@ TEMPLATES = {
     "deadlock.link": "{actor} {doing}, at {site}.",
     "deadlock.closes": "Only a thread in this chain can end the last of these waits.",
     "deadlock.advice": "Take locks in one order, never take one twice, and wait for no other thread while holding one.",
-    "deadlock.pipe_advice": "Read the child's output while waiting for it, as communicate() does.",
+    "deadlock.pipe_advice": "Read the child's output or result before waiting for it to end, as communicate() does.",
     "lock.summary": "{ranks:ranks} {ranks:has|have} waited {silence:duration} for a file lock",
     "lock.held": "The lock {path} is held by process {pid} ({command:excerpt}).",
     "lock.stale": "The lock {path} has no holder on this node, and was made {age:duration} ago.",
@@ -25,9 +25,10 @@ TEMPLATES = {
     "worker.bound": "Put a time limit around this call in the worker, and log its input to find the one that hangs it.",
     "worker.died": "{ranks:ranks} {ranks:has|have} waited {silence:duration} for a worker process that died",
     "worker.death": "Worker {pid} ended with {code:ending}, and its task was lost with it.",
+    "worker.error": "It raised {text:excerpt}.",
     "worker.last_line": "The worker was at {site}.",
     "worker.pool_advice": (
-        "Mend what ends the worker. ProcessPoolExecutor reports such a death; multiprocessing.Pool hangs."
+        "Mend what ends the worker. Wait for it in a way that notices a death, as ProcessPoolExecutor does."
     ),
     "exit.summary": "training has ended, but {ranks:ranks} {ranks:has|have} not exited for {silence:duration}",
     "exit.saved": "The checkpoint {path} is saved.",

@@ -22,7 +22,7 @@ TEMPLATES = {
     "memory.gpu_memory_outside_torch": "the memory used outside torch on the GPU of {ranks:ranks}",
     "memory.why": "Its floor has risen steadily from step {first} to step {last}.",
     "memory.worker": "The growth is in child processes; the largest is {pid}.",
-    "memory.phase": "It grows between the end of the phase before and the end of {phase}.",
+    "memory.phase": "It grows between the end of {after} and the end of {until}.",
     "advice.host_memory_leak": (
         "Look for a list, cache or log that keeps something from every step. Save a checkpoint soon."
     ),

@@ -1,42 +1,20 @@
 """The slow reads of a process, run on a thread of their own so that they delay no heartbeat."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from grpo_trace.diagnosis.chain import Chain
 from grpo_trace.diagnosis.code import locate
-from grpo_trace.records.evidence import PortAnswer, ProcessEvidence, SourceLine
+from grpo_trace.records.evidence import ProcessEvidence
 from grpo_trace.sidecar.investigation import Investigation, try_port
+from grpo_trace.sidecar.look import Look
 from grpo_trace.sidecar.recorder import RecorderReader
 from grpo_trace.sidecar.sources import source_lines, source_of
 from grpo_trace.sidecar.stacks import StackReader
 from grpo_trace.sidecar.subject import Subject
 from grpo_trace_collectors import process
 from grpo_trace_collectors.records.base import Unavailable
-from grpo_trace_collectors.records.collectives import Recorder
 from grpo_trace_collectors.records.stacks import Stack, ThreadStack
-
-
-@dataclass(frozen=True)
-class Look:
-    time: float
-    threads: tuple[ThreadStack, ...] = ()
-    source: str = ""
-    """The text of the main thread's line."""
-    step: int | None = None
-    phase: str | None = None
-    in_collective: bool = False
-    problem: str = ""
-    """Why stacks cannot be had."""
-    error: str = ""
-    """A fault of our own."""
-    processes: tuple[ProcessEvidence, ...] = ()
-    chain: Chain | None = None
-    recorder: Recorder | None = None
-    sources: tuple[SourceLine, ...] = ()
-    port: PortAnswer | None = None
-    child_memory: tuple[tuple[int, int], ...] = ()
-    """Bytes by pid."""
 
 
 class Looker:
