@@ -9,7 +9,7 @@ from typing import Literal
 
 from grpo_trace.diagnosis import code
 from grpo_trace.records.evidence import FailedRequests, OpenCall, ProcessEvidence
-from grpo_trace_collectors.records.inspection import PythonWait
+from grpo_trace_collectors.records.inspection import PythonWait, Task
 from grpo_trace_collectors.records.process import FileLock, KernelWait, WaitKind
 from grpo_trace_collectors.records.stacks import Frame, Stack
 
@@ -195,10 +195,27 @@ def _awaits(link: Link) -> Stack:
     if link.blocker in ("request", "retrying") and link.request:
         return link.request.callers
     if link.wait and link.wait.on == "event_loop":
-        tasks = [task for task in link.process.tasks if task.tid == link.tid]
-        task = max(tasks, key=lambda task: (task.awaited, any(map(code.is_users, task.frames))), default=None)
+        task = _last_task([task for task in link.process.tasks if task.tid == link.tid])
         return task.frames if task else ()
     return ()
+
+
+def _last_task(tasks: list[Task]) -> Task | None:
+    """One that queues for a lock or semaphore waits for its holder, where only one other task can be that."""
+
+    def queues(task: Task) -> bool:
+        return (
+            bool(task.frames)
+            and task.frames[0].file.endswith("asyncio/locks.py")
+            and task.frames[0].function == "acquire"
+        )
+
+    def is_users(task: Task) -> bool:
+        return any(map(code.is_users, task.frames))
+
+    task = max(tasks, key=lambda task: (task.awaited, not queues(task), is_users(task)), default=None)
+    holders = [other for other in tasks if is_users(other) and not queues(other)]
+    return holders[0] if task and queues(task) and len(holders) == 1 else task
 
 
 def _successors(link: Link) -> Iterator[tuple[int, int, bool]]:

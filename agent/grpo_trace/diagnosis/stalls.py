@@ -156,8 +156,15 @@ def _faults(stalls: list[_Stall]) -> list[list[_Stall]]:
     alike: dict[Hashable, list[_Stall]] = defaultdict(list)
     for stall in sorted(stalls, key=lambda stall: (stall.severity is None, -stall.silence)):
         shared = stall.explanation.shared
-        alike[(stall.explanation.cause, stall.frame) if shared is None else shared].append(stall)
+        alike[(stall.explanation.cause, _place(stall)) if shared is None else shared].append(stall)
     return list(alike.values())
+
+
+def _place(stall: _Stall) -> Hashable:
+    """Code that runs is sampled now at one line and now at another."""
+    chain, frame = stall.scene.chain, stall.frame
+    is_running = chain is not None and chain.end.blocker == "running"
+    return (stall.scene.process.phase, frame.file) if frame and is_running else frame
 
 
 def _verdict(fault: list[_Stall]) -> Verdict:

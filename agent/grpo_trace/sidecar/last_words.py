@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from grpo_trace.diagnosis.code import locate
+from grpo_trace.diagnosis.code import is_users, locate
 from grpo_trace.records.evidence import DeadChild
 from grpo_trace.records.observations import FramesFrom, LastWords
 from grpo_trace.sidecar.look import Look
@@ -45,16 +45,24 @@ def last_words(
         return words(crash, "crash")
     if exiting:
         return words(exiting.frames, "exit")
-    frames = next((thread.frames for thread in (sample.threads if sample else ()) if thread.tid == subject.pid), ())
+    frames = _at_work(sample, subject.pid) if sample else ()
     # A sample from before the last progress shows only where it tends to be, so an open call says more.
     if sample and sample.time >= subject.progress_of(subject.pid):
         return words(frames, "sample", end - sample.time)
     callers = next((call.callers for call in reversed(subject.main_calls) if call.callers), ())
     if callers:
         return words(callers, "call")
-    if sample and sample.phase == phase:
+    if sample and (sample.step, sample.phase) == (subject.step, phase):
         return words(frames, "sample", end - sample.time)
     return words((), "nowhere")
+
+
+def _at_work(sample: Look, pid: int) -> Stack:
+    """The end of the chain where that was followed; else the main thread, unless it idles while another runs."""
+    if sample.chain:
+        return tuple(frame for link in reversed(sample.chain.links) for frame in link.frames)
+    ordered = sorted(sample.threads, key=lambda thread: (not thread.active, thread.tid != pid))
+    return next((thread.frames for thread in ordered if thread.tid == pid or any(map(is_users, thread.frames))), ())
 
 
 def dead_child(journals: Path, pid: int, code: int | None, age: float = 0.0) -> DeadChild:

@@ -12,6 +12,7 @@ _MOVING_BEAT_SECONDS = 2.0
 # Uneven, so that samples do not fall in step with the job; with a tick's delay still within 5 s.
 _SAMPLE_SECONDS = (3.5, 4.6)
 _OFTEN_SECONDS = (0.0, 0.4)
+_EARLY_SECONDS, _EARLY_EVERY = 1.0, 15.0
 _FIRST_LOOK_SECONDS = 3.0
 _LONGEST_REPORT_GAP = 20.0
 _PORT_SECONDS = 60.0
@@ -34,7 +35,7 @@ class Schedule:
         self._first_report = min(PROOF_SECONDS - 1, self._limit * 2 / 3)
         self._jitter = jitter
         self._poll = self._beat = self._next_sample = self._often_until = 0.0
-        self._look = self._recorder = self._report = self._port = -math.inf
+        self._early = self._look = self._recorder = self._report = self._port = -math.inf
         self._beaten: tuple[float, RunState] = (0.0, "running")
 
     def sample_often(self, until: float) -> None:
@@ -67,7 +68,9 @@ class Schedule:
             self._beat, self._beaten = now, (silence, state)
         return is_due
 
-    def plan_look(self, now: float, own_silence: float, silence: float, is_stopped: bool) -> Plan | None:
+    def plan_look(
+        self, now: float, own_silence: float, silence: float, is_stopped: bool, step: int | None
+    ) -> Plan | None:
         """`own_silence` is the main thread's, and `silence` that of the whole chain."""
         is_report_due = self.is_reported(silence) and (
             self._report < now - silence or now - self._report >= min(silence / 2, _LONGEST_REPORT_GAP)
@@ -75,8 +78,17 @@ class Schedule:
         is_first_look = own_silence >= self._first_look and self._look < now - own_silence
         # While only the chain moves, a fixed limit needs to know soon that the main thread waits for something else.
         is_chain_stale = own_silence >= self._first_look and now - self._look >= self._limit / 2
+        # A rank that is killed soon after it goes quiet has only this sample to say where.
+        is_early_sample = (
+            bool(step) and _EARLY_SECONDS <= own_silence < self._first_look and now - self._early >= _EARLY_EVERY
+        )
+        self._early = now if is_early_sample else self._early
         if not (
-            is_report_due or is_first_look or (is_chain_stale and silence < self._limit) or now >= self._next_sample
+            is_early_sample
+            or is_report_due
+            or is_first_look
+            or (is_chain_stale and silence < self._limit)
+            or now >= self._next_sample
         ):
             return None
         self._next_sample = now + self._jitter.uniform(

@@ -186,7 +186,9 @@ class Watcher:
         )
 
     def _begin_look(self, now: float, silence: float) -> None:
-        plan = self._schedule.plan_look(now, now - self._progress.own, silence, self._state == "stopped")
+        plan = self._schedule.plan_look(
+            now, now - self._progress.own, silence, self._state == "stopped", self._subject.step
+        )
         if plan is None or (not plan.deep and self._assignment.rank is None):
             return
         last_progress = self._progress.last

@@ -7,7 +7,7 @@ SCENARIOS = (
         "stray-alarm",
         "a grader thread's alarm has no handler, and kills the rank (after verl#1331)",
         torchrun("stray_alarm"),
-        Expected("crash", "unknown", (1,), "sum(term * term"),
+        Expected("crash", "signal", (1,), "sum(term * term"),
     ),
     Scenario(
         "held-state-lock",
@@ -25,19 +25,19 @@ SCENARIOS = (
         "overlapping-sync",
         "two threads race to use one process group (after verl#7423)",
         torchrun("overlapping_sync", ranks=3),
-        Expected("stall", "unknown", (1,), "dist.all_reduce("),
+        Expected("stall", "collective_mismatch", (1,), "dist.all_reduce("),
     ),
     Scenario(
         "pruned-checkpoint",
         "a checkpoint is removed while it is being written (after verl#4638)",
         torchrun("pruned_checkpoint"),
-        Expected("crash", "unknown", (0,), "weights.pt"),
+        Expected("crash", "exception", (0,), "weights.pt"),
     ),
     Scenario(
         "threaded-verifier",
         "a verifier sets a signal handler outside the main thread (after trl#5281)",
         torchrun("threaded_verifier"),
-        Expected("crash", "unknown", (1,), "previous = signal.signal("),
+        Expected("crash", "exception", (1,), "previous = signal.signal("),
     ),
     Scenario(
         "blocked-loop",
@@ -49,18 +49,18 @@ SCENARIOS = (
         "unawaited-judge",
         "an async reward object is called as a plain function (after trl#7213)",
         torchrun("unawaited_judge"),
-        Expected("crash", "unknown", (1,), "for value in values"),
+        Expected("crash", "exception", (1,), "for value in values"),
     ),
     Scenario(
         "unstarted-tracker",
         "a rank asks for a tracker's run that only rank 0 has (after ms-swift#9545)",
         torchrun("unstarted_tracker"),
-        Expected("crash", "unknown", (1,), "raise RuntimeError("),
+        Expected("crash", "exception", (1,), "raise RuntimeError("),
     ),
     Scenario(
         "random-finish",
         "the ranks of one engine each draw when a dialogue ends (after ms-swift#6949)",
         torchrun("random_finish", ranks=3),
-        Expected("stall", "unknown", (1,), "dist.all_gather("),
+        Expected("stall", "collective_deadlock", (1,), "dist.all_gather("),
     ),
 )
