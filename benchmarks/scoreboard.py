@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from grpo_trace.hub.hub import replay
@@ -34,6 +35,7 @@ def main() -> int:
     parser.add_argument("--keep", type=Path, help="keep the work folders there")
     parser.add_argument("--loaded", action="store_true", help="only healthy jobs: --stall-after 6, every core busy")
     parser.add_argument("--verbose", action="store_true", help="print every alarm, not only the wrong ones")
+    parser.add_argument("--jobs", type=int, default=1, help="run so many at once")
     arguments = parser.parse_args()
     chosen = [
         scenario
@@ -45,7 +47,9 @@ def main() -> int:
     print(f"{'':32}rank line cause words alarms seconds   due")
     with tempfile.TemporaryDirectory() as scratch, _load() if arguments.loaded else contextlib.nullcontext():
         os.environ.setdefault(MODELS_VARIABLE, scratch)
-        results = [_play(scenario, (arguments.keep or Path(scratch)).absolute(), arguments) for scenario in chosen]
+        parent = (arguments.keep or Path(scratch)).absolute()
+        with ThreadPoolExecutor(arguments.jobs) as pool:
+            results = list(pool.map(lambda scenario: _play(scenario, parent, arguments), chosen))
     print(f"{results.count(True)} right, {results.count(False)} wrong, {results.count(None)} not run")
     return int(False in results)
 

@@ -23,7 +23,7 @@ def memory_limit(size: int) -> Confinement:
     def confine(work: Path) -> Iterator[tuple[str, ...]]:
         parent = own_memory_cgroup()
         assert parent
-        cgroup = parent / f"grpo-trace-lab-{os.getpid()}"
+        cgroup = parent / f"grpo-trace-lab-{os.getpid()}-{work.name}"
         cgroup.mkdir()
         try:
             (cgroup / "memory.limit_in_bytes").write_text(str(size))

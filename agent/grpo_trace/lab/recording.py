@@ -34,7 +34,7 @@ def record(run_dir: Path, work: Path, file: Path) -> None:
     text = text.replace(str(work), "/job").replace(f'"{socket.gethostname()}"', '"node"')
     text = re.sub(r'(?<=[" ])/[^" ]*?(?=/model-[0-9a-f]{8}-)', "/job", text)
     text = re.sub(r'(?<= )/[^" ]*\.\.\.(?=")', "...", text)  # A long command is cut, perhaps within a path.
-    text = text.replace(f" {work.parent} ", " /job ")  # In the command of the lab itself, which is a stand-in's peer.
+    text = re.sub(rf' {re.escape(str(work.parent))}(?=[" ])', " /job", text)  # The lab's own command, as a server's.
     for folder in site.getsitepackages():
         text = text.replace(folder, "/venv/lib/python3/site-packages")
     text = re.sub(r'(?<=[" `(])/[^" ]*?(?=/(lib/python3[^/]*/site-packages|bin/(python|swift))\b)', "/venv", text)

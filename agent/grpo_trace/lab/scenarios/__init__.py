@@ -8,7 +8,6 @@ from grpo_trace.lab.scenarios import (
     healthy,
     ms_swift,
     reported,
-    reported_more,
     reward_and_data,
     start_up,
     trends,
@@ -23,7 +22,6 @@ FAMILIES: dict[str, tuple[Scenario, ...]] = {
     "Memory and stragglers": trends.SCENARIOS,
     "GPU (synthetic)": gpus.SCENARIOS,
     "From public reports": reported.SCENARIOS,
-    "From more public reports": reported_more.SCENARIOS,
     "Healthy": healthy.SCENARIOS,
 }
 SCENARIOS = {scenario.name: scenario for family in FAMILIES.values() for scenario in family}

@@ -1,4 +1,4 @@
-"""More faults taken from public reports, written without sight of the diagnosis."""
+"""The second set."""
 
 from grpo_trace.lab.scenario import Expected, Scenario, torchrun
 

@@ -1,4 +1,4 @@
-"""Faults whose mechanisms come from public reports."""
+"""The first set."""
 
 from grpo_trace.lab.scenario import Expected, Scenario, torchrun
 
