@@ -46,6 +46,18 @@ def test_a_difference_in_a_collective_that_finished_everywhere_is_no_proof(job):
     assert (job.findings, job.killed_at) == ([], None)
 
 
+def test_the_rank_that_passes_another_dtype_is_named(job):
+    def reducing(dtype):
+        waiting = in_collective()
+        waiting.recorder = Recorder(recent=(Collective("0", 11, "all_reduce", False, ((8,),), (dtype,)),))
+        return waiting
+
+    job.spend(8, {2: reducing("BFloat16")}, others=reducing("Float"))
+    [alarm] = job.alarms
+    assert (alarm.cause, alarm.ranks) == ("collective_mismatch", (2,))
+    assert "Rank 2 called all_reduce(BFloat16[8])" in alarm.why
+
+
 def test_a_watchdog_that_fires_on_a_rank_at_work_names_that_rank(job):
     job.spend(600, {0: Doing("dataset", moving=True)}, every=5)
     job.observe(seen.ProcessEnded(time=job.now, pid=pid_of(2), code=-6))

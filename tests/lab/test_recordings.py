@@ -23,7 +23,8 @@ def replayed(name):
 def test_a_fault_gets_one_finding_with_the_right_rank_line_and_cause(name):
     changes = replayed(name)
     assert score(SCENARIOS[name].expected, changes, None).is_right, "\n".join(map(describe, alarms_among(changes)))
-    assert all(alarm.advice and not set(alarm.ranks) & set(alarm.waiting) for alarm in alarms_among(changes))
+    for alarm in alarms_among(changes):
+        assert (bool(alarm.advice), bool(alarm.ruled_out), set(alarm.ranks) & set(alarm.waiting)) == (True, True, set())
 
 
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in FAULTS])

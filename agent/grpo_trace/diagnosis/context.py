@@ -71,7 +71,7 @@ def ruled_out(scene: Scene) -> tuple[Message, ...]:
         message("ruled_out.plugins", ranks=tuple(imported)) if imported and not has_rewarded else None,
         message("ruled_out.gpus") if gpus and all(map(is_healthy, gpus)) else None,
         _agreement(scene),
-        message("ruled_out.deaths") if is_whole else None,
+        message("ruled_out.deaths" if is_whole else "ruled_out.failure"),
     )
 
 

@@ -115,4 +115,6 @@ def _finding(identifier: str, verdict: Verdict, now: float, attempt: int) -> Fin
         wording=verdict.wording,
         source=verdict.source,
         attempt=attempt,
+        why=sentences(verdict.wording.why),
+        ruled_out=tuple(map(sentence, verdict.wording.ruled_out)),
     )

@@ -4,6 +4,7 @@ import re
 import site
 import socket
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def record(run_dir: Path, work: Path, file: Path) -> None:
     text = re.sub(r'(?<=[" ])/[^" ]*?(?=/model-[0-9a-f]{8}-)', "/job", text)
     text = re.sub(r'(?<= )/[^" ]*\.\.\.(?=")', "...", text)  # A long command is cut, perhaps within a path.
     text = re.sub(rf' {re.escape(str(work.parent))}(?=[" ])', " /job", text)  # The lab's own command, as a server's.
+    text = text.replace(tempfile.gettempdir() + "/pymp-", "/job/pymp-")
     for folder in site.getsitepackages():
         text = text.replace(folder, "/venv/lib/python3/site-packages")
     text = re.sub(r'(?<=[" `(])/[^" ]*?(?=/(lib/python3[^/]*/site-packages|bin/(python|swift))\b)', "/venv", text)

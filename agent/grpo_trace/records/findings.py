@@ -52,6 +52,8 @@ class Finding(Record, frozen=True, omit_defaults=False):
     source: str = ""
     """The text of the line at `location`."""
     attempt: int = 0
+    why: str = ""
+    ruled_out: tuple[str, ...] = ()
 
     @property
     def is_alarm(self) -> bool:

@@ -114,7 +114,7 @@ class Raised(Record, frozen=True):
     time: float
     tid: int
     fate: Literal["fatal", "thread", "future", "task", "phase", "handling"]
-    """It ended the process, a thread, a future or a task that nothing asked; it left a phase; or a thread is handling it now."""
+    """It ended the process, a thread, a future or a task; it left a phase; or a thread is handling it now."""
     type: str
     message: str
     frames: Stack

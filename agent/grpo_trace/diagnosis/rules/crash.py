@@ -177,7 +177,8 @@ def _verdict(
         summary = message("crash.with_followers", what=summary, waiting=waiting)
     gpus = [gpu for gpu in job.gpus if gpu.ranks]
     ruled_out = messages(
-        message("ruled_out.earlier_failure") if culprits and waiting else None,
+        message("ruled_out.earlier_failure") if len(job.ranks) > 1 else None,
+        message("ruled_out.signal") if death.cause != "terminated" and not job.signalled else None,
         message("ruled_out.gpus") if gpus and all(map(is_healthy, gpus)) else None,
     )
     survivors = [process for process in job.ranks.values() if not process.ended]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from grpo_trace.diagnosis.history import GpuHistory
-from grpo_trace.diagnosis.verdict import Verdict, message
+from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace.diagnosis.view import JobView
 from grpo_trace.records.findings import Message, Severity, Wording
 
@@ -31,7 +31,10 @@ def judge(job: JobView) -> Iterator[Verdict]:
             Wording(
                 message(key, index=state.index, ranks=gpu.ranks, what=what),
                 (message("gpu.card", name=gpu.first.name, uuid=state.uuid), *(_also(fault[2]) for fault in faults[1:])),
-                (message("ruled_out.other_gpus"),) if others and all(map(is_healthy, others)) else (),
+                messages(
+                    message("ruled_out.other_faults") if len(faults) == 1 and not state.lost else None,
+                    message("ruled_out.other_gpus") if others and all(map(is_healthy, others)) else None,
+                ),
                 (message("advice.program_xid" if severity == "info" and gpu.xids else f"advice.{cause}"),),
             ),
             gpu.ranks,

@@ -50,7 +50,8 @@ def _endless_turns(job: JobView, phase: str, processes: list[ProcessView]) -> Ve
         Wording(
             placed(summary, beat.step, phase),
             (message("turns.why", usual=usual, age=beat.outer_age),),
-            advice=(message("turns.advice"),),
+            (message("ruled_out.hang"),),
+            (message("turns.advice"),),
         ),
         ranks,
         waiting,
@@ -79,7 +80,8 @@ def _slow_phase(job: JobView, phase: str, processes: list[ProcessView]) -> Verdi
         Wording(
             placed(message("long.summary", ranks=ranks, age=beat.outer_age), beat.step, phase),
             (message("long.why", longest=longest),),
-            advice=(message("long.advice"),),
+            (message("ruled_out.hang"),),
+            (message("long.advice"),),
         ),
         ranks,
         (),

@@ -32,7 +32,8 @@ def judge(job: JobView) -> Iterator[Verdict]:
         Wording(
             placed(message("offload.summary", ranks=ranks, excess=excess), step, "offload"),
             (message("offload.why", own=kept[ranks[0]] * MIB, peers=usual * MIB, count=_OFFLOADS),),
-            advice=(message("offload.advice"),),
+            (message("ruled_out.one_offload"),),
+            (message("offload.advice"),),
         ),
         ranks,
         phase="offload",
