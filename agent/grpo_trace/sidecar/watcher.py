@@ -15,7 +15,7 @@ from grpo_trace.launch.settings import Runtime
 from grpo_trace.records import messages
 from grpo_trace.records import observations as seen
 from grpo_trace.records.base import Observation
-from grpo_trace.records.evidence import Evidence, PortAnswer
+from grpo_trace.records.evidence import PortAnswer
 from grpo_trace.sidecar.last_words import last_words
 from grpo_trace.sidecar.look import Look
 from grpo_trace.sidecar.looker import Looker
@@ -158,13 +158,9 @@ class Watcher:
         look, subject = self._last_look, self._subject
         if any(call.polling or call.kind in ("request", "lock") for call in subject.main_calls):
             return True
-        is_current = look is not None and look.time >= subject.progress_of(subject.pid)
-        return (
-            is_current
-            and look is not None
-            and look.chain is not None
-            and look.chain.links[0].blocker in _WAITS_OF_ITS_OWN
-        )
+        if look is None or look.chain is None or look.time < subject.progress_of(subject.pid):
+            return False
+        return look.chain.links[0].blocker in _WAITS_OF_ITS_OWN
 
     def _heartbeat(self, now: float, silence: float) -> seen.Heartbeat:
         subject = self._subject
@@ -223,16 +219,7 @@ class Watcher:
         self._port = look.port if plan.with_port else self._port
         if not plan.to_report or self._progress.last > look.time:
             return False
-        self._emit(
-            Evidence(
-                time=self._clock(look.time),
-                pid=self._subject.pid,
-                processes=look.processes,
-                recorder=look.recorder,
-                sources=look.sources,
-                port=self._port if look.chain.end.blocker in ("request", "retrying") else None,
-            )
-        )
+        self._emit(look.as_evidence(self._clock(look.time), self._subject.pid, self._port))
         return True
 
     def _record_sample(self, look: Look, before: dict[int, Stack]) -> None:
@@ -245,33 +232,11 @@ class Watcher:
             return
         if self._tracer:
             self._tracer.backlog.stacks.append((look.time, stacks))
-        working = {call.tid for call in subject.calls}
         time = round(self._clock(look.time), 2)
-        self._emit(
-            seen.StackSample(
-                time=time,
-                pid=subject.pid,
-                threads=tuple(t for t in look.threads if t.tid == subject.pid or t.active or t.tid in working),
-                step=look.step,
-                phase=look.phase,
-                in_collective=look.in_collective,
-                source=look.source,
-            )
-        )
-        if look.child_memory and look.step is not None and look.step != self._child_memory_step:
-            self._child_memory_step = look.step
-            pid, largest = max(look.child_memory, key=lambda child: child[1])
-            total = sum(memory for _, memory in look.child_memory)
-            self._emit(
-                seen.ChildMemory(
-                    time=time,
-                    pid=subject.pid,
-                    step=look.step,
-                    total=total >> 20,
-                    largest_pid=pid,
-                    largest=largest >> 20,
-                )
-            )
+        self._emit(look.as_sample(time, subject.pid, working={call.tid for call in subject.calls}))
+        if look.step != self._child_memory_step and (memory := look.as_child_memory(time, subject.pid)):
+            self._child_memory_step = memory.step
+            self._emit(memory)
 
     def _stacks(self) -> dict[int, Stack]:
         return {thread.tid: thread.frames for thread in (self._last_look.threads if self._last_look else ())}
