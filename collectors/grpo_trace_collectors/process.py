@@ -94,15 +94,3 @@ def listening_ports(pid: int) -> tuple[int, ...]:
         return ()
     found = map(tcp.TcpTable(pid).find, sockets)
     return tuple(sorted({socket.local.port for socket in found if socket and socket.state == tcp.LISTENING}))
-
-
-def private_memory(pid: int) -> int | None:
-    """Written pages that no other process shares, so a forked worker's figure grows as it copies its parent's.
-
-    The kernel walks the page tables for this, at some 10 ms per resident GB, and the process cannot map memory
-    meanwhile. Ask seldom.
-    """
-    try:
-        return int(procfs.table(f"/proc/{pid}/smaps_rollup")["Private_Dirty"].split()[0]) * 1024
-    except (OSError, KeyError):
-        return None

@@ -49,7 +49,6 @@ def measure(pid, on_socket, on_pipe, folder):
     moves, recorder = activity.Activity(pid), collectives.FlightRecorder(folder / "recorder")
     wait_for(lambda: waits.kernel_waits(pid, [pid])[0].kind == "pipe", "the rank to block")
     row("`process.state`", lambda: process.state(pid))
-    row("`process.private_memory`", lambda: process.private_memory(pid))
     row("`stacks.sample`", lambda: stacks.sample(pid, 30))
     row("`stacks.sample_by_signal`, all threads", lambda: stacks.sample_by_signal(pid, folder / "dump", 30))
     row("`kernel_waits` on a DataLoader", lambda: waits.kernel_waits(pid, [pid]))

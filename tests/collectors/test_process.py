@@ -99,24 +99,6 @@ def test_listening_ports_leave_out_connections(start):
     assert process.listening_ports(program.pid) == tuple(program.first)
 
 
-def test_private_memory_grows_as_a_forked_worker_copies_its_parents_pages(start):
-    program = start("""
-        rows = bytearray(b"x") * (40 << 20)
-        if os.fork() == 0:
-            say(os.getpid()); hear()
-            rows[::4096] = bytes(10240)
-            say()
-        time.sleep(600)
-    """)
-    (worker,) = program.first
-    assert process.private_memory(worker) < 10 * MB
-
-    program.tell()
-    program.said()
-
-    assert process.private_memory(worker) > 40 * MB
-
-
 def test_nothing_raises_for_a_process_that_is_gone(gone):
     activity = Activity(gone)
 
@@ -124,17 +106,17 @@ def test_nothing_raises_for_a_process_that_is_gone(gone):
     assert process.name(gone) == ProcessName(gone, "")
     assert process.children(gone) == process.descendants(gone) == process.open_files(gone) == ()
     assert process.listening_ports(gone) == ()
-    assert process.exit_code(gone) is process.private_memory(gone) is None
+    assert process.exit_code(gone) is None
     assert activity.moved([gone]) == frozenset()
     assert not activity.compiling()
 
 
 def test_nothing_raises_for_a_process_that_is_forbidden(as_stranger):
     pid = os.getpid()
-    calls = [f"process.{name}({pid})" for name in ("open_files", "listening_ports", "private_memory")]
+    calls = [f"process.{name}({pid})" for name in ("open_files", "listening_ports")]
     calls.append(f"activity.Activity({pid}).moved([{pid}])")
 
-    assert as_stranger(f"[{', '.join(calls)}]") == [[], [], None, []]
+    assert as_stranger(f"[{', '.join(calls)}]") == [[], [], []]
 
 
 def test_the_sidecars_collectors_import_nothing_heavy(start):

@@ -23,13 +23,13 @@ SCENARIOS = (
     ),
     Scenario(
         "gpu-out-of-memory",
-        "CUDA runs out of memory (synthetic: the exception is raised by hand)",
+        "CUDA runs out of memory (synthetic: the program raises the exception)",
         torchrun("dies", "gpu_memory"),
         _crash("gpu_out_of_memory", "OutOfMemoryError("),
     ),
     Scenario(
         "device-assert",
-        "a kernel asserts (synthetic: the exception is raised by hand)",
+        "a kernel asserts (synthetic: the program raises the exception)",
         torchrun("dies", "device_assert"),
         _crash("device_assert", "RuntimeError("),
     ),
