@@ -3,6 +3,8 @@ PYTHON ?= python3
 TORCH := torch==2.13.0
 SWIFT3 := ms-swift==3.12.6 msgspec deepspeed==0.18.4 ninja accelerate==1.12.0
 
+PYTEST_ARGS ?= --numprocesses 2 --dist loadfile
+
 .PHONY: demo test lint setup
 
 demo: .venv/installed
