@@ -6,7 +6,7 @@ from grpo_trace.diagnosis.chain import Chain, Link
 from grpo_trace.diagnosis.explanation import Scene
 from grpo_trace.diagnosis.graph import DEFAULT_GROUP, UNRECORDED
 from grpo_trace.diagnosis.phrases import actor, listed, site
-from grpo_trace.diagnosis.rules.gpu_health import is_healthy
+from grpo_trace.diagnosis.rules.gpu_health import ruled_out_gpus
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.findings import Message
@@ -59,7 +59,6 @@ def _about_the_machine(job: JobView, process: ProcessView) -> Iterator[Message]:
 def ruled_out(scene: Scene) -> tuple[Message, ...]:
     job = scene.job
     ranks = job.ranks.values()
-    gpus = [gpu for gpu in job.gpus if gpu.ranks]
     is_probed = bool(ranks) and all(process.identity and process.identity.probed for process in ranks)
     has_rewarded = any(process.step is not None or process.history.has_rewarded for process in ranks)
     # A plugin that blocks at its import may well be calling the scorer.
@@ -69,7 +68,7 @@ def ruled_out(scene: Scene) -> tuple[Message, ...]:
     return messages(
         message("ruled_out.scorer") if is_probed and has_plugins and not has_rewarded else None,
         message("ruled_out.plugins", ranks=tuple(imported)) if imported and not has_rewarded else None,
-        message("ruled_out.gpus") if gpus and all(map(is_healthy, gpus)) else None,
+        ruled_out_gpus(job),
         _agreement(scene),
         message("ruled_out.deaths" if is_whole else "ruled_out.failure"),
     )

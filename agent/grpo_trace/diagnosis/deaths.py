@@ -4,8 +4,9 @@ import re
 import signal
 from dataclasses import dataclass, field, replace
 
+from grpo_trace.diagnosis.catalogue.formats import signal_name
 from grpo_trace.diagnosis.code import locate
-from grpo_trace.diagnosis.phrases import listed, site
+from grpo_trace.diagnosis.phrases import exception_evidence, listed, site
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.findings import Message
@@ -69,7 +70,7 @@ def _by_exception(fatal: ExceptionSeen) -> Death:
         fatal.phase,
         frame,
         source,
-        evidence={"exception": {"type": raised.type, "message": raised.message, "stack": listed(raised.frames)}},
+        evidence=exception_evidence(raised),
     )
 
 
@@ -120,7 +121,3 @@ def _with_memory_history(job: JobView, process: ProcessView, death: Death) -> De
     if len(process.history.steps) >= 30:
         return replace(death, ruled_out=(*death.ruled_out, message("ruled_out.leak")))
     return death
-
-
-def signal_name(code: int) -> str | None:
-    return next((number.name for number in signal.Signals if number == -code), None)

@@ -6,6 +6,7 @@ from grpo_trace.diagnosis.chain import Chain, Link
 from grpo_trace.diagnosis.verdict import message
 from grpo_trace.diagnosis.view import JobView
 from grpo_trace.records.findings import Message
+from grpo_trace_collectors.records.journal import Raised
 from grpo_trace_collectors.records.process import Connection
 from grpo_trace_collectors.records.stacks import Frame, Stack
 
@@ -29,6 +30,14 @@ def site(frame: Frame | None) -> Message:
 
 def listed(stack: Stack) -> list[str]:
     return [f"{frame.file}:{frame.line} in {frame.function}" for frame in stack[:_FRAMES_LISTED]]
+
+
+def exception_evidence(raised: Raised) -> dict[str, object]:
+    return {"exception": {"type": raised.type, "message": raised.message, "stack": listed(raised.frames)}}
+
+
+def open_files(files: tuple[str, ...]) -> Message | None:
+    return message("open_files", files=", ".join(files[:3])) if files else None
 
 
 def actor(link: Link, rank_pid: int) -> Message:

@@ -36,10 +36,14 @@ def size(count: float) -> str:
     return f"{count / (1 << 20):.0f} MiB" if count >= 1 << 20 else f"{count / 1024:.0f} KiB"
 
 
+def signal_name(code: int) -> str | None:
+    return next((number.name for number in signal.Signals if number == -code), None)
+
+
 def ending(code: int) -> str:
     if code >= 0:
         return f"exit code {code}"
-    return next((number.name for number in signal.Signals if number == -code), f"signal {-code}")
+    return signal_name(code) or f"signal {-code}"
 
 
 def excerpt(text: str) -> str:

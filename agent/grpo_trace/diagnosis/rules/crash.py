@@ -9,7 +9,7 @@ from grpo_trace.diagnosis.failures import failed_at, first_raised_at, lost_its_p
 from grpo_trace.diagnosis.graph import WaitGraph
 from grpo_trace.diagnosis.limits import SHORTEST_LIMIT
 from grpo_trace.diagnosis.phrases import placed, wrong_blame
-from grpo_trace.diagnosis.rules.gpu_health import is_healthy
+from grpo_trace.diagnosis.rules.gpu_health import ruled_out_gpus
 from grpo_trace.diagnosis.verdict import Verdict, message, messages, without
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.findings import Message, Severity, Wording
@@ -175,11 +175,10 @@ def _verdict(
     summary = Message(death.summary.key, {"ranks": culprits, **death.summary.values})
     if culprits and waiting:
         summary = message("crash.with_followers", what=summary, waiting=waiting)
-    gpus = [gpu for gpu in job.gpus if gpu.ranks]
     ruled_out = messages(
         message("ruled_out.earlier_failure") if len(job.ranks) > 1 else None,
         message("ruled_out.signal") if death.cause != "terminated" and not job.signalled else None,
-        message("ruled_out.gpus") if gpus and all(map(is_healthy, gpus)) else None,
+        ruled_out_gpus(job),
     )
     survivors = [process for process in job.ranks.values() if not process.ended]
     hangs_on = bool(survivors) and all(process.silence > (job.stall_after or SHORTEST_LIMIT) for process in survivors)

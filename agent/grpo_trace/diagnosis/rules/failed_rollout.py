@@ -2,7 +2,7 @@
 
 from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.explanation import Explanation, Scene
-from grpo_trace.diagnosis.phrases import doing, listed, site
+from grpo_trace.diagnosis.phrases import doing, exception_evidence, site
 from grpo_trace.diagnosis.verdict import message
 
 # How long before the wait began a producer's failure still counts as its cause.
@@ -36,6 +36,6 @@ def explain(scene: Scene) -> Explanation | None:
         message("producer.rollout" if is_rollout else "producer.thread"),
         (message(key, type=raised.type, text=raised.message, site=site(frame), age=first.age), doing(chain)),
         (message("producer.advice"),),
-        evidence={"exception": {"type": raised.type, "message": raised.message, "stack": listed(raised.frames)}},
+        evidence=exception_evidence(raised),
         frame=frame,
     )

@@ -1,7 +1,7 @@
 """A process that cannot run: stopped by a signal, or held by the kernel in I/O."""
 
 from grpo_trace.diagnosis.explanation import Explanation, Scene
-from grpo_trace.diagnosis.phrases import doing
+from grpo_trace.diagnosis.phrases import doing, open_files
 from grpo_trace.diagnosis.verdict import message, messages
 
 
@@ -23,9 +23,7 @@ def explain(scene: Scene) -> Explanation | None:
         return Explanation(
             "uninterruptible_io",
             message("disk.summary"),
-            messages(
-                message("disk.why"), doing(chain), message("open_files", files=", ".join(files[:3])) if files else None
-            ),
+            messages(message("disk.why"), doing(chain), open_files(files)),
             (message("disk.advice"),),
             may_be_slow=True,
         )

@@ -49,6 +49,11 @@ def is_healthy(gpu: GpuHistory) -> bool:
     return next(_faults(gpu), None) is None
 
 
+def ruled_out_gpus(job: JobView) -> Message | None:
+    used = [gpu for gpu in job.gpus if gpu.ranks]
+    return message("ruled_out.gpus") if used and all(map(is_healthy, used)) else None
+
+
 def _also(what: Message) -> Message:
     return message("gpu.also", what=what)
 

@@ -1,7 +1,7 @@
 """A wait that no other rule knows. We still say who, where, and what it is blocked on."""
 
 from grpo_trace.diagnosis.explanation import Explanation, Scene
-from grpo_trace.diagnosis.phrases import doing
+from grpo_trace.diagnosis.phrases import doing, open_files
 from grpo_trace.diagnosis.verdict import message, messages
 
 _MOVING_SECONDS = 5.0
@@ -27,7 +27,7 @@ def explain(scene: Scene) -> Explanation:
     return Explanation(
         "unknown",
         message("unknown.summary"),
-        messages(doing(chain), message("open_files", files=", ".join(files[:3])) if files else None),
+        messages(doing(chain), open_files(files)),
         (message("unknown.computing" if end.blocker == "running" else "unknown.blocked"),),
         may_be_slow=end.blocker in ("running", "file", "collective"),
         is_unsure=may_wait_for_a_peer or is_outside_training or end.is_unloading,

@@ -3,7 +3,7 @@
 from grpo_trace.diagnosis.chain import Chain
 from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.explanation import Explanation, Scene
-from grpo_trace.diagnosis.phrases import doing, site
+from grpo_trace.diagnosis.phrases import doing, open_files, site
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace.records.evidence import ProcessEvidence
 from grpo_trace.records.findings import Message
@@ -46,7 +46,7 @@ def _blocked_on_a_row(chain: Chain) -> Explanation:
 def _sample(process: ProcessEvidence) -> tuple[Message, ...]:
     return messages(
         message("worker.rows", rows=process.rows) if process.rows else None,
-        message("open_files", files=", ".join(process.files[:3])) if process.files else None,
+        open_files(process.files),
     )
 
 
