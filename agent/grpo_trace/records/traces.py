@@ -4,6 +4,7 @@ from typing import Literal
 
 from grpo_trace.records.base import RankObservation
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.journal import failure_of
 from grpo_trace_collectors.records.stacks import Frame, Stack
 
 
@@ -57,6 +58,10 @@ class Span(Record, frozen=True):
     """Of an open span, where the trace was cut by a finding."""
     continues: int = 0
     """The open span that this one carries on, in the trace that began at `RankTrace.continues`."""
+
+    @property
+    def failure(self) -> str:
+        return failure_of(self.error, self.status)
 
 
 class RankTrace(RankObservation, frozen=True, kw_only=True):

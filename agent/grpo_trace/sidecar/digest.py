@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from grpo_trace.records.observations import PhaseMemory, PhaseTime, RequestSummary, RewardSummary
 from grpo_trace.sidecar.pieces import Pass, Piece
-from grpo_trace.sidecar.tree import Node, has_failed
+from grpo_trace.sidecar.tree import Node
 
 _ENDPOINTS_KEPT = 16
 OTHER_ENDPOINTS = "other"
@@ -71,7 +71,7 @@ def request_summaries(piece: Piece) -> tuple[RequestSummary, ...]:
     for endpoint, parts in (*endpoints[:_ENDPOINTS_KEPT], (OTHER_ENDPOINTS, rest)):
         if ended := [part for part in parts if not part.is_open]:
             seconds = [part.end - part.call.start for part in ended]
-            failed = sum(map(has_failed, ended))
+            failed = sum(part.has_failed for part in ended)
             summaries.append(
                 RequestSummary(endpoint, len(ended) - failed, failed, _rounded(sum(seconds)), _rounded(max(seconds)))
             )

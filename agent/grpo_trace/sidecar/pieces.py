@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from grpo_trace_collectors.records.gpu import GpuState
-from grpo_trace_collectors.records.journal import Call, CallEnded, MemoryMark
+from grpo_trace_collectors.records.journal import Call, CallEnded, MemoryMark, failure_of
 from grpo_trace_collectors.records.stacks import Stack
 
 STARTUP = -1
@@ -21,6 +21,10 @@ class Pass:
     is_open: bool
     error: str = ""
     status: int = 0
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(failure_of(self.error, self.status))
 
 
 @dataclass

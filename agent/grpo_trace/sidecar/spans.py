@@ -7,7 +7,7 @@ from statistics import fmean
 from grpo_trace.diagnosis.code import locate
 from grpo_trace.records.traces import GpuSummary, Span
 from grpo_trace.sidecar.pieces import Pass, Piece
-from grpo_trace.sidecar.tree import Node, has_failed
+from grpo_trace.sidecar.tree import Node
 from grpo_trace_collectors.records.gpu import GpuState
 from grpo_trace_collectors.records.stacks import Stack
 
@@ -72,7 +72,7 @@ def _kept(node: Node) -> list[tuple[Node, Pass]]:
     requests = sorted((c for c in children if c[1].call.kind == "request"), key=lambda c: c[1].start - c[1].end)
     chosen = {
         child
-        for is_wanted in (lambda part: part.is_open, has_failed, lambda _: True)
+        for is_wanted in (lambda part: part.is_open, lambda part: part.has_failed, lambda _: True)
         for child in [child for child, part in requests if is_wanted(part)][:REQUESTS_KEPT]
     }
     return [(child, part) for child, part in children if part.call.kind != "request" or child in chosen]

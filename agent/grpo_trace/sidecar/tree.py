@@ -25,10 +25,6 @@ class Node:
         return found
 
 
-def has_failed(part: Pass) -> bool:
-    return bool(part.error) or part.status >= 400
-
-
 def grow(piece: Piece, main_tid: int) -> Node:
     root = Node(None, "")
     nodes: dict[int, Node] = {}

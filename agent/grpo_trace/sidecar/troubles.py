@@ -58,11 +58,11 @@ class Troubles:
     def _take_request(self, ended: CallEnded) -> None:
         key = (ended.call.tid, ended.call.name)
         streak = self._streaks.pop(key, None) or _Streak(ended.call.start)
-        if not ended.error and ended.status < 400:
+        if not ended.failure:
             return
         self.failures += 1
         streak.last, streak.callers = ended.end, ended.call.callers or streak.callers
-        streak.outcomes[str(ended.status) if ended.status >= 400 else ended.error] += 1
+        streak.outcomes[ended.failure] += 1
         self._streaks[key] = streak
         if len(self._streaks) > _ENDPOINTS_KEPT:
             del self._streaks[next(iter(self._streaks))]

@@ -179,7 +179,7 @@ class Watcher:
             collectives=self._recorder.progress,
             failures=subject.troubles.failures,
             turns=self._news.turns,
-            saving=any(call.name == "checkpoint" for call in subject.calls),
+            saving=bool(subject.state and subject.state.is_saving),
         )
 
     def _begin_look(self, now: float, silence: float) -> None:

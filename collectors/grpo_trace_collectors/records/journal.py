@@ -10,6 +10,11 @@ from grpo_trace_collectors.records.stacks import Stack
 SpanKind = Literal["phase", "reward", "request", "serving", "collective", "lock"]
 
 
+def failure_of(error: str, status: int) -> str:
+    """How a call failed: by its HTTP status, else by its exception's type. Empty where it did not."""
+    return str(status) if status >= 400 else error
+
+
 class Call(Record, frozen=True):
     """A call that the probe saw begin."""
 
@@ -60,6 +65,11 @@ class JournalState(Record, frozen=True):
     generated: tuple[tuple[int, float], ...] = ()
     """Per thread id, when it last generated a token."""
 
+    @property
+    def is_saving(self) -> bool:
+        """A checkpoint is being written, on any thread."""
+        return any(call.kind == "phase" and call.name == "checkpoint" for call in self.calls)
+
 
 class CallEnded(Record, frozen=True):
     call: Call
@@ -68,6 +78,10 @@ class CallEnded(Record, frozen=True):
     """The exception's type, where it raised."""
     status: int = 0
     """The HTTP status, where there was a reply."""
+
+    @property
+    def failure(self) -> str:
+        return failure_of(self.error, self.status)
 
 
 class StepBegan(Record, frozen=True):
