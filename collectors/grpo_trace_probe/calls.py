@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from itertools import count
 from time import monotonic
 
 from grpo_trace_probe import journal, layout
-from grpo_trace_probe.layout import CALL, ENDED, ENDED_TAG, REQUEST, REWARD, SERVING, THREAD
-from grpo_trace_probe.slots import MAIN_THREAD, OTHER_THREADS, REQUESTS
+from grpo_trace_probe.layout import CALL, ENDED, ENDED_TAG, REQUEST, REWARD, SERVING
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from contextvars import ContextVar
+else:
+    from _contextvars import ContextVar
 
 LONGEST_NAME = 300
 _LONGEST_RECORD = layout.SLOT_BYTES - layout.SLOT.size
-_pack_progress, _pack_call, _pack_end = THREAD.pack, CALL.pack, ENDED.pack
+_GENERATED = (layout.GENERATED_AT - layout.PROGRESS_AT) // 8
+_pack_call, _pack_end = CALL.pack, ENDED.pack
 
 _innermost: ContextVar[Call | None] = ContextVar("grpo_trace_call", default=None)
 _ids = count(1)
@@ -20,6 +25,11 @@ _ids = count(1)
 
 class Call:
     """An open call. Making one makes it the innermost of its thread or task."""
+
+    __slots__ = (
+        *("book", "ended", "id", "in_polling", "kind", "name", "noted_error", "parent", "polling", "progress_at"),
+        *("record", "sent", "share", "start", "status", "subject", "tid"),
+    )
 
     def __init__(
         self,
@@ -41,30 +51,34 @@ class Call:
         self.parent = parent
         self.kind = kind
         self.name = name
-        self.id = next(_ids)
+        self.polling: bool = polling
+        self.id = number = next(_ids)
         self.sent = kind != REQUEST
         self.start = start = monotonic()
-        self.tid, self.progress_at = tid, place = book.this_thread()
-        self.polling: bool = polling
+        try:
+            tid, place = book.threads.known
+        except AttributeError:
+            tid, place = book.this_thread()
+        self.tid: int = tid
+        self.progress_at: int = place
         self.in_polling: bool = parent is not None and (parent.polling or parent.in_polling) and parent.tid == tid
         if kind == REQUEST or kind == SERVING:  # noqa: SIM109 - faster
-            self.share = REQUESTS
+            self.share = book.requests
         else:
-            self.share = MAIN_THREAD if tid == book.pid else OTHER_THREADS
-        self.record = (
-            _pack_call(self.id, parent.id if parent else 0, tid, kind, polling, start, timeout, len(name)) + name
-        )
+            self.share = book.main_thread if tid == book.pid else book.other_threads
+        above = 0 if parent is None else parent.id
+        self.record = _pack_call(number, above, tid, kind, polling, start, timeout, len(name)) + name
         if callers:
             self.record += callers[: callers.rfind(b"\n", 0, _LONGEST_RECORD - len(self.record)) + 1]
-        book.slots.add(self)
+        self.share.add(self)
         _innermost.set(self)
         if kind <= REWARD and not self.in_polling:
-            book.bytes[place : place + 16] = _pack_progress(tid, start)
+            book.words[place], book.times[place + 1] = tid, start
 
     def mark_sent(self) -> None:
         if not self.sent:
             self.sent = True
-            self.book.slots.mark_sent(self)
+            self.share.mark_sent(self)
 
     def close(self, progressed: bool, error: bytes = b"", keep: bool = True) -> None:
         book = self.book
@@ -75,9 +89,10 @@ class Call:
         # The ring comes first, so that a reader who finds the slot empty finds the event.
         if keep:
             book.events.append(_pack_end(ENDED_TAG, end, self.status, self.sent, len(error)) + error + self.record)
-        book.slots.remove(self)
+        self.share.remove(self)
         if progressed and not self.in_polling:
-            book.bytes[self.progress_at : self.progress_at + 16] = _pack_progress(self.tid, end)
+            place = self.progress_at
+            book.words[place], book.times[place + 1] = self.tid, end
         inner = _innermost.get()
         if inner is self:
             _innermost.set(self.parent)
@@ -117,15 +132,16 @@ def progress() -> None:
         tid, place = book.this_thread()
         call = innermost()
         if call is None or call.tid != tid or not (call.polling or call.in_polling):
-            book.bytes[place : place + 16] = _pack_progress(tid, monotonic())
+            book.words[place], book.times[place + 1] = tid, monotonic()
 
 
 def generated(tokens: int) -> None:
     if tokens > 0 and (book := journal.opened or journal.get()):
         tid, place = book.this_thread()
-        also = place + layout.GENERATED_AT - layout.PROGRESS_AT
-        book.bytes[place : place + 16] = book.bytes[also : also + 16] = _pack_progress(tid, monotonic())
-        book.words[layout.TOKENS] += tokens
+        words, times = book.words, book.times
+        words[place] = words[place + _GENERATED] = tid
+        times[place + 1] = times[place + 1 + _GENERATED] = monotonic()
+        words[layout.TOKENS] += tokens
 
 
 def leave_to_parent() -> None:

@@ -6,7 +6,7 @@ import os
 from time import monotonic
 
 from grpo_trace_probe import calls, failures, journal
-from grpo_trace_probe.calls import Call
+from grpo_trace_probe.calls import Call, innermost
 from grpo_trace_probe.layout import COLLECTIVE, LOCK, PHASE
 from grpo_trace_probe.shield import attempt
 from grpo_trace_probe.wrapping import Hook
@@ -81,13 +81,12 @@ class Phase(Hook):
         polling: bool = False,
         site: bytes = b"",
     ) -> None:
+        self.name, self.polling, self.when = name, polling, when
         self._site = site
-        self._name = name.encode()
-        self._when = when
+        self._encoded = name.encode()
         self._before = before
         self._inside = inside
         self._after = after
-        self._polling = polling
         self._meter = None
         if name in MEASURED_PHASES and not polling:
             from grpo_trace_probe.meter import METER
@@ -95,25 +94,25 @@ class Phase(Hook):
             self._meter = METER
 
     def begin(self, args: Arguments, kwargs: Keywords) -> tuple[Call | None, Arguments, Keywords] | None:
-        if self._when and not self._when(args, kwargs):
+        if self.when is not None and not self.when(args, kwargs):
             return None
-        if self._before:
+        if self._before is not None:
             self._before(args, kwargs)
         book = journal.opened or journal.get()
-        parent = calls.innermost()
+        parent = innermost()
         if book is None or (
             parent is not None
-            and parent.name == self._name
+            and parent.name == self._encoded
             and parent.kind == PHASE
-            and parent.polling == self._polling
+            and parent.polling == self.polling
             and parent.tid == book.this_thread()[0]
         ):
             return None, args, kwargs
-        call = Call(book, parent, PHASE, self._name, self._polling, -1.0, self._site)
-        if self._meter and call.tid == book.pid:
+        call = Call(book, parent, PHASE, self._encoded, self.polling, -1.0, self._site)
+        if self._meter is not None and call.tid == book.pid:
             self._meter.begin(call)
-        if self._inside:
-            attempt(f"a reader in {self._name.decode()}", self._inside, args, kwargs)
+        if self._inside is not None:
+            attempt(f"a reader in {self.name}", self._inside, args, kwargs)
         return call, args, kwargs
 
     def end(self, state: tuple[Call | None, Arguments, Keywords], result: Any) -> None:
@@ -122,9 +121,9 @@ class Phase(Hook):
             calls.progress()
         else:
             call.close(True)
-            if self._meter and call.tid == call.book.pid:
+            if self._meter is not None and call.tid == call.book.pid:
                 self._meter.end(call)
-        if self._after:
+        if self._after is not None:
             self._after(args, kwargs, result)
 
     def fail(self, state: tuple[Call | None, Arguments, Keywords], error: BaseException) -> None:
@@ -144,27 +143,25 @@ def leave_by_error(call: Call, error: BaseException) -> None:
 
 
 class Collective(Hook):
-    """The call waits for other ranks."""
+    """The call waits for other ranks. The waits inside it are part of it."""
 
     def __init__(self, name: str, after: Callable[[], object] | None = None) -> None:
-        self._name = name
+        self._name = name.encode()
         self._after = after
 
-    def begin(self, args: Arguments, kwargs: Keywords) -> Call | bool | None:
-        parent = calls.innermost()
-        return (parent is not None and parent.kind == COLLECTIVE) or calls.begin(COLLECTIVE, self._name)
+    def begin(self, args: Arguments, kwargs: Keywords) -> Call | None:
+        book, parent = journal.opened or journal.get(), innermost()
+        if book is None or (parent is not None and parent.kind == COLLECTIVE):
+            return None
+        return Call(book, parent, COLLECTIVE, self._name)
 
-    def end(self, state: Call | bool, result: object) -> None:
-        if isinstance(state, Call):
-            state.close(True)
-        else:
-            calls.progress()
-        if self._after:
+    def end(self, state: Call, result: object) -> None:
+        state.close(True)
+        if self._after is not None:
             self._after()
 
-    def fail(self, state: Call | bool, error: BaseException) -> None:
-        if isinstance(state, Call):
-            state.close(False, calls.name_of(error))
+    def fail(self, state: Call, error: BaseException) -> None:
+        state.close(False, calls.name_of(error))
 
 
 class FileLock(Hook):

@@ -8,7 +8,7 @@ import time
 from itertools import count
 
 from grpo_trace_probe import layout
-from grpo_trace_probe.slots import Slots
+from grpo_trace_probe.slots import shares_of
 from grpo_trace_probe.storage import Ring, Storage
 
 directory = ""
@@ -22,8 +22,8 @@ class Journal:
         self.pid = os.getpid()
         storage = Storage(path_of("journal"))
         self.bytes = storage.bytes
-        self.words = storage.words
-        self.slots = Slots(storage)
+        self.words, self.times = storage.words, storage.times
+        self.main_thread, self.other_threads, self.requests = shares_of(storage)
         self.threads = _thread._local()
         self._owners = [0] * layout.THREADS
         self._turns = count()
@@ -49,12 +49,12 @@ class Journal:
         (self._facts if has_room else self.events).append(message)
 
     def this_thread(self) -> tuple[int, int]:
-        """The thread's id, and where its progress is written."""
+        """The thread's id, and the word that holds it. The next word holds the time of its progress."""
         try:
             known: tuple[int, int] = self.threads.known
         except AttributeError:
             tid = _thread.get_native_id()
-            known = self.threads.known = tid, layout.PROGRESS_AT + self._place_for(tid) * layout.THREAD.size
+            known = self.threads.known = tid, (layout.PROGRESS_AT + self._place_for(tid) * layout.THREAD.size) // 8
         return known
 
     def _place_for(self, tid: int) -> int:

@@ -7,7 +7,11 @@ consecutive cells, and one that begins near the end of a ring runs on into spare
 carry a checksum, so a reader needs no lock to tell a whole one from a torn one.
 """
 
-from struct import Struct
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from struct import Struct
+else:
+    from _struct import Struct
 
 SIGNATURE = int.from_bytes(b"grpojrn1", "little")
 

@@ -30,7 +30,9 @@ class Storage:
         finally:
             for descriptor in held:
                 os.close(descriptor)
-        self.words = memoryview(self.bytes)[: layout.HEADER_BYTES].cast("q")
+        self.reserved[0] = True
+        first_block = memoryview(self.bytes)[:BLOCK]
+        self.words, self.times = first_block.cast("q"), first_block.cast("d")
 
     def publish(self, path: str) -> None:
         os.rename(self._path, path)
@@ -61,7 +63,8 @@ class Ring:
     def __init__(self, storage: Storage, start: int, cells: int, first: int, last_word: int) -> None:
         self.cells = cells
         self.taken = first
-        self._storage = storage
+        self._reserve = storage.reserve
+        self._bytes, self._words, self._reserved = storage.bytes, storage.words, storage.reserved
         self._start = start
         self._numbers = count(first)
         self._last_word = last_word
@@ -78,9 +81,8 @@ class Ring:
             next(self._numbers)  # The reader counts a cell that is never written as lost.
             return
         self.taken = sequence
-        storage = self._storage
         start = self._start + sequence % self.cells * CELL
         end = start + size
-        if (size <= CELL and storage.reserved[start // BLOCK]) or storage.reserve(start, end):
-            storage.bytes[start:end] = _pack(sequence, length, crc32(message, sequence & 0xFFFFFFFF)) + message
-            storage.words[self._last_word] = sequence
+        if (size <= CELL and self._reserved[start // BLOCK]) or self._reserve(start, end):
+            self._bytes[start:end] = _pack(sequence, length, crc32(message, sequence & 0xFFFFFFFF)) + message
+            self._words[self._last_word] = sequence

@@ -22,13 +22,13 @@ def phase_of(stack: Stack) -> str | None:
             (name for (file, f), name in _UNHOOKED.items() if f == function and frame.file.endswith(file)), phase
         )
         # A row's condition needs the call's arguments. Most say that the call is a phase only outside any other.
-        if (row := _row(frame)) and (row._when is None or phase in (None, "startup")):
-            phase = row._name.decode()
+        if (row := _row(frame)) and (row.when is None or phase in (None, "startup")):
+            phase = row.name
     return phase
 
 
 def polls_for_a_rollout(stack: Stack) -> bool:
-    return any(row._polling for frame in stack if (row := _row(frame)))
+    return any(row.polling for frame in stack if (row := _row(frame)))
 
 
 def _row(frame: Frame) -> Phase | None:
@@ -36,7 +36,7 @@ def _row(frame: Frame) -> Phase | None:
     module = frame.file.removesuffix(".py").removesuffix("/__init__")
     row = next((row for name, row in _rows().get(function, ()) if module.endswith(name)), None)
     is_a_trainers = is_framework(frame) and ("trainer" in module or module.endswith("mixin"))
-    overridden = transformers._OVERRIDDEN.get(function) if is_a_trainers else None
+    overridden = transformers.OVERRIDDEN.get(function) if is_a_trainers else None
     return row or (overridden if isinstance(overridden, Phase) else None)
 
 

@@ -83,9 +83,9 @@ def _hooks(found: Inspection) -> Check:
     matched = [target for target, is_there in found.hooks.items() if is_there]
     missing = [target for target, is_there in found.hooks.items() if not is_there and not rows[target].optional]
     hooks = {target: hook for target in matched if isinstance(hook := rows[target], Phase)}
-    phases = sorted({hook._name.decode() for hook in hooks.values()})
+    phases = sorted({hook.name for hook in hooks.values()})
     # Where a release has moved whole modules, no hook is missing from any, and the heart of the step goes unseen.
-    own = {hook._name.decode() for target, hook in hooks.items() if target.startswith(package)}
+    own = {hook.name for target, hook in hooks.items() if target.startswith(package)}
     unseen = [phase for phase in ("rollout", "reward") if trainer != "torch" and phase not in own]
     name = f"{trainer} {found.versions[trainer]}"
     evidence: dict[str, object] = {"trainer": name, "matched": matched, "missing": missing, "phases": phases}

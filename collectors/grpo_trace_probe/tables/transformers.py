@@ -28,7 +28,7 @@ def _training_begins(args: Arguments, kwargs: Keywords) -> None:
     TRAINING.cancel_shutdown()
     TRAINING.trainer_counts_steps = hasattr(kind, "get_batch_samples")
     notes.facts(trainer=kind.__name__)
-    for name, hook in _OVERRIDDEN.items():
+    for name, hook in OVERRIDDEN.items():
         patch(kind, name, hook, f"transformers.trainer:Trainer.{name}")
     attempt("settings", SETTINGS.training_begins, trainer)
     attempt("reward functions", rewards.watch, trainer)
@@ -58,7 +58,7 @@ def _token_chosen(args: Arguments, kwargs: Keywords) -> None:
 
 
 # Subclasses override these, often without calling the base, so they are hooked on the class that trains.
-_OVERRIDDEN: Rows = {
+OVERRIDDEN: Rows = {
     "get_batch_samples": Phase("dataset", before=_step_begins),
     "compute_loss": Phase("forward"),
     "log": Phase("log"),
