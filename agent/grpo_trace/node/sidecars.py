@@ -9,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from grpo_trace.console import PREFIX
+from grpo_trace.console import PREFIX, describe_error
 from grpo_trace.launch import entry
 from grpo_trace.launch.settings import Runtime
 from grpo_trace.lines import LineReader
 from grpo_trace.records import observations as seen
 from grpo_trace.records.base import Observation
-from grpo_trace.records.messages import Assignment, Order, Stop, decode_observation, encode
+from grpo_trace.records.messages import UNREADABLE, Assignment, Order, Stop, decode_observation, encode
 from grpo_trace.records.traces import RankTrace
 
 # A dead rank's last spans wait this long for the finding that explains its death.
@@ -82,12 +82,12 @@ class Sidecars:
     def hear(self, ready: Iterable[socket.socket], now: float) -> None:
         for pid, sidecar in [pair for pair in self._running.items() if pair[1].connection in ready]:
             try:
-                observations = list(map(decode_observation, sidecar.lines.read()))
-            except (EOFError, OSError, msgspec.DecodeError):
+                lines = sidecar.lines.read()
+            except (EOFError, OSError):
                 self._lose(pid)
                 continue
             sidecar.last_heard = now
-            for observation in observations:
+            for observation in map(self._decode, lines):
                 if isinstance(observation, seen.ProcessEnded):
                     sidecar.rank_ended = now
                 self._emit(observation)
@@ -104,6 +104,12 @@ class Sidecars:
     def kill_all(self) -> None:
         for pid in list(self._running):
             self._discard(pid)
+
+    def _decode(self, line: bytes) -> Observation:
+        try:
+            return decode_observation(line)
+        except UNREADABLE as error:
+            return seen.Notice(time=self._runtime.settings.clock(), topic="internal", detail=describe_error(error))
 
     def _assign(self, process: seen.ProcessSeen) -> None:
         old = self._assignments.get(process.pid)

@@ -7,6 +7,7 @@ from grpo_trace_collectors.records.base import Record
 from grpo_trace_collectors.records.collectives import Recorder
 from grpo_trace_collectors.records.inspection import DeviceProgress, PythonWait, Task
 from grpo_trace_collectors.records.journal import Raised, SpanKind
+from grpo_trace_collectors.records.numbers import Int64, Seconds
 from grpo_trace_collectors.records.process import FileLock, KernelWait, RunState
 from grpo_trace_collectors.records.stacks import Stack, ThreadStack
 
@@ -14,10 +15,10 @@ PortAnswer = Literal["accepts", "refuses", "silent", "unresolved"]
 
 
 class OpenCall(Record, frozen=True):
-    tid: int
+    tid: Int64
     kind: SpanKind
     name: str
-    age: float
+    age: Seconds
     polling: bool = False
     timeout: float | None = None
     sent: bool = True
@@ -28,33 +29,33 @@ class OpenCall(Record, frozen=True):
 class FailedRequests(Record, frozen=True):
     """One thread's requests to one endpoint that have failed since the last one that succeeded."""
 
-    tid: int
+    tid: Int64
     endpoint: str
-    outcomes: tuple[tuple[str, int], ...]
+    outcomes: tuple[tuple[str, Int64], ...]
     """Each status or exception type, and how often."""
-    first_age: float
-    last_age: float
+    first_age: Seconds
+    last_age: Seconds
     callers: Stack = ()
 
 
 class PastException(Record, frozen=True):
     raised: Raised
-    age: float
+    age: Seconds
 
 
 class DeadChild(Record, frozen=True):
-    pid: int
+    pid: Int64
     """0 for a worker that raised and lives on."""
-    code: int | None
-    age: float = 0.0
+    code: Int64 | None
+    age: Seconds = 0.0
     frames: Stack = ()
-    rows: tuple[int, ...] = ()
+    rows: tuple[Int64, ...] = ()
     source: str = ""
     error: str = ""
 
 
 class ProcessEvidence(Record, frozen=True):
-    pid: int
+    pid: Int64
     command: str = ""
     state: RunState = "sleeping"
     probed: bool = False
@@ -68,20 +69,20 @@ class ProcessEvidence(Record, frozen=True):
     tasks: tuple[Task, ...] = ()
     calls: tuple[OpenCall, ...] = ()
     failing: tuple[FailedRequests, ...] = ()
-    helpers: tuple[int, ...] = ()
+    helpers: tuple[Int64, ...] = ()
     """Threads that were started in the phase under way, or that generate tokens."""
-    helper_children: tuple[int, ...] = ()
+    helper_children: tuple[Int64, ...] = ()
     """Child processes that were started in the phase under way; of a server or launcher, all."""
     exceptions: tuple[PastException, ...] = ()
     dead_children: tuple[DeadChild, ...] = ()
-    rows: tuple[int, ...] = ()
+    rows: tuple[Int64, ...] = ()
     files: tuple[str, ...] = ()
     device: DeviceProgress | None = None
 
 
 class SourceLine(Record, frozen=True, array_like=True):
     file: str
-    line: int
+    line: Int64
     text: str
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64, Rank, Time
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
@@ -27,7 +28,7 @@ class Wording(Record, frozen=True):
 
 class Location(Record, frozen=True):
     file: str
-    line: int
+    line: Int64
     function: str
 
 
@@ -35,15 +36,15 @@ class Finding(Record, frozen=True, omit_defaults=False):
     """A line of `findings.jsonl`. The sentences are `wording`, put into the language of the run."""
 
     id: str
-    time: float
+    time: Time
     status: Literal["open", "resolved"]
     severity: Severity
     kind: Kind
     cause: str
-    ranks: tuple[int, ...]
-    waiting: tuple[int, ...]
+    ranks: tuple[Rank, ...]
+    waiting: tuple[Rank, ...]
     phase: str | None
-    step: int | None
+    step: Int64 | None
     location: Location | None
     summary: str
     advice: str
@@ -51,7 +52,7 @@ class Finding(Record, frozen=True, omit_defaults=False):
     wording: Wording
     source: str = ""
     """The text of the line at `location`."""
-    attempt: int = 0
+    attempt: Int64 = 0
     why: str = ""
     ruled_out: tuple[str, ...] = ()
 

@@ -1,5 +1,6 @@
 """What sidecar, agent and hub say to each other. Each message is one line of JSON, and so is each stored report."""
 
+from collections.abc import Callable
 from typing import Any, Final
 
 import msgspec
@@ -16,8 +17,11 @@ from grpo_trace.records.traces import JobStep, RankTrace
 from grpo_trace_collectors.records.base import Record
 from grpo_trace_collectors.records.gpu import GpuState
 from grpo_trace_collectors.records.journal import Facts
+from grpo_trace_collectors.records.numbers import Int64, Rank, Time
 
 PROTOCOL_VERSION: Final = 1
+UNREADABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+"""All that a decoder raises."""
 
 AnyObservation = (
     seen.NodeStarted
@@ -50,17 +54,17 @@ class Report(Record, frozen=True):
     """What an agent has seen since its last report."""
 
     node: str
-    sequence: int
-    time: float
+    sequence: Int64
+    time: Time
     observations: tuple[Observation, ...]
-    version: int = PROTOCOL_VERSION
+    version: Int64 = PROTOCOL_VERSION
 
 
 class Reply(Record, frozen=True):
     findings: tuple[Finding, ...] = ()
     """Those that are new or have changed."""
     steps: tuple[JobStep, ...] = ()
-    sample: tuple[int, ...] = ()
+    sample: tuple[Rank, ...] = ()
     """Ranks whose stacks are wanted more often for a while."""
     kill: str = ""
     """The id of the finding for which the job is to be ended."""
@@ -106,18 +110,18 @@ class Stop(Order, frozen=True):
 
 class _RawReport(Record, frozen=True):
     node: str
-    sequence: int
-    time: float
+    sequence: Int64
+    time: Time
     observations: tuple[msgspec.Raw, ...]
-    version: int = PROTOCOL_VERSION
+    version: Int64 = PROTOCOL_VERSION
 
 
 class _KnownReport(Record, frozen=True):
     node: str
-    sequence: int
-    time: float
+    sequence: Int64
+    time: Time
     observations: tuple[AnyObservation, ...]
-    version: int = PROTOCOL_VERSION
+    version: Int64 = PROTOCOL_VERSION
 
 
 class _Tagged(Record, frozen=True):
@@ -144,14 +148,21 @@ def decode_order(line: bytes) -> Order:
     return order
 
 
-def decode_report(line: bytes | msgspec.Raw) -> Report:
-    """Skips the kinds of observation that a later release has added."""
+def decode_report(line: bytes | msgspec.Raw, on_skip: Callable[[str], None] = lambda _: None) -> Report:
+    """An observation that cannot be read costs no other. `on_skip` is given its kind if that is unknown, or else ``."""
     try:
         return Report(*msgspec.structs.astuple(_REPORT.decode(line)))
     except msgspec.ValidationError:
         raw = msgspec.json.decode(line, type=_RawReport)
-    known = (item for item in raw.observations if msgspec.json.decode(item, type=_Tagged).type in _KNOWN_KINDS)
-    return Report(raw.node, raw.sequence, raw.time, tuple(map(decode_observation, known)), raw.version)
+    observations = []
+    for item in raw.observations:
+        kind = ""
+        try:
+            kind = msgspec.json.decode(item, type=_Tagged).type
+            observations.append(decode_observation(item))
+        except UNREADABLE:
+            on_skip("" if kind in _KNOWN_KINDS else kind)
+    return Report(raw.node, raw.sequence, raw.time, tuple(observations), raw.version)
 
 
 def aligned(report: Report, alignment: Alignment) -> Report:

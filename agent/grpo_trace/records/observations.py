@@ -9,6 +9,7 @@ from grpo_trace_collectors.records.collectives import GroupProgress
 from grpo_trace_collectors.records.gpu import GpuState
 from grpo_trace_collectors.records.host import Driver, Host
 from grpo_trace_collectors.records.journal import Exiting, Facts, Logged, Raised
+from grpo_trace_collectors.records.numbers import Int64, Rank, Seconds, Time
 from grpo_trace_collectors.records.process import HostMemory, RunState
 from grpo_trace_collectors.records.stacks import Frame, Stack, ThreadStack
 
@@ -24,7 +25,7 @@ class NodeStarted(Observation, frozen=True, kw_only=True):
     version: str = ""
     stall_after: float | None = None
     kill_on_stall: bool = False
-    pid: int = 0
+    pid: Int64 = 0
     """Of the command."""
 
 
@@ -39,10 +40,10 @@ class ProcessSeen(ProcessObservation, frozen=True, kw_only=True):
 
     role: Literal["rank", "launcher", "server", "other"]
     command: str
-    rank: int | None = None
-    world_size: int | None = None
-    attempt: int = 0
-    restarts_left: int = 0
+    rank: Rank | None = None
+    world_size: Rank | None = None
+    attempt: Int64 = 0
+    restarts_left: Int64 = 0
     probed: bool = True
     presumed: bool = False
     """It is rank 0 only because it is the command itself; it has not been seen to train."""
@@ -58,8 +59,8 @@ class ProcessFacts(ProcessObservation, frozen=True, kw_only=True):
 class Turns(Record, frozen=True):
     """The turns of the longest conversation in a step of multi-turn rollouts."""
 
-    count: int
-    most_before: int
+    count: Int64
+    most_before: Int64
     is_bounded: bool = False
     """They are within the scheduler's own limit."""
     site: Frame | None = None
@@ -67,18 +68,18 @@ class Turns(Record, frozen=True):
 
 
 class Heartbeat(ProcessObservation, frozen=True, kw_only=True):
-    silence: float
+    silence: Seconds
     """Since the last progress of the main thread, or of any thread or process that it waits for."""
     state: RunState = "running"
-    step: int | None = None
+    step: Int64 | None = None
     phase: str | None = None
     outer_phase: str | None = None
-    outer_age: int = 0
+    outer_age: Int64 = 0
     """The outermost open phase, once it has lasted a while."""
     in_collective: bool = False
     collectives: tuple[GroupProgress, ...] | None = None
     """None where the recorder cannot be read."""
-    failures: int = 0
+    failures: Int64 = 0
     """Requests that have failed so far, which tells whether a wait ended in success."""
     turns: Turns | None = None
     """Only while the step has more than any before it."""
@@ -89,7 +90,7 @@ class Heartbeat(ProcessObservation, frozen=True, kw_only=True):
 class StackSample(ProcessObservation, frozen=True, kw_only=True):
     threads: tuple[ThreadStack, ...]
     """The main thread, and the others that were at work."""
-    step: int | None = None
+    step: Int64 | None = None
     phase: str | None = None
     in_collective: bool = False
     source: str = ""
@@ -100,18 +101,18 @@ class PhaseTime(Record, frozen=True, array_like=True):
     """The main thread's time in one phase, outside the phases nested in it. The phase `` is time between phases."""
 
     phase: str
-    own: float
-    waited: float
-    longest: float
+    own: Seconds
+    waited: Seconds
+    longest: Seconds
     """The longest single pass, with what is nested in it; 0 where none ended."""
-    device: float | None = None
+    device: Seconds | None = None
 
 
 class RewardSummary(Record, frozen=True, array_like=True):
     name: str
-    seconds: float
-    count: int
-    missing: int
+    seconds: Seconds
+    count: Int64
+    missing: Int64
     """Values that were None or not finite; `count` is of the others."""
     mean: float
     low: float
@@ -121,26 +122,26 @@ class RewardSummary(Record, frozen=True, array_like=True):
 class RequestSummary(Record, frozen=True, array_like=True):
     endpoint: str
     """`POST http://host/path`."""
-    succeeded: int
-    failed: int
-    seconds: float
-    longest: float
+    succeeded: Int64
+    failed: Int64
+    seconds: Seconds
+    longest: Seconds
 
 
 class PhaseMemory(Record, frozen=True, array_like=True):
     """The fewest MiB in use at an end of a phase."""
 
     phase: str
-    host: int
-    gpu_allocated: int | None = None
-    gpu_reserved: int | None = None
+    host: Int64
+    gpu_allocated: Int64 | None = None
+    gpu_reserved: Int64 | None = None
 
 
 class StepDigest(RankObservation, frozen=True, kw_only=True):
     """The sums of a `RankTrace`, small enough for the hub."""
 
-    step: int | None
-    start: float
+    step: Int64 | None
+    start: Time
     phases: tuple[PhaseTime, ...]
     whole: bool = True
     """False where more of the step may follow."""
@@ -148,22 +149,22 @@ class StepDigest(RankObservation, frozen=True, kw_only=True):
     rewards: tuple[RewardSummary, ...] = ()
     requests: tuple[RequestSummary, ...] = ()
     memory: tuple[PhaseMemory, ...] = ()
-    tokens: int = 0
-    total_steps: int | None = None
+    tokens: Int64 = 0
+    total_steps: Int64 | None = None
 
 
 class ChildMemory(ProcessObservation, frozen=True, kw_only=True):
     """MiB that the children of a rank hold, such as its DataLoader workers."""
 
-    step: int
-    total: int
-    largest_pid: int
-    largest: int
+    step: Int64
+    total: Int64
+    largest_pid: Int64
+    largest: Int64
 
 
 class GpuSample(Observation, frozen=True, kw_only=True):
     gpu: GpuState
-    ranks: tuple[int, ...] = ()
+    ranks: tuple[Rank, ...] = ()
 
 
 class HostSample(Observation, frozen=True, kw_only=True):
@@ -172,7 +173,7 @@ class HostSample(Observation, frozen=True, kw_only=True):
 
 class ExceptionSeen(ProcessObservation, frozen=True, kw_only=True):
     raised: Raised
-    step: int | None = None
+    step: Int64 | None = None
     phase: str | None = None
     source: str = ""
     """The text of the line that a finding would name."""
@@ -187,7 +188,7 @@ class WarningLogged(ProcessObservation, frozen=True, kw_only=True):
 
 class CheckpointSaved(ProcessObservation, frozen=True, kw_only=True):
     path: str
-    step: int | None = None
+    step: Int64 | None = None
 
 
 FramesFrom = Literal["crash", "exit", "sample", "call", "nowhere"]
@@ -196,32 +197,32 @@ FramesFrom = Literal["crash", "exit", "sample", "call", "nowhere"]
 class LastWords(ProcessObservation, frozen=True, kw_only=True):
     """Where a process was when it ended, at `time`."""
 
-    step: int | None = None
+    step: Int64 | None = None
     phase: str | None = None
     frames: Stack = ()
     frames_from: FramesFrom = "nowhere"
     """The dump of a fatal signal, an exit call, the last stack sample, or the start of the open call."""
-    frames_age: float = 0.0
+    frames_age: Seconds = 0.0
     source: str = ""
     exiting: Exiting | None = None
     in_collective: bool = False
 
 
 class ProcessEnded(ProcessObservation, frozen=True, kw_only=True):
-    code: int | None
+    code: Int64 | None
     """Negative for a signal; None until its parent tells, in a later record."""
 
 
 class JobSignalled(Observation, frozen=True, kw_only=True):
     """A signal from outside reached `grpo-trace` itself."""
 
-    signal: int
+    signal: Int64
     sender: str = ""
     """Empty for the terminal."""
 
 
 class JobEnded(Observation, frozen=True, kw_only=True):
-    code: int | None
+    code: Int64 | None
     """The command's; negative for a signal; None where the front process did not live to see it."""
     killed: bool = False
     """By `--on-stall kill`."""

@@ -1,6 +1,7 @@
 """What the probe read that ranks should agree on."""
 
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64, Rank
 
 
 class Configured(Record, frozen=True):
@@ -11,7 +12,7 @@ class Configured(Record, frozen=True):
     arguments: tuple[str, ...] = ()
     packages: tuple[tuple[str, str], ...] = ()
     """The versions of those that it has imported."""
-    number: int = 1
+    number: Int64 = 1
     """Counts this process's trainings."""
     is_alone: bool = False
     """It trains by itself, so it need not agree with any other rank."""
@@ -20,22 +21,22 @@ class Configured(Record, frozen=True):
 class Scheduled(Record, frozen=True):
     """The steps that a trainer is about to take together with all other ranks."""
 
-    number: int
-    first_step: int
-    total_steps: int
+    number: Int64
+    first_step: Int64
+    total_steps: Int64
 
 
 class Fingerprint(Record, frozen=True):
     """Of one share of the parameters that some ranks hold alike, as they were when a step's gradient was computed."""
 
-    step: int
+    step: Int64
     group: str
     """Names the model and the ranks that hold it."""
-    replicas: int
+    replicas: Rank
     """How many those are."""
-    number: int
+    number: Int64
     """Counts the model's updates, so it is alike on replicas whose step counters are not."""
-    share: int
+    share: Int64
     layout: int
     """A hash of the share's names and types. Sums can be compared only where it is equal."""
     total: int
@@ -52,10 +53,10 @@ class Fingerprint(Record, frozen=True):
 class Shuffled(Record, frozen=True):
     """A sampler has begun a pass, in which this rank reads one shard of an order that all should share."""
 
-    step: int
-    shard: int
-    shards: int
-    rows: int
+    step: Int64
+    shard: Int64
+    shards: Rank
+    rows: Int64
     seed: int | None = None
     """With the epoch added; None without shuffling."""
 

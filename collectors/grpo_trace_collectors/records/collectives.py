@@ -1,6 +1,7 @@
 """Collective progress, from torch's Flight Recorder."""
 
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64, Rank
 
 
 class GroupProgress(Record, frozen=True):
@@ -9,28 +10,28 @@ class GroupProgress(Record, frozen=True):
 
     It is torch's `group_name`. Of a group with both backends, the gloo half is `<name>:gloo`.
     """
-    enqueued: int
-    completed: int
+    enqueued: Int64
+    completed: Int64
     """Sequence numbers within the group; 0 before the first."""
 
 
 class Collective(Record, frozen=True):
     group: str
-    sequence: int
+    sequence: Int64
     operation: str
     """Without the backend's prefix: `all_reduce`, `barrier`, `send`."""
     finished: bool
-    sizes: tuple[tuple[int, ...], ...] = ()
+    sizes: tuple[tuple[Int64, ...], ...] = ()
     dtypes: tuple[str, ...] = ()
     """Of the inputs."""
     point_to_point: bool = False
-    peer: int | None = None
+    peer: Int64 | None = None
     """The global rank at the other end of a send or receive, where it is known."""
 
 
 class Group(Record, frozen=True):
     group: str
-    ranks: tuple[int, ...]
+    ranks: tuple[Rank, ...]
     """Global ranks; empty where the recorder does not say."""
     backend: str = ""
     description: str = ""

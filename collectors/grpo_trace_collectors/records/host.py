@@ -1,6 +1,7 @@
 """The machine, as a bug report needs it."""
 
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64
 
 
 class Host(Record, frozen=True):
@@ -9,9 +10,9 @@ class Host(Record, frozen=True):
     """The distribution."""
     kernel: str
     cpu: str
-    cores: int
-    memory: int
-    shm_size: int | None = None
+    cores: Int64
+    memory: Int64
+    shm_size: Int64 | None = None
     interfaces: tuple[str, ...] = ()
     """Network interfaces that are up."""
     infiniband: tuple[str, ...] = ()

@@ -4,16 +4,17 @@ from typing import Literal
 
 from grpo_trace_collectors.records.base import Record
 from grpo_trace_collectors.records.journal import Raised
+from grpo_trace_collectors.records.numbers import Int64
 from grpo_trace_collectors.records.stacks import Stack, ThreadStack
 
 
 class PythonWait(Record, frozen=True):
-    tid: int
+    tid: Int64
     on: Literal["future", "thread", "lock", "queue", "event", "process", "event_loop"]
     name: str = ""
     """The expression in the source, or the object's type."""
-    threads: tuple[int, ...] = ()
-    pids: tuple[int, ...] = ()
+    threads: tuple[Int64, ...] = ()
+    pids: tuple[Int64, ...] = ()
     """The threads and child processes that can end the wait."""
     certain: bool = True
     """False where those merely have access to the object, as the possible producers of a queue do."""
@@ -22,7 +23,7 @@ class PythonWait(Record, frozen=True):
 class Task(Record, frozen=True):
     """An asyncio task that is not done and awaits no other task: the end of a chain of awaits."""
 
-    tid: int
+    tid: Int64
     """The thread that runs its loop."""
     name: str
     frames: Stack
@@ -34,8 +35,8 @@ class Task(Record, frozen=True):
 class DeviceProgress(Record, frozen=True):
     """CUDA events recorded just ahead of each collective: how many, and how many the GPU has got past."""
 
-    recorded: int
-    reached: int
+    recorded: Int64
+    reached: Int64
 
 
 class Inspection(Record, frozen=True):

@@ -5,6 +5,7 @@ from typing import Literal
 from grpo_trace_collectors.records import agreement, signals
 from grpo_trace_collectors.records.base import Record
 from grpo_trace_collectors.records.collectives import Group
+from grpo_trace_collectors.records.numbers import Int64, Seconds, Time
 from grpo_trace_collectors.records.stacks import Stack
 
 SpanKind = Literal["phase", "reward", "request", "serving", "collective", "lock"]
@@ -85,16 +86,16 @@ class CallEnded(Record, frozen=True):
 
 
 class StepBegan(Record, frozen=True):
-    time: float
-    step: int
-    tokens: int = 0
+    time: Time
+    step: Int64
+    tokens: Int64 = 0
     """Generated before it, in all."""
 
 
 class Turned(Record, frozen=True):
     """A conversation has reached a turn that none had reached in this step."""
 
-    number: int
+    number: Int64
     is_bounded: bool
     """The scheduler has a limit on turns, and this one is within it."""
 
@@ -102,7 +103,7 @@ class Turned(Record, frozen=True):
 class RewardValues(Record, frozen=True):
     """Written before the call's `CallEnded`."""
 
-    call: int
+    call: Int64
     name: str
     values: tuple[float | None, ...]
     """None stands for None and for a number that is not finite."""
@@ -121,13 +122,13 @@ class MemoryMark(Record, frozen=True):
 class DeviceTime(Record, frozen=True):
     """How long the GPU took over a phase. It arrives after the call's `CallEnded`, perhaps in the next step."""
 
-    call: int
-    seconds: float
+    call: Int64
+    seconds: Seconds
 
 
 class Raised(Record, frozen=True):
-    time: float
-    tid: int
+    time: Time
+    tid: Int64
     fate: Literal["fatal", "thread", "future", "task", "phase", "handling"]
     """It ended the process, a thread, a future or a task; it left a phase; or a thread is handling it now."""
     type: str
@@ -138,37 +139,37 @@ class Raised(Record, frozen=True):
 class Logged(Record, frozen=True):
     """A logged warning or error. Its text is kept only with `--keep-text`."""
 
-    time: float
+    time: Time
     logger: str
     level: str
     file: str
-    line: int
+    line: Int64
     text: str = ""
 
 
 class ChildExited(Record, frozen=True):
     """A child that this process reaped."""
 
-    time: float
-    pid: int
-    code: int
+    time: Time
+    pid: Int64
+    code: Int64
     """Negative for a signal."""
 
 
 class Exiting(Record, frozen=True):
     """The process asked to end, by `sys.exit` with a code that is not 0, by `os._exit` or by its own SIGKILL."""
 
-    time: float
-    code: int
+    time: Time
+    code: Int64
     frames: Stack
 
 
 class Saved(Record, frozen=True):
     """A checkpoint was written whole."""
 
-    time: float
+    time: Time
     path: str
-    step: int | None = None
+    step: Int64 | None = None
 
 
 class Facts(Record, frozen=True):
@@ -200,7 +201,7 @@ class HookOff(Record, frozen=True):
 class Overrun(Record, frozen=True):
     """The writer lapped the reader."""
 
-    lost: int
+    lost: Int64
 
 
 Event = (

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64, Seconds
 
 RunState = Literal["running", "sleeping", "disk", "stopped", "traced", "dead"]
 
@@ -15,7 +16,7 @@ class ProcessState(Record, frozen=True):
 
 
 class ProcessName(Record, frozen=True):
-    pid: int
+    pid: Int64
     command: str
     """Short, with secrets removed."""
 
@@ -24,10 +25,10 @@ class Connection(Record, frozen=True):
     """A TCP socket's real peer."""
 
     address: str
-    port: int
+    port: Int64
     state: Literal["connecting", "established", "closing"]
-    local_port: int = 0
-    unsent: int = 0
+    local_port: Int64 = 0
+    unsent: Int64 = 0
     """Bytes that the peer has not acknowledged."""
     owner: ProcessName | None = None
     """The process that holds the other end, or else listens on that port, where it is on this host and visible."""
@@ -37,7 +38,7 @@ class FileLock(Record, frozen=True):
     path: str
     holders: tuple[ProcessName, ...] = ()
     """Live processes that hold a kernel lock on the file, or else have it open."""
-    age: float | None = None
+    age: Seconds | None = None
     """Seconds since the file was changed; None where it does not exist."""
 
 
@@ -49,7 +50,7 @@ WaitKind = Literal[
 class KernelWait(Record, frozen=True):
     """What one thread is blocked on. A `poll`, `select` or `epoll` takes the kind of what it watches."""
 
-    tid: int
+    tid: Int64
     kind: WaitKind
     state: RunState = "sleeping"
     call: str = ""
@@ -57,7 +58,7 @@ class KernelWait(Record, frozen=True):
     path: str = ""
     connections: tuple[Connection, ...] = ()
     lock: FileLock | None = None
-    pids: tuple[int, ...] = ()
+    pids: tuple[Int64, ...] = ()
     """Other processes that can end the wait: the children waited for, or the other end of a pipe or Unix socket."""
     untimed: bool = False
     """It has no time limit, so the thread wakes only when what it waits for has come."""
@@ -66,13 +67,13 @@ class KernelWait(Record, frozen=True):
 class HostMemory(Record, frozen=True):
     """Of the tightest cgroup, or else of the machine. Page cache is not counted as used."""
 
-    used: int
-    limit: int
-    oom_kills: int | None = None
+    used: Int64
+    limit: Int64
+    oom_kills: Int64 | None = None
     """How often the kernel has killed for memory there."""
     oom_scope: Literal["cgroup", "host"] = "host"
-    shm_free: int | None = None
-    shm_size: int | None = None
+    shm_free: Int64 | None = None
+    shm_size: Int64 | None = None
 
 
 class TraceRights(Record, frozen=True, omit_defaults=False):

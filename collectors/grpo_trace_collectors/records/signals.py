@@ -6,6 +6,7 @@ A figure that is not finite is None, and is counted in `NonFinite`.
 from typing import Literal
 
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64, Rank
 
 Tensor = Literal[
     "reward",
@@ -24,7 +25,7 @@ class Site(Record, frozen=True):
     """A line of the job's code, with its text."""
 
     file: str
-    line: int
+    line: Int64
     function: str
     source: str = ""
 
@@ -34,22 +35,22 @@ class Sampling(Record, frozen=True):
 
     engine: str = ""
     """`transformers`, `vllm` or `server`."""
-    generations: int | None = None
+    generations: Int64 | None = None
     temperature: float | None = None
-    top_k: int | None = None
+    top_k: Int64 | None = None
     top_p: float | None = None
-    max_tokens: int | None = None
+    max_tokens: Int64 | None = None
     engine_seed: int | None = None
     request_seed: int | None = None
     """Of the first request."""
     requests_share_seed: bool = False
-    tensor_parallel: int = 1
+    tensor_parallel: Int64 = 1
     seeded_at: Site | None = None
     """Where the job's own code has seeded torch since the last rollout."""
-    sleep_level: int = 0
+    sleep_level: Int64 = 0
     lora: bool = False
     resumed: bool = False
-    max_resamples: int = 0
+    max_resamples: Int64 = 0
     """0 without dynamic sampling."""
     kl_in_reward: bool = False
 
@@ -57,7 +58,7 @@ class Sampling(Record, frozen=True):
 class Failures(Record, frozen=True):
     """A reward function's failed requests, and the last of them."""
 
-    count: int
+    count: Int64
     endpoint: str
     error: str
     """A status, or an exception's type."""
@@ -70,33 +71,33 @@ class RewardColumn(Record, frozen=True):
     name: str
     values: tuple[float | None, ...]
     weight: float = 1.0
-    non_finite: int = 0
+    non_finite: Int64 = 0
     """How many of the Nones were NaN or infinite. The others were None, which a trainer takes for "does not apply"."""
     site: Site | None = None
     """Its `def`."""
-    requests: int = 0
+    requests: Int64 = 0
     failures: Failures | None = None
 
 
 class Rollout(Record, frozen=True):
     """One rank's share of a scored training rollout. The tuples have an entry for each completion, or are empty."""
 
-    step: int
-    number: int
+    step: Int64
+    number: Int64
     """Counts this process's rollouts from 1, so it is alike on all ranks."""
     prompts: tuple[int, ...] = ()
     completions: tuple[int, ...] = ()
     """Both are hashes."""
-    lengths: tuple[int, ...] = ()
+    lengths: tuple[Int64, ...] = ()
     """In tokens."""
     truncated: tuple[bool, ...] = ()
     rewards: tuple[RewardColumn, ...] = ()
     sampling: Sampling | None = None
     rng: int | None = None
     """A hash of the state of the generator that sampling draws on, before the rollout."""
-    resampled: int = 0
+    resampled: Int64 = 0
     """Which round of dynamic sampling this is; 0 for the step's first rollout."""
-    ranks: int = 1
+    ranks: Rank = 1
     """So many have a share."""
 
 
@@ -111,19 +112,19 @@ class Extremes(Record, frozen=True, array_like=True):
 
 class NonFinite(Record, frozen=True):
     tensor: Tensor
-    real: int
-    padded: int = 0
+    real: Int64
+    padded: Int64 = 0
     """Counts of values. A tensor without positions has only `real`."""
-    micro_step: int = 0
+    micro_step: Int64 = 0
 
 
 class Update(Record, frozen=True):
     """One rank's optimizer step, over its micro-steps."""
 
-    step: int
-    number: int = 0
+    step: Int64
+    number: Int64 = 0
     """Counts this process's steps from 1."""
-    ranks: int = 1
+    ranks: Rank = 1
     loss: float | None = None
     kl: float | None = None
     entropy: float | None = None
@@ -135,7 +136,7 @@ class Update(Record, frozen=True):
     advantage_high: float | None = None
     advantage_size: float | None = None
     """The mean absolute advantage."""
-    tokens: int = 0
+    tokens: Int64 = 0
     """Real tokens in the loss."""
     kl_log_ratio: Extremes | None = None
     """Reference minus policy, the exponent of the KL term."""
@@ -153,11 +154,11 @@ class Update(Record, frozen=True):
     """In the order in which they were computed. `gradient` is this rank's own, before the ranks' are added up."""
     bad_gradient: bool = False
     """The job's gradient is not finite, whatever `grad_norm` says."""
-    bad_groups: int = 0
+    bad_groups: Int64 = 0
     """Parameter groups that ZeRO found not finite. It gives each the norm -1."""
     bad_block: str = ""
     """The first of the model's blocks whose output was not finite."""
-    bad_block_position: int = 0
+    bad_block_position: Int64 = 0
     guards: tuple[str, ...] = ()
     outcome: Literal["applied", "skipped", "zeroed", "scaled_down", "stopped", "unknown"] = "unknown"
     """`zeroed` by clipping to an infinite norm; `scaled_down` by fp16 loss scaling; `stopped` by the guard."""

@@ -3,11 +3,12 @@
 from typing import Literal
 
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64
 
 
 class Frame(Record, frozen=True, array_like=True):
     file: str
-    line: int
+    line: Int64
     function: str
 
 
@@ -16,7 +17,7 @@ Stack = tuple[Frame, ...]
 
 
 class ThreadStack(Record, frozen=True):
-    tid: int
+    tid: Int64
     """The kernel's thread id. The main thread's is the pid."""
     frames: Stack
     name: str = ""
