@@ -29,9 +29,13 @@ def stored_reports(*run_dirs: Path) -> Iterator[Report]:
 
 
 def record(run_dir: Path, work: Path, file: Path, *other_run_dirs: Path) -> None:
-    """Keeps what the hub was given, with this machine's paths and name replaced."""
+    """Keeps what the hub was given."""
     slim = map(for_the_hub, stored_reports(run_dir, *other_run_dirs))
-    text = b"".join(map(encode, slim)).decode()
+    file.write_bytes(zstandard.compress(anonymous(b"".join(map(encode, slim)).decode(), work).encode(), 19))
+
+
+def anonymous(text: str, work: Path) -> str:
+    """JSON, with this machine's paths and name replaced."""
     text = text.replace(str(work), "/job")
     text = re.sub(rf'"{re.escape(socket.gethostname())}(?=(\.\d+)?")', '"node', text)
     text = re.sub(r'(?<=[" ])/[^" ]*?(?=/model-[0-9a-f]{8}-|/models--)', "/job", text)
@@ -41,8 +45,7 @@ def record(run_dir: Path, work: Path, file: Path, *other_run_dirs: Path) -> None
     for folder in site.getsitepackages():
         text = text.replace(folder, "/venv/lib/python3/site-packages")
     text = re.sub(r'(?<=[" `(])/[^" ]*?(?=/(lib/python3[^/]*/site-packages|bin/(python|swift))\b)', "/venv", text)
-    text = text.replace(sys.base_prefix + "/", "/usr/").replace(str(Path(sys.prefix).parent) + "/", "/")
-    file.write_bytes(zstandard.compress(text.encode(), 19))
+    return text.replace(sys.base_prefix + "/", "/usr/").replace(str(Path(sys.prefix).parent) + "/", "/")
 
 
 def recorded_reports(file: Path) -> list[Report]:
