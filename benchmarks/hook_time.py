@@ -2,7 +2,7 @@
 
 Both are taken in that thread's CPU time, so a busy machine changes little, and waits make no step look longer.
 
-python benchmarks/hook_time.py [--pretrained] [--steps N] [--tokens N]
+python benchmarks/hook_time.py [--pretrained] [--steps N] [--tokens N] [--ranks N]
 """
 
 import argparse
@@ -14,12 +14,13 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from grpo_trace.lab import programs
 from grpo_trace.lab.signal_jobs import pretrained, rewarded, with_plugin
 
 WARM_UP_STEPS = 8  # The first round of fingerprints reads every weight.
-SHOWN = 8
+SHOWN = 30
 
 
 def main() -> None:
@@ -27,6 +28,7 @@ def main() -> None:
     parser.add_argument("--pretrained", action="store_true", help="a 135M model with LoRA, not the tiny one")
     parser.add_argument("--steps", type=int, default=25)
     parser.add_argument("--tokens", default="8", help="of a completion, which sets the length of a step")
+    parser.add_argument("--ranks", default="2")
     arguments = parser.parse_args()
     steps, flags = arguments.steps, ("--max_completion_length", arguments.tokens, "--max_length", "512")
     job = pretrained(steps, flags) if arguments.pretrained else rewarded("letters", flags=flags, steps=steps)
@@ -36,20 +38,26 @@ def main() -> None:
         timer = shutil.copy(Path(__file__).with_name("hook_timer.py"), work)
         with job(work) as command:
             traced = [sys.executable, "-m", "grpo_trace", "--", *with_plugin(command, Path(timer)).argv]
-            subprocess.run(traced, cwd=work, env=os.environ | command.environment, check=True, capture_output=True)
+            environment = os.environ | command.environment | {"NPROC_PER_NODE": arguments.ranks}
+            subprocess.run(traced, cwd=work, env=environment, check=True, capture_output=True)
         lines = (work / "hook-times.jsonl").read_text().splitlines()
     _print([json.loads(line) for line in lines[WARM_UP_STEPS:]])
 
 
-def _print(steps: list[dict[str, float]]) -> None:
-    lengths = [step.pop("step") for step in steps]
-    shares = sorted(sum(step.values()) / length for step, length in zip(steps, lengths, strict=True))
+def _print(steps: list[dict[str, Any]]) -> None:
+    totals = [sum(step["spent"].values()) for step in steps]
+    lengths = [step["step"] for step in steps]
+    shares = sorted(total / length for total, length in zip(totals, lengths, strict=True))
     print(f"a step        {fmean(lengths) * 1000:8.2f} ms, {len(steps)} steps")
-    print(f"in hooks      {fmean(sum(step.values()) for step in steps) * 1000:8.2f} ms", end=": ")
-    print(f"{fmean(shares):.3%} ({shares[0]:.3%} to {shares[-1]:.3%})")
-    means = {name: fmean(step.get(name, 0) for step in steps) for name in set().union(*steps)}
-    for name in sorted(means, key=means.get, reverse=True)[:SHOWN]:
-        print(f"  {means[name] * 1000:6.3f} ms  {name}")
+    print(f"in hooks      {fmean(totals) * 1000:8.2f} ms", end=": ")
+    print(f"{sum(totals) / sum(lengths):.3%} ({shares[0]:.3%} to {shares[-1]:.3%})")
+
+    def mean(column: str, name: str) -> float:
+        return fmean(step[column].get(name, 0) for step in steps)
+
+    names = {name for step in steps for name in step["spent"]}
+    for name in sorted(names, key=lambda name: -mean("spent", name))[:SHOWN]:
+        print(f"  {mean('spent', name) * 1000:6.3f} ms  {mean('calls', name):6.1f} calls  {name}")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from itertools import count
 from time import monotonic
 
 from grpo_trace_probe import journal, layout
-from grpo_trace_probe.layout import CALL, ENDED, ENDED_TAG, REQUEST, REWARD, SERVING
+from grpo_trace_probe.layout import CALL, ENDED, ENDED_TAG, REQUEST, REWARD, SERVING, TOKENS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,10 +16,12 @@ else:
 
 LONGEST_NAME = 300
 _LONGEST_RECORD = layout.SLOT_BYTES - layout.SLOT.size
+_MAIN_PLACE = layout.PROGRESS_AT // 8
 _GENERATED = (layout.GENERATED_AT - layout.PROGRESS_AT) // 8
 _pack_call, _pack_end = CALL.pack, ENDED.pack
 
-_innermost: ContextVar[Call | None] = ContextVar("grpo_trace_call", default=None)
+_latest: ContextVar[Call | None] = ContextVar("grpo_trace_call", default=None)
+"""The call that this thread or task began last, which may have ended."""
 _ids = count(1)
 
 
@@ -71,9 +73,11 @@ class Call:
         if callers:
             self.record += callers[: callers.rfind(b"\n", 0, _LONGEST_RECORD - len(self.record)) + 1]
         self.share.add(self)
-        _innermost.set(self)
+        _latest.set(self)
         if kind <= REWARD and not self.in_polling:
-            book.words[place], book.times[place + 1] = tid, start
+            book.times[place + 1] = start
+            if place != _MAIN_PLACE:  # Where there are more threads than places, they share them.
+                book.words[place] = tid
 
     def mark_sent(self) -> None:
         if not self.sent:
@@ -92,17 +96,19 @@ class Call:
         self.share.remove(self)
         if progressed and not self.in_polling:
             place = self.progress_at
-            book.words[place], book.times[place + 1] = self.tid, end
-        inner = _innermost.get()
-        if inner is self:
-            _innermost.set(self.parent)
-        elif inner is not None and inner.parent is self and inner.name != b"shutdown":
+            book.times[place + 1] = end
+            if place != _MAIN_PLACE:
+                book.words[place] = self.tid
+        inner = _latest.get()
+        while inner is not None and inner is not self and inner.ended:
+            inner = inner.parent
+        if inner is not None and inner.parent is self and inner.name != b"shutdown":
             inner.close(False)  # A signal handler raised between its opening and the code that would close it.
 
 
 def innermost() -> Call | None:
     """The open call that encloses the running code. A task can outlive the calls that it was created in."""
-    call = _innermost.get()
+    call = _latest.get()
     while call is not None and call.ended:
         call = call.parent
     return call
@@ -139,13 +145,13 @@ def generated(tokens: int) -> None:
     if tokens > 0 and (book := journal.opened or journal.get()):
         tid, place = book.this_thread()
         words, times = book.words, book.times
-        words[place] = words[place + _GENERATED] = tid
         times[place + 1] = times[place + 1 + _GENERATED] = monotonic()
-        words[layout.TOKENS] += tokens
+        words[place] = words[place + _GENERATED] = tid
+        words[TOKENS] += tokens
 
 
 def leave_to_parent() -> None:
-    call = _innermost.get()
+    call = _latest.get()
     while call is not None:
         call.ended, call = True, call.parent
-    _innermost.set(None)
+    _latest.set(None)

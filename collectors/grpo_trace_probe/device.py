@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST_PENDING = 4096
-_UNKNOWN = (-1, -1)
+UNKNOWN = (-1, -1)
 
 
 class Device:
@@ -33,8 +33,6 @@ class Device:
         self._turn = [True]
 
     def start_timing(self) -> object:
-        if self.torch is None:
-            return None
         try:
             if self._is_usable(may_choose=True) and len(self._timings) < _MOST_PENDING:
                 return self._index, self._record(self._spare_timers, timed=True)
@@ -44,11 +42,9 @@ class Device:
 
     def finish_timing(self, call: int, started: Any) -> tuple[int, int]:
         """Also gives the allocator's allocated and reserved bytes."""
-        if self.torch is None:
-            return _UNKNOWN
         try:
             if not self._is_usable(may_choose=True):
-                return _UNKNOWN
+                return UNKNOWN
             if started is not None and started[0] == self._index:
                 self._timings.append((call, started[1], self._record(self._spare_timers, timed=True)))
             self._report_timings()
@@ -56,7 +52,7 @@ class Device:
             return memory["allocated_bytes"]["all"]["current"], memory["reserved_bytes"]["all"]["current"]
         except Exception as error:  # noqa: BLE001
             self._give_up(error)
-            return _UNKNOWN
+            return UNKNOWN
 
     def mark_collective(self) -> None:
         if self.torch is None:

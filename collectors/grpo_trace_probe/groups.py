@@ -23,7 +23,7 @@ C10D = "torch.distributed.distributed_c10d"
 _LAUNCHES = (
     *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "gather", "scatter", "barrier", "send", "recv"),
     *("allgather", "_allgather_base", "all_gather_single", "alltoall", "alltoall_base", "all_to_all_single"),
-    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"),
+    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single", "gather_single"),
 )
 _MARK = optional(Watch(before=lambda args, kwargs: DEVICE.mark_collective()))
 _noted: set[str] = set()

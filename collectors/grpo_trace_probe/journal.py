@@ -33,6 +33,7 @@ class Journal:
         self._first = now // 1000
         self.events = Ring(storage, layout.EVENTS_AT, cells, self._first, layout.LAST_EVENT)
         self._facts = Ring(storage, layout.FACTS_AT, layout.FACT_CELLS, self._first, layout.LAST_FACT)
+        self.words[layout.PROGRESS_AT // 8] = self.pid
         self.words[layout.STARTED_NS] = now
         self.words[layout.FIRST_SEQUENCE] = self._first
         self.words[layout.EVENT_CELLS_IN_USE] = cells
@@ -45,7 +46,8 @@ class Journal:
 
     def keep(self, message: bytes) -> None:
         """Writes a message where it is not overwritten, while there is room."""
-        has_room = self._facts.taken - self._first < layout.FACT_CELLS // 2 and len(message) < layout.BLOCK - 16
+        used = self.words[layout.LAST_FACT] - self._first
+        has_room = used < layout.FACT_CELLS // 2 and len(message) < layout.BLOCK - 16
         (self._facts if has_room else self.events).append(message)
 
     def this_thread(self) -> tuple[int, int]:

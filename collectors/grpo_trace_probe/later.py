@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST_PENDING = 1024
+_READER = "a reader of tensors"
 
 
 class Later:
@@ -22,20 +23,23 @@ class Later:
 
     def __init__(self) -> None:
         self._thread = 0
-        self._pending: deque[tuple[Any, Any, Callable[[Any], object]]] = deque()
+        self.pending: deque[tuple[Any, Any, Callable[[Any], object]]] = deque()
 
     def read(self, tensor: Any, use: Callable[[Any], object]) -> None:
         """Calls `use` with `tensor.tolist()` once it has arrived. On a CPU that is at once."""
-        if DEVICE.captures or len(self._pending) >= _MOST_PENDING:
+        if DEVICE.captures or len(self.pending) >= _MOST_PENDING:
+            return
+        if tensor.is_cpu and not self.pending:
+            attempt(_READER, use, tensor.tolist())
             return
         tensor, arrived = tensor.detach(), None
-        if tensor.device.type != "cpu":
+        if not tensor.is_cpu:
             backend = getattr(sys.modules["torch"], tensor.device.type)
             stream = backend.current_stream(tensor.device)
             # Such a copy goes to pinned memory, which torch keeps in a pool.
             tensor, arrived = tensor.to("cpu", non_blocking=True), backend.Event()
             arrived.record(stream)
-        elif self._pending:
+        else:
             tensor = tensor.clone()  # It may be the job's own, and change while it waits its turn.
         self._ask(tensor, arrived, use)
 
@@ -45,27 +49,27 @@ class Later:
 
     def _ask(self, tensor: Any, arrived: Any, use: Callable[[Any], object]) -> None:
         self._thread = get_native_id()
-        self._pending.append((tensor, arrived, use))
+        self.pending.append((tensor, arrived, use))
         self.deliver()
 
     def wait(self) -> None:
         """Only a guard may."""
-        for _, arrived, _ in self._pending:
+        for _, arrived, _ in self.pending:
             if arrived is not None:
                 arrived.synchronize()
         self.deliver()
 
     def deliver(self, *_: object) -> None:
-        if self._pending and get_native_id() == self._thread:
+        if self.pending and get_native_id() == self._thread:
             attempt("torch.cuda:Event", self._deliver)
 
     def _deliver(self) -> None:
-        while self._pending and not DEVICE.captures:
-            tensor, arrived, use = waiting = self._pending.popleft()
+        while self.pending and not DEVICE.captures:
+            tensor, arrived, use = waiting = self.pending.popleft()
             if arrived is not None and not arrived.query():
-                self._pending.appendleft(waiting)
+                self.pending.appendleft(waiting)
                 return
-            attempt("a reader of tensors", use, None if tensor is None else tensor.tolist())
+            attempt(_READER, use, None if tensor is None else tensor.tolist())
 
 
 LATER = Later()

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 from time import monotonic
 
-from grpo_trace_probe import journal, layout
+from grpo_trace_probe import journal
 from grpo_trace_probe.descriptors import open_high
-from grpo_trace_probe.device import DEVICE
+from grpo_trace_probe.device import DEVICE, UNKNOWN
 from grpo_trace_probe.later import LATER
+from grpo_trace_probe.layout import MEMORY, MEMORY_TAG
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from grpo_trace_probe.calls import Call
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_pack = MEMORY.pack
 
 
 class Meter:
@@ -23,28 +25,26 @@ class Meter:
         self._statm = -1
 
     def begin(self, call: Call) -> None:
-        LATER.deliver()
-        call.subject = DEVICE.start_timing()
+        if LATER.pending:
+            LATER.deliver()
+        if DEVICE.torch is not None:
+            call.subject = DEVICE.start_timing()
 
     def end(self, call: Call) -> None:
-        if call.book is not journal.opened:
+        book = call.book
+        if book is not journal.opened:
             return
-        allocated, reserved = DEVICE.finish_timing(call.id, call.subject)
+        allocated, reserved = UNKNOWN if DEVICE.torch is None else DEVICE.finish_timing(call.id, call.subject)
         try:
-            host = self._host_bytes(call.book.pid)
-        except (OSError, ValueError, IndexError):  # No /proc, or the job has closed our descriptor.
+            if self._pid != book.pid:
+                self._statm, self._pid = open_high("/proc/self/statm", os.O_RDONLY), book.pid
+            # Without file-backed and shared pages, which a mapped dataset fills and the kernel can take back.
+            _, resident, shared, _ = os.pread(self._statm, 128, 0).split(b" ", 3)
+            host = (int(resident) - int(shared)) * _PAGE
+        except (OSError, ValueError):  # No /proc, or the job has closed our descriptor.
             self._pid = 0
             return
-        mark = layout.MEMORY.pack(layout.MEMORY_TAG, monotonic(), host, allocated, reserved)
-        call.book.events.append(mark + call.name)
-
-    def _host_bytes(self, pid: int) -> int:
-        """Without file-backed and shared pages, which a mapped dataset fills and the kernel can take back."""
-        if self._pid != pid:
-            self._statm = open_high("/proc/self/statm", os.O_RDONLY)
-            self._pid = pid
-        pages = os.pread(self._statm, 128, 0).split()
-        return (int(pages[1]) - int(pages[2])) * _PAGE
+        book.events.append(_pack(MEMORY_TAG, monotonic(), host, allocated, reserved) + call.name)
 
 
 METER = Meter()

@@ -34,16 +34,15 @@ def _message(record: str, fields: dict[str, object]) -> bytes:
 
 
 def _json(value: object) -> str:
-    if isinstance(value, str):
-        return '"' + value.translate(_ESCAPES) + '"'
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, int):
-        return int.__repr__(value)
+    """The commonest types come first."""
     if isinstance(value, float):
         return float.__repr__(value) if value - value == 0 else "null"
+    if isinstance(value, int):
+        return "true" if value is True else "false" if value is False else int.__repr__(value)
+    if isinstance(value, str):
+        return f'"{value}"' if type(value) is str and value.isidentifier() else '"' + value.translate(_ESCAPES) + '"'
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join([_json(item) for item in value]) + "]"
     if isinstance(value, dict):
         return "{" + ",".join([f'"{name}":{_json(item)}' for name, item in value.items()]) + "}"
-    if isinstance(value, (list, tuple)):
-        return "[" + ",".join(map(_json, value)) + "]"
     return "null"

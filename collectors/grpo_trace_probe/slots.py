@@ -5,14 +5,14 @@ from __future__ import annotations
 from binascii import crc32
 
 from grpo_trace_probe import layout
-from grpo_trace_probe.layout import BLOCK, SLOT
+from grpo_trace_probe.layout import SLOT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from grpo_trace_probe.calls import Call
     from grpo_trace_probe.storage import Storage
 
-_HEAD, _pack = SLOT.size, SLOT.pack
+_pack = SLOT.pack
 
 
 def shares_of(storage: Storage) -> list[Share]:
@@ -22,38 +22,56 @@ def shares_of(storage: Storage) -> list[Share]:
     return shares
 
 
+class _Slot:
+    def __init__(self, start: int) -> None:
+        self.start = start
+        self.body = start + SLOT.size
+        self.length = slice(start, start + 2)
+
+
 class Share:
     def __init__(self, storage: Storage, slots: range, all_shares: list[Share]) -> None:
         self._storage = storage
-        self._bytes, self._reserved = storage.bytes, storage.reserved
+        self._bytes = storage.bytes
         self._all = all_shares
-        self._free = [layout.SLOTS_AT + slot * layout.SLOT_BYTES for slot in reversed(slots)]
+        self._unused = list(reversed(slots))
+        self._free: list[_Slot] = []
         self._waiting: dict[int, Call] = {}
-        self._held: dict[int, int] = {}
+        self._held: dict[int, _Slot] = {}
 
     def add(self, call: Call) -> None:
         try:
-            start = self._free.pop()
+            slot = self._free.pop()
+        except IndexError:
+            self._add_to_unused(call)
+            return
+        record = call.record
+        length = len(record)
+        self._bytes[slot.start : slot.body + length] = _pack(length, call.sent, crc32(record)) + record
+        self._held[call.id] = slot
+
+    def _add_to_unused(self, call: Call) -> None:
+        try:
+            number = self._unused.pop()
         except IndexError:
             self._waiting[call.id] = call
             self._count_waiting()
             return
-        if self._reserved[start // BLOCK] or self._storage.reserve(start, start + 1):
-            record = call.record
-            length = len(record)
-            self._bytes[start : start + _HEAD + length] = _pack(length, call.sent, crc32(record)) + record
-            self._held[call.id] = start
+        slot = _Slot(layout.SLOTS_AT + number * layout.SLOT_BYTES)
+        if self._storage.reserve(slot.start, slot.body):
+            self._free.append(slot)
+            self.add(call)
         else:
-            self._free.append(start)
+            self._unused.append(number)
 
     def mark_sent(self, call: Call) -> None:
-        if start := self._held.get(call.id):
-            self._bytes[start + layout.SENT_OFFSET] = True
+        if slot := self._held.get(call.id):
+            self._bytes[slot.start + layout.SENT_OFFSET] = True
 
     def remove(self, call: Call) -> None:
-        if start := self._held.pop(call.id, 0):
-            self._bytes[start : start + 2] = b"\0\0"
-            self._free.append(start)
+        if (slot := self._held.pop(call.id, None)) is not None:
+            self._bytes[slot.length] = b"\0\0"
+            self._free.append(slot)
             if self._waiting:
                 self._admit_oldest()
         elif self._waiting.pop(call.id, None):

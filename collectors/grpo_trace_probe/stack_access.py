@@ -26,9 +26,13 @@ _dump_file = -1
 def admit_ptracer() -> None:
     ptracer = os.environ.get("GRPO_TRACE_PTRACER", "")
     if ptracer.isdigit() and os.path.exists(_YAMA):
-        import ctypes
+        prctl(_PR_SET_PTRACER, int(ptracer))
 
-        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (int(ptracer), 0, 0, 0)))
+
+def prctl(option: int, value: int) -> None:
+    """Without the `ctypes` package, whose import would add half to the probe's start."""
+    ffi = __import__("_ctypes")
+    ffi.call_function(ffi.dlsym(ffi.dlopen(None), "prctl"), (option, value, 0, 0, 0))
 
 
 def claim_crashes() -> None:

@@ -62,7 +62,6 @@ class Ring:
 
     def __init__(self, storage: Storage, start: int, cells: int, first: int, last_word: int) -> None:
         self.cells = cells
-        self.taken = first
         self._reserve = storage.reserve
         self._bytes, self._words, self._reserved = storage.bytes, storage.words, storage.reserved
         self._start = start
@@ -80,9 +79,8 @@ class Ring:
         else:
             next(self._numbers)  # The reader counts a cell that is never written as lost.
             return
-        self.taken = sequence
         start = self._start + sequence % self.cells * CELL
         end = start + size
         if (size <= CELL and self._reserved[start // BLOCK]) or self._reserve(start, end):
-            self._bytes[start:end] = _pack(sequence, length, crc32(message, sequence & 0xFFFFFFFF)) + message
+            self._bytes[start:end] = _pack(sequence, length, crc32(message, sequence)) + message
             self._words[self._last_word] = sequence

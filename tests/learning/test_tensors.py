@@ -181,8 +181,9 @@ def test_values_are_handed_over_in_order_once_the_device_has_got_there(torch, mo
     backend = SimpleNamespace(current_stream=lambda device: None, Event=lambda: event)
     monkeypatch.setattr(torch, "card", backend, raising=False)
     on_card = SimpleNamespace(device=SimpleNamespace(type="card"), to=lambda *_, non_blocking: torch.tensor([1]))
+    on_card.is_cpu, on_card.detach = False, lambda: on_card
     on_host = torch.tensor([2])
-    later.read(SimpleNamespace(detach=lambda: on_card), got.append)
+    later.read(on_card, got.append)
     later.read(on_host, got.append)
     later.then(lambda: got.append("end"))
     on_host += 5

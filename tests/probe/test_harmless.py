@@ -83,6 +83,36 @@ def test_the_probe_imports_no_slow_module(job, python):
     assert added.isdisjoint({"re", "json", "typing", "logging", "threading", "functools", "enum", "collections"})
 
 
+def test_later_processes_get_the_probe_from_one_file_and_a_damaged_one_is_made_again(job, python):
+    source = """
+        import sys
+        from grpo_trace_probe import calls, guards
+        from grpo_trace_probe.guards import padding
+        with sys.grpo_trace_phase("mine"):
+            print("searched" if calls.__spec__ else "preloaded")
+    """
+
+    def run():
+        recorded = job.start([python, job.script(source)]).finish().recorded()
+        assert (len(recorded.ended("phase", "mine")), job.stderr) == (1, "")
+        return job.stdout.strip()
+
+    assert [run(), run()] == ["searched", "preloaded"]
+    [file] = job.journals.glob("*.code")
+    file.write_bytes(file.read_bytes()[:1000])
+    assert [run(), run()] == ["searched", "preloaded"]
+
+
+def test_prctl_gets_its_arguments_whole(job, python):
+    set_timer_slack, shown_at = 29, "/proc/self/timerslack_ns"
+    source = f"""
+        from grpo_trace_probe.stack_access import prctl
+        prctl({set_timer_slack}, 4194303)
+        print(open("{shown_at}").read().strip())
+    """
+    assert job.start([python, job.script(source)]).finish().stdout == "4194303\n"
+
+
 def test_a_crash_keeps_its_signal_and_leaves_its_stack(job):
     job.start([sys.executable, job.script("import os\nos.abort()")]).finish()
     assert (job.code, job.stderr) == (-signal.SIGABRT, "")

@@ -105,7 +105,7 @@ def test_a_flood_of_requests_hides_no_phase_and_the_last_one_is_listed_in_the_en
     flood = []
     for number in range(2000):
         flood.append(calls.begin(layout.REQUEST, f"GET /{number}"))
-        calls._innermost.set(None)
+        calls._latest.set(None)
     calls.begin(layout.PHASE, "reward")
     state = reader.state()
     assert (state.calls[-1].name, len(state.calls) + state.unlisted_calls) == ("reward", 2001)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from binascii import crc32
+from functools import cache
 
 from grpo_trace_probe.agreement import MODULUS
 from grpo_trace_probe.later import LATER
@@ -27,20 +28,20 @@ _SCATTER = 0x9E3779B97F4A7C15
 def add_up(share: list[Replica], use: Callable[[int, int, int], object]) -> None:
     """Calls `use` with the layout's hash, the total and the weighted total, once they have reached the host."""
     torch = sys.modules["torch"]
-    layout, total, weighted = 0, 0, 0
-    by_device: dict[Any, dict[int, Any]] = {}
+    shapes, total, weighted = [], 0, 0
+    by_device: dict[int, dict[int, Any]] = {}
     for place, replica in enumerate(share, 1):
         bits = _bits_of(torch, replica.tensor())
         if bits is not None:
-            layout = crc32(f"{replica.name} {bits.element_size()} {bits.numel()}".encode("utf-8", "replace"), layout)
-            by_device.setdefault(bits.device, {})[place] = bits.sum(dtype=bits.dtype)
-    awaited = len(by_device)
+            shapes.append(f"{replica.name} {bits.element_size()} {bits.numel()}")
+            by_device.setdefault(bits.get_device(), {})[place] = bits.sum(dtype=bits.dtype)
+    layout, awaited = crc32("".join(shapes).encode("utf-8", "replace")), len(by_device)
 
     def reader(places: list[int]) -> Callable[[list[int]], None]:
         def arrived(sums: list[int]) -> None:
             nonlocal total, weighted, awaited
             for place, value in zip(places, sums):
-                scattered = value * pow(_SCATTER, place, MODULUS)
+                scattered = value * _scatter(place)
                 total, weighted = total + scattered, weighted + place * scattered
             awaited -= 1
             if not awaited:
@@ -50,6 +51,11 @@ def add_up(share: list[Replica], use: Callable[[int, int, int], object]) -> None
 
     for sums in by_device.values():
         LATER.read(torch.stack(list(sums.values())), reader(list(sums)))
+
+
+@cache
+def _scatter(place: int) -> int:
+    return pow(_SCATTER, place, MODULUS)
 
 
 def _bits_of(torch: Any, parameter: Any) -> Any:

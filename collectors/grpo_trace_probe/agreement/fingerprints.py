@@ -53,8 +53,9 @@ class Holding:
         fields = {**self._fields, "step": TRAINING.step, "number": number, "share": share, "backwards": backwards}
         for is_frozen in (False, True) if reads_frozen else (False,):
             part = [replica for replica in self._replicas[share :: self._shares] if replica.is_frozen == is_frozen]
-            names = _names(part) if self._sends_names and number <= self._shares else []
-            checksums.add_up(part, partial(_note, {**fields, "is_frozen": is_frozen, "names": names}))
+            if part:
+                names = _names(part) if self._sends_names and number <= self._shares else []
+                checksums.add_up(part, partial(_note, {**fields, "is_frozen": is_frozen, "names": names}))
 
 
 def _names(part: list[Replica]) -> list[str]:

@@ -11,7 +11,7 @@ if sys.hexversion >= 0x03090000 and os.environ.get("GRPO_TRACE_JOURNALS") and "g
         _package = type(sys)("grpo_trace_probe")
         _package.__path__ = [os.path.dirname(_boot)]
         sys.modules["grpo_trace_probe"] = _package
-        __import__("grpo_trace_probe.start", fromlist=["start"]).start()
+        __import__("grpo_trace_probe.preload", fromlist=["start"]).start()
     except Exception:  # noqa: BLE001 - the agent tells the user of a rank that has no journal
         pass
 

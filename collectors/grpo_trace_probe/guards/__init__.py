@@ -11,11 +11,18 @@ if TYPE_CHECKING:
     from typing import Any
 
 ASKED = tuple(os.environ.get("GRPO_TRACE_GUARD", "").split())
-_trainers: set[type] = set()
+_done: set[object] = set()
+
+
+def is_first(deed: object) -> bool:
+    """A script can train more than once, and a guard must be put in only once."""
+    is_new = deed not in _done
+    _done.add(deed)
+    return is_new
 
 
 def backward_begins() -> None:
-    if "mask-padding" in ASKED and not _trainers:
+    if "mask-padding" in ASKED and "trainer" not in _done:
         notes.hook_off("--guard mask-padding", "it needs the GRPO trainer of ms-swift or TRL, without Megatron")
     if "stop-on-nan" in ASKED:
         from grpo_trace_probe.guards import stop
@@ -25,7 +32,7 @@ def backward_begins() -> None:
 
 def watch(trainer: Any) -> None:
     """After the signals, which thus see what a guard has kept from the loss."""
-    _trainers.add(type(trainer))
+    _done.add("trainer")
     if "mask-padding" in ASKED:
         from grpo_trace_probe.guards import padding
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from functools import wraps
 
 from grpo_trace_probe import notes
+from grpo_trace_probe.guards import is_first
 from grpo_trace_probe.shield import absorb, attempt
 from grpo_trace_probe.signals import grpo
 from grpo_trace_probe.signals.updates import UPDATES
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 _NAME = "--guard mask-padding"
 _batches: list[grpo.Batch] = []
-_guarded: set[type] = set()
 
 
 def watch(trainer: Any) -> None:
@@ -30,8 +30,7 @@ def watch(trainer: Any) -> None:
         notes.hook_off(_NAME, "Liger computes the loss inside its own kernel")
     elif getattr(trainer, "loss_type", "") == "luspo":
         notes.hook_off(_NAME, "the luspo loss counts padded positions, so masking them would change every step")
-    elif kind not in _guarded:
-        _guarded.add(kind)
+    elif is_first(kind):
         setattr(kind, methods.loss, _holding_batch(getattr(kind, methods.loss)))
         setattr(kind, methods.logprobs, _masking(getattr(kind, methods.logprobs)))
         UPDATES.guards += ("mask-padding",)

@@ -7,6 +7,7 @@ import sys
 from functools import wraps
 from weakref import WeakSet
 
+from grpo_trace_probe.guards import is_first
 from grpo_trace_probe.later import LATER
 from grpo_trace_probe.shield import attempt
 from grpo_trace_probe.signals.updates import UPDATES
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _trainers: WeakSet[Any] = WeakSet()
-_installed: set[str] = set()
 
 
 class NonFiniteUpdateError(RuntimeError):
@@ -25,16 +25,14 @@ class NonFiniteUpdateError(RuntimeError):
 
 
 def watch_optimizers() -> None:
-    if "optimizers" not in _installed:
-        _installed.add("optimizers")
+    if is_first("optimizers"):
         sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(_before_step)
 
 
 def watch(trainer: Any) -> None:
     _trainers.add(trainer)
     watch_optimizers()
-    if "clipping" not in _installed:
-        _installed.add("clipping")
+    if is_first("clipping"):
         UPDATES.guards += ("stop-on-nan",)
         accelerator = type(trainer.accelerator)
         accelerator.clip_grad_norm_ = _checking_norm(accelerator.clip_grad_norm_)

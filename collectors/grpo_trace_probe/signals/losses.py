@@ -87,7 +87,8 @@ def _reduce(batch: grpo.Batch, policy: Any, entropies: Any) -> None:
 
     limit = math.log(torch.finfo(exponents["ratio"].dtype).max)
     ranged = torch.stack([*exponents.values(), given["advantage"]]).float()
-    flawed = torch.cat([~torch.stack([*given.values()]).isfinite(), ranged[:-1] > limit])
+    checked_rows = torch.stack([*given.values()])
+    flawed = torch.cat([(checked_rows - checked_rows).isnan(), ranged[:-1] > limit])
     places = torch.stack([real, ~real])
     signed = torch.stack([-ranged, ranged], 1).nan_to_num(-math.inf, math.inf, -math.inf)
     parts = (

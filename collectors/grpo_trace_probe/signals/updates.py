@@ -108,32 +108,41 @@ class Updates(Hook):
             )
 
     def finish(self, outcome: str, grad_norm: Any, scales_loss: bool = False) -> None:
-        """A scaler skips whatever is not finite. A fused optimizer does that for it, and tells nobody."""
         step = self.step
         if not step.micro_steps:  # An epoch has ended.
             return
         self.step, gradients, self._own_gradients = Step(), self._own_gradients, []
         if self._gradient_hook is not None:
             self._gradient_hook.remove()
-        step.fields.update(step=TRAINING.step, outcome=outcome, guards=self.guards)
+        step.fields.update(step=TRAINING.step, guards=self.guards)
+        flaws: list[float] = []
 
         def use_own(values: list[float]) -> None:
             flawed = (micro_step for (micro_step, _), value in zip(gradients, values) if not math.isfinite(value))
             if (first := next(flawed, None)) is not None:
                 step.count_non_finite("gradient", first)
-                step.fields["outcome"] = "scaled_down" if scales_loss else outcome
+                flaws.append(math.nan)
 
         def use_norm(norm: float) -> None:
             step.fields.update(grad_norm=norm, bad_gradient=not math.isfinite(norm) or "bad_groups" in step.fields)
-            if scales_loss and not math.isfinite(norm):
-                step.fields["outcome"] = "scaled_down"
-            elif outcome == "applied" and norm == math.inf:
-                step.fields["outcome"] = "zeroed"
+            if not math.isfinite(norm):
+                flaws.append(norm)
+
+        def write() -> None:
+            step.fields["outcome"] = _outcome(outcome, flaws, scales_loss)
+            step.write()
 
         if gradients:
             LATER.read(sys.modules["torch"].stack([value for _, value in gradients]), use_own)
         _read_number(grad_norm, use_norm)
-        LATER.then(step.write)
+        LATER.then(write)
+
+
+def _outcome(seen: str, flaws: list[float], scales_loss: bool) -> str:
+    """`flaws` are the gradient's measures that are not finite."""
+    if flaws and scales_loss:  # A fused optimizer skips such a step for the scaler, and tells nobody.
+        return "scaled_down"
+    return "zeroed" if seen == "applied" and math.inf in flaws else seen
 
 
 def _deepspeed_engine(trainer: Any) -> Any:

@@ -7,13 +7,13 @@ from time import monotonic
 
 from grpo_trace_probe import calls, guards, notes, rewards, signals
 from grpo_trace_probe.agreement.settings import SETTINGS
-from grpo_trace_probe.hooks import Phase, Watch, argument
+from grpo_trace_probe.hooks import Phase, Watch
 from grpo_trace_probe.later import LATER
 from grpo_trace_probe.shield import attempt
 from grpo_trace_probe.signals.sampling import GENERATING
 from grpo_trace_probe.training import TRAINING
 from grpo_trace_probe.versions import version_of
-from grpo_trace_probe.wrapping import patch
+from grpo_trace_probe.wrapping import Hook, patch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,9 +52,13 @@ def _has_checkpoint(args: Arguments, kwargs: Keywords) -> bool:
     return any(value is not None for value in (*args[1:2], *kwargs.values()))
 
 
-def _token_chosen(args: Arguments, kwargs: Keywords) -> None:
-    LATER.deliver()
-    calls.generated(int(argument(args, kwargs, 1, "input_ids").shape[0]))
+class _TokenChosen(Hook):
+    """The most frequent hook, so it makes as few calls as it can."""
+
+    def begin(self, args: Arguments, kwargs: Keywords) -> None:
+        calls.generated(int((args[1] if len(args) > 1 else kwargs["input_ids"]).shape[0]))
+        if LATER.pending:
+            LATER.deliver()
 
 
 # Subclasses override these, often without calling the base, so they are hooked on the class that trains.
@@ -76,6 +80,6 @@ ROWS: Rows = {
     "transformers.trainer:Trainer.train": Watch(_training_begins, lambda *_: TRAINING.begin_shutdown()),
     "transformers.integrations.deepspeed:deepspeed_load_checkpoint": Phase("resume"),
     "transformers.generation.utils:GenerationMixin._prepare_generation_config": GENERATING,
-    "transformers.generation.stopping_criteria:StoppingCriteriaList.__call__": Watch(before=_token_chosen),
+    "transformers.generation.stopping_criteria:StoppingCriteriaList.__call__": _TokenChosen(),
     "accelerate.accelerator:Accelerator.backward": Phase("backward"),
 }

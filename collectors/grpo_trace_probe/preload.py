@@ -1,0 +1,45 @@
+"""Loads the modules that every process needs from one file, which the job's first process leaves beside the journals.
+
+That spares each later process twenty searches of a shared file system, and compiling where no bytecode can be cached.
+"""
+
+import marshal
+import os
+import sys
+
+
+def start() -> None:
+    path = f"{os.environ['GRPO_TRACE_JOURNALS']}/{sys.implementation.name}-{sys.hexversion:x}.code"
+    is_first = not _load(path)
+    from grpo_trace_probe import start
+
+    # `sys.modules` lists a module once it has run, and so after those that it imports.
+    names = [name for name in sys.modules if name.startswith("grpo_trace_probe.") and name != __name__]
+    start.start()
+    if is_first:
+        _leave(path, names)
+
+
+def _load(path: str) -> bool:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            modules = marshal.loads(file.read())
+    except (OSError, EOFError, ValueError):
+        return False
+    for name, is_package, code in modules:
+        module = sys.modules[name] = type(sys)(name)
+        module.__file__ = code.co_filename
+        if is_package:
+            module.__path__ = [os.path.dirname(code.co_filename)]
+        exec(code, vars(module))
+        parent, _, child = name.rpartition(".")
+        setattr(sys.modules[parent], child, module)
+    return True
+
+
+def _leave(path: str, names: list[str]) -> None:
+    loaders = {name: sys.modules[name].__loader__ for name in names}
+    modules = [(name, loader.is_package(name), loader.get_code(name)) for name, loader in loaders.items()]  # type: ignore[union-attr]
+    with open(draft := f"{os.path.dirname(path)}/{os.getpid()}.code", "wb") as file:
+        marshal.dump(modules, file)
+    os.rename(draft, path)
