@@ -56,7 +56,7 @@ class Timer(TrainerCallback):
         if self.began is None:  # Every hook exists by now.
             time_the_hooks()
         else:
-            with open("hook-times.jsonl", "a") as file:
+            with open("figures.jsonl", "a") as file:
                 print(json.dumps({"step": thread_time() - self.began, "spent": spent, "calls": entered}), file=file)
         spent.clear()
         entered.clear()

@@ -3,7 +3,7 @@
 usage: python benchmarks/span_cost.py
 """
 
-import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,27 +14,51 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
+from opentelemetry.sdk.trace import TracerProvider
+
 import grpo_trace_probe
-from grpo_trace_collectors.journal import JournalReader
 from grpo_trace_probe import journal
 from grpo_trace_probe.hooks import Collective, Phase
 from grpo_trace_probe.tables.requests import ROWS
 from grpo_trace_probe.wrapping import Hook, wrap
 
-
-def microseconds(action: Callable[[], object], times: int = 2000) -> float:
-    """The best of many short rounds, which other load on the machine disturbs least."""
-    return min(timeit.repeat(action, number=times, repeat=30)) / times * 1e6
+Action = Callable[[], object]
 
 
-def span(hook: Hook) -> float:
-    def work() -> None:
-        pass
+def added(traced: Action, bare: Action) -> str:
+    """Short rounds of the two in turn. The median, and the middle half."""
 
-    return microseconds(wrap(work, hook, "benchmark")) - microseconds(work)
+    def microseconds(action: Action) -> float:
+        return timeit.timeit(action, number=50) / 50 * 1e6
+
+    return spread([microseconds(traced) - microseconds(bare) for _ in range(1000)], "µs")
 
 
-def request() -> float:
+def spread(values: list[float], unit: str) -> str:
+    low, middle, high = statistics.quantiles(values)
+    return f"{middle:6.1f} {unit} ({low:.1f} to {high:.1f})"
+
+
+def work() -> None:
+    pass
+
+
+def span(hook: Hook) -> str:
+    return added(wrap(work, hook, "benchmark"), work)
+
+
+def span_of_opentelemetry() -> str:
+    """With no processor: queueing and exporting the span would come on top."""
+    tracer = TracerProvider().get_tracer("benchmark")
+
+    def traced() -> None:
+        with tracer.start_as_current_span("log"):
+            work()
+
+    return added(traced, work)
+
+
+def request() -> str:
     """The hooks that one POST through `requests` passes, with the network taken out."""
     prepared = SimpleNamespace(method="POST", url="http://scorer:8000/v1/score")
     reply = SimpleNamespace(status=200, status_code=200)
@@ -51,36 +75,60 @@ def request() -> float:
         return lambda: send(None, prepared, timeout=60)
 
     traced = client(lambda function, target: wrap(function, ROWS[target], target))
-    return microseconds(traced, 500) - microseconds(client(lambda function, _: function), 500)
+    return added(traced, client(lambda function, _: function))
 
 
-def poll(folder: str) -> float:
-    """A state and a new event: what a sidecar pays four times a second."""
-    reader, work = JournalReader(Path(folder), os.getpid()), wrap(int, Phase("log"), "benchmark")
-    return microseconds(lambda: (work(), reader.state(), reader.events()), 20)
+def start_up(folder: Path, has_bytecode: bool) -> str:
+    """Of a process after the job's first, from its start to its end."""
+    probe = folder / f"bytecode-{has_bytecode}" / "grpo_trace_probe"
+    shutil.copytree(Path(grpo_trace_probe.__file__).parent, probe, ignore=shutil.ignore_patterns("__pycache__"))
+    bare = {} if has_bytecode else {"PYTHONDONTWRITEBYTECODE": "1"}
+    traced = bare | {"PYTHONPATH": str(probe / "boot"), "GRPO_TRACE_JOURNALS": str(probe.parent)}
 
-
-def start_up(folder: str) -> float:
-    boot = str(Path(grpo_trace_probe.__file__).with_name("boot"))
-
-    def seconds(variables: dict[str, str]) -> float:
+    def milliseconds(variables: dict[str, str]) -> float:
         began = time.perf_counter()
         subprocess.run([sys.executable, "-c", "pass"], env=variables, check=True)
-        return time.perf_counter() - began
+        return (time.perf_counter() - began) * 1e3
 
-    traced = {"PYTHONPATH": boot, "GRPO_TRACE_JOURNALS": folder}
-    return statistics.median(seconds(traced) - seconds({}) for _ in range(40)) * 1e3
+    milliseconds(traced)
+    return spread([milliseconds(traced) - milliseconds(bare) for _ in range(60)], "ms")
+
+
+def fork(folder: Path) -> str:
+    """A child that records one phase, as a DataLoader's worker does, and ends."""
+    program = """
+import os, sys, time
+from contextlib import nullcontext
+mark = getattr(sys, "grpo_trace_phase", nullcontext)
+with mark("dataset"):
+    began = time.perf_counter()
+for _ in range(20):
+    if not os.fork():
+        with mark("dataset"):
+            os._exit(0)
+    os.wait()
+print((time.perf_counter() - began) / 20 * 1e3)
+"""
+    boot = Path(grpo_trace_probe.__file__).with_name("boot")
+
+    def milliseconds(**variables: str) -> float:
+        return float(subprocess.check_output([sys.executable, "-c", program], env=variables))
+
+    traced = {"PYTHONPATH": str(boot), "GRPO_TRACE_JOURNALS": str(folder)}
+    return spread([milliseconds(**traced) - milliseconds() for _ in range(15)], "ms")
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         journal.begin(folder)
-        print(f"a phase                     {span(Phase('log')):7.1f} us")
-        print(f"a phase with a memory mark  {span(Phase('forward')):7.1f} us")
-        print(f"a wait on a collective      {span(Collective('wait')):7.1f} us")
-        print(f"a request                   {request():7.1f} us")
-        print(f"a poll by the reader        {poll(folder):7.1f} us")
-        print(f"starting Python             {start_up(folder):7.1f} ms")
+        print("a phase                          ", span(Phase("log")))
+        print("a wait on a collective           ", span(Collective("wait")))
+        print("a main phase, with a memory mark ", span(Phase("forward")))
+        print("a span of OpenTelemetry's SDK    ", span_of_opentelemetry())
+        print("a request                        ", request())
+        print("a Python process                 ", start_up(Path(folder), has_bytecode=True))
+        print("  where no bytecode is cached    ", start_up(Path(folder), has_bytecode=False))
+        print("a forked child                   ", fork(Path(folder)))
 
 
 if __name__ == "__main__":
