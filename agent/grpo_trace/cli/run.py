@@ -2,6 +2,7 @@
 
 import math
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,11 @@ import click
 
 from grpo_trace import __version__
 from grpo_trace.alerts.url import check_webhook
-from grpo_trace.errors import GrpoTraceError
+from grpo_trace.errors import GrpoTraceError, RunDirectoryError
 from grpo_trace.export.endpoint import check_endpoint
 from grpo_trace.hub.address import parse_address
 from grpo_trace.language import spoken
-from grpo_trace.launch import front, job
+from grpo_trace.launch import front, job, nesting
 from grpo_trace.launch.settings import Endpoints, Options
 from grpo_trace.store import layout
 from grpo_trace_probe.redact import redact_text
@@ -69,6 +70,19 @@ class _RunCommand(click.Command):
             word = redact_text(words[0])
             raise click.UsageError(f"'{word}' is not one of our commands; to run it as the job, put -- in front of it")
         return rest
+
+
+def _default_folder() -> tuple[Path, str]:
+    """With the line that tells of it. A working directory that is read-only is no reason to refuse the job."""
+    try:
+        folder = layout.create(None)
+    except RunDirectoryError as error:
+        try:
+            folder = layout.create(Path(tempfile.mkdtemp(prefix="grpo-trace-run-")))
+        except OSError:
+            raise error from None
+        return folder, f"recording to {folder}, since ./{layout.DEFAULT_PARENT} cannot be written"
+    return folder, f"recording to {os.path.relpath(folder)}"
 
 
 @click.command(
@@ -135,11 +149,12 @@ def command(
     """Run a training job, watch its ranks, and say which rank, phase and line holds it up. Exits as COMMAND does."""
     job.check_command(job_command)
     options = Options(stall_after, on_stall == "kill", keep_text, guard, metrics_port, spoken(), hub or "")
-    folder = layout.create(run_dir)
-    greeting = "" if run_dir else f"recording to {os.path.relpath(folder)}"
+    given = nesting.Orders(options, Endpoints(otlp_endpoint, webhook), str(run_dir or ""))
+    orders = nesting.with_outer_orders(given)
+    folder, greeting = (layout.create(Path(orders.run_dir)), "") if orders.run_dir else _default_folder()
     try:
-        front.run(job_command, options, Endpoints(otlp_endpoint, webhook), folder, greeting)
+        front.run(job_command, orders, folder, greeting)
     except GrpoTraceError:
-        if not run_dir:
+        if not orders.run_dir:
             layout.discard(folder)
         raise

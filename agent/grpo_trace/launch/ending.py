@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from grpo_trace.console import say
+from grpo_trace.launch.nesting import is_inner_front
 from grpo_trace.launch.roles import Survey, read_state
 from grpo_trace_collectors import process
 
@@ -30,6 +31,9 @@ def end_orphans(tops: Collection[int], journals: Path, is_impatient: Callable[[]
     """Ends the ranks and launchers that a signal to the command left behind, once no checkpoint is under way."""
     found = Survey(journals, command_pid=None).take(tops)
     orphans = _trees(member.pid for member in found.values() if member.role != "other")
+    # Each ends its own job, with the same care.
+    inner_fronts = _processes(pid for pid in found if is_inner_front(journals, pid))
+    inner_jobs = _trees(front.pid for front in inner_fronts)
     forced = False
 
     def is_patient() -> bool:
@@ -38,7 +42,7 @@ def end_orphans(tops: Collection[int], journals: Path, is_impatient: Callable[[]
         return not forced
 
     def is_saving() -> bool:
-        return is_patient() and any(_is_alive(orphan) and _is_saving(journals, orphan.pid) for orphan in orphans)
+        return is_patient() and any(_is_alive(each) and _is_saving(journals, each) for each in (*orphans, *inner_jobs))
 
     if is_saving():
         say("waiting for the checkpoint to be written before ending the ranks; Ctrl-C ends them now")
@@ -46,16 +50,20 @@ def end_orphans(tops: Collection[int], journals: Path, is_impatient: Callable[[]
     orphans = [*orphans, *_trees(orphan.pid for orphan in orphans if _is_alive(orphan))]
     if ranks := sum(member.role == "rank" for member in found.values()):
         say(f"the command has ended and left {ranks} rank{'s' * (ranks > 1)} running; sending SIGTERM")
-    _send(set(orphans), signal.SIGTERM, signal.SIGCONT)
-    _wait_while(lambda: is_patient() and any(map(_is_alive, orphans)), _ORPHAN_GRACE_SECONDS)
+    _send({*orphans, *inner_fronts}, signal.SIGTERM, signal.SIGCONT)
+    _wait_while(lambda: is_patient() and any(map(_is_alive, (*orphans, *inner_fronts))), _ORPHAN_GRACE_SECONDS)
     _wait_while(is_saving, _LONGEST_CHECKPOINT_SECONDS)
     _kill(orphans)
 
 
 def _trees(pids: Iterable[int]) -> list[psutil.Process]:
+    return _processes(dict.fromkeys(member for top in pids for member in (top, *process.descendants(top))))
+
+
+def _processes(pids: Iterable[int]) -> list[psutil.Process]:
     """psutil remembers each one's start time, so a signal never reaches a later process with the same pid."""
     found = []
-    for pid in dict.fromkeys(member for top in pids for member in (top, *process.descendants(top))):
+    for pid in pids:
         with contextlib.suppress(psutil.Error):
             found.append(psutil.Process(pid))
     return found
@@ -80,9 +88,11 @@ def _is_alive(member: psutil.Process) -> bool:
         return False
 
 
-def _is_saving(journals: Path, pid: int) -> bool:
-    state = read_state(journals, pid)
-    return state is not None and any(call.kind == "phase" and call.name == "checkpoint" for call in state.calls)
+def _is_saving(journals: Path, member: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error, KeyError):  # those of an inner front lie elsewhere
+        journals = Path(member.environ()["GRPO_TRACE_JOURNALS"])
+    state = read_state(journals, member.pid)
+    return state is not None and state.is_saving
 
 
 def _wait_while(condition: Callable[[], bool], seconds: float) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import resource
 import signal
@@ -10,37 +9,45 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from grpo_trace.console import describe_error, say
-from grpo_trace.launch import entry, job
-from grpo_trace.launch.settings import Endpoints, Options, Runtime, Settings
+from grpo_trace.errors import GrpoTraceError
+from grpo_trace.launch import job, nesting
+from grpo_trace.launch.agent_keeper import AgentKeeper
+from grpo_trace.launch.settings import Options, Runtime, Settings
 from grpo_trace.launch.witness import SENT_BY_KERNEL, Witness
 from grpo_trace_probe.redact import redact_arguments
 
 KILLED_EXIT_CODE = 124
 
 _ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
-# All that someone may send and that would end us, in place of reaching the job.
+# All that someone may send and that would end us, in place of reaching the job. Schedulers also warn by SIGURG.
 _RELAYED = {
     *_ENDING,
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGABRT),
-    *(signal.SIGVTALRM, signal.SIGPROF, signal.SIGIO, signal.SIGPWR),
+    *(signal.SIGVTALRM, signal.SIGPROF, signal.SIGIO, signal.SIGPWR, signal.SIGURG),
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 # A command that exits 0 later than this after a signal has outlived it.
 _WIND_DOWN_SECONDS = 60
 _PR_SET_CHILD_SUBREAPER = 36
-_AGENT_STARTS = 5
-_AGENT_FAREWELL_SECONDS = 30
+_NO_ROOM = "no temporary folder can be made (set TMPDIR to a short path on a local disk with room)"
 
 
-def run(command: Sequence[str], options: Options, endpoints: Endpoints, run_dir: Path, greeting: str) -> NoReturn:
+def run(command: Sequence[str], orders: nesting.Orders, run_dir: Path, greeting: str) -> NoReturn:
     """Raises only while the job has not started."""
-    runtime = Runtime.create()
+    options = orders.options
+    if (runtime := Runtime.create()) is None:
+        if options.guards:  # without them it would compute something else
+            raise GrpoTraceError(_NO_ROOM)
+        say(f"{_NO_ROOM}; the job runs unwatched")
+        job.become(command)
     try:
+        nesting.tell_outer(run_dir)
+        nesting.offer(runtime, replace(orders, run_dir=orders.run_dir and str(run_dir)))
         # What was ignored, as under nohup, the job inherits as ignored.
         awaited = {number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN} | {signal.SIGCHLD}
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -50,9 +57,8 @@ def run(command: Sequence[str], options: Options, endpoints: Endpoints, run_dir:
             job.leave_descriptors_to_the_job()
             if greeting:
                 say(greeting)
-            code = _Front(
-                process, awaited, _settings(command, options, run_dir, process.pid, bystanders), endpoints, runtime
-            ).watch()
+            settings = _settings(command, options, run_dir, process.pid, bystanders)
+            code = _Front(process, awaited, settings, AgentKeeper(runtime, settings, orders.endpoints), runtime).watch()
         except Exception as error:  # noqa: BLE001  # the job must get its signals, and its caller the exit code
             say(f"an internal error has ended the watch, and the job goes on: {describe_error(error)}")
             code = _only_relay(process, awaited)
@@ -114,18 +120,16 @@ class _Front:
         process: subprocess.Popen[bytes],
         awaited: set[int],
         settings: Settings,
-        endpoints: Endpoints,
+        agent: AgentKeeper,
         runtime: Runtime,
     ) -> None:
         self._job, self._awaited, self._settings = process, awaited, settings
-        self._endpoints, self._runtime = endpoints, runtime
+        self._agent, self._runtime = agent, runtime
         self._signalled: float | None = None
-        self._agent: subprocess.Popen[bytes] | None = None
-        self._agent_starts = 0
         self._witness = Witness()
 
     def watch(self) -> int:
-        self._start_agent()
+        self._agent.start()
         while self._job.returncode is None:
             received = signal.sigwaitinfo(self._awaited)
             if received.si_signo == signal.SIGCHLD:
@@ -136,8 +140,8 @@ class _Front:
         killed = self._runtime.killed.exists()
         if killed or self._was_ended_by_a_signal():
             self._end_what_is_left(killed)
-        self._tell_agent(type="JobEnded", code=self._job.returncode, killed=killed)
-        self._await_agent()
+        self._agent.tell(type="JobEnded", code=self._job.returncode, killed=killed)
+        self._agent.await_verdict()
         return KILLED_EXIT_CODE if killed else self._job.returncode
 
     def _was_ended_by_a_signal(self) -> bool:
@@ -148,7 +152,7 @@ class _Front:
     def _relay(self, received: signal.struct_siginfo) -> None:
         if received.si_signo in _ENDING:
             self._signalled = time.monotonic()
-            self._tell_agent(type="JobSignalled", signal=received.si_signo, sender=_sender(received))
+            self._agent.tell(type="JobSignalled", signal=received.si_signo, sender=_sender(received))
         with contextlib.suppress(OSError):
             if not (self._witness.saw(received) and os.getpgid(self._job.pid) == os.getpgid(0)):
                 os.kill(self._job.pid, received.si_signo)
@@ -160,39 +164,8 @@ class _Front:
                 pid, code = reaped[0], os.waitstatus_to_exitcode(reaped[1])
                 if pid == self._job.pid:
                     self._job.returncode = code
-                    self._tell_agent(type="ProcessEnded", pid=pid, code=code)
-                elif self._agent and pid == self._agent.pid:
-                    self._agent.returncode = code
-        if self._job.returncode is None and self._agent and self._agent.returncode is not None:
-            self._start_agent()
-
-    def _start_agent(self) -> None:
-        self._agent = None
-        self._agent_starts += 1
-        if self._agent_starts > _AGENT_STARTS:
-            say("the agent keeps dying; the job goes on unwatched")
-            return
-        if self._agent_starts > 1:
-            say("the agent died and is being restarted")
-        try:
-            self._runtime.save(self._settings)
-            # Its own session keeps Ctrl-C and Ctrl-Z from it.
-            self._agent = subprocess.Popen(
-                entry.command("agent", str(self._runtime.path)),
-                env=entry.environment(),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            assert self._agent.stdin
-            with self._agent.stdin as pipe:
-                pipe.write(json.dumps(asdict(self._endpoints)).encode())
-        except OSError as error:
-            say(f"cannot start the agent ({error.strerror}); the job goes on unwatched")
-
-    def _tell_agent(self, **observation: object) -> None:
-        with contextlib.suppress(OSError), self._runtime.front_events.open("a") as events:
-            events.write(json.dumps({**observation, "time": self._settings.clock()}) + "\n")
+                    self._agent.tell(type="ProcessEnded", pid=pid, code=code)
+                self._agent.note_end(pid, code)
 
     def _end_what_is_left(self, killed: bool) -> None:
         from grpo_trace.launch import ending  # psutil is not needed before now
@@ -207,13 +180,3 @@ class _Front:
 
     def _is_told_again(self) -> bool:
         return signal.sigtimedwait(self._awaited & {signal.SIGINT, signal.SIGQUIT}, 0) is not None
-
-    def _await_agent(self) -> None:
-        if self._agent is None:
-            return
-        self._agent.send_signal(signal.SIGCONT)
-        deadline = time.monotonic() + _AGENT_FAREWELL_SECONDS
-        while self._agent.poll() is None and time.monotonic() < deadline:
-            signal.sigtimedwait([signal.SIGCHLD], 0.5)
-        if self._agent.poll() is None:
-            os.killpg(self._agent.pid, signal.SIGKILL)  # its group holds only its sidecars and their py-spy runs

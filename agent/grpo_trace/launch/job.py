@@ -8,13 +8,15 @@ import signal
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import grpo_trace_probe
 from grpo_trace.errors import CommandNotFoundError, CommandNotRunnableError
 from grpo_trace.launch.settings import Options
 from grpo_trace_probe.redact import redact_text
 
-_BOOT = Path(grpo_trace_probe.__file__).with_name("boot")
+# Inside a traced job the package was made by `sitecustomize`, and has no `__file__`.
+_BOOT = Path(grpo_trace_probe.__path__[0], "boot")
 
 
 def check_command(command: Sequence[str]) -> None:
@@ -28,11 +30,16 @@ def check_command(command: Sequence[str]) -> None:
     raise CommandNotFoundError(f"command not found: {shown}{hint}")
 
 
-def traced_environment(journals: Path, options: Options) -> dict[bytes, bytes]:
+def _given_environment() -> dict[bytes, bytes]:
     # From /proc, because Python adds LC_CTYPE to its own environment in the C locale.
     pairs = (entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0"))
-    environment = {name: value for name, _, value in pairs if name}
-    environment[b"PYTHONPATH"] = b":".join(filter(None, [bytes(_BOOT), environment.get(b"PYTHONPATH")]))
+    return {name: value for name, _, value in pairs if name}
+
+
+def traced_environment(journals: Path, options: Options) -> dict[bytes, bytes]:
+    environment = _given_environment()
+    if (path := environment.get(b"PYTHONPATH", b"")).partition(b":")[0] != bytes(_BOOT):
+        environment[b"PYTHONPATH"] = b":".join(filter(None, [bytes(_BOOT), path]))
     environment[b"GRPO_TRACE_JOURNALS"] = bytes(journals)
     environment[b"GRPO_TRACE_PTRACER"] = b"%d" % os.getpid()
     environment.pop(b"GRPO_TRACE_KEEP_TEXT", None)
@@ -66,6 +73,16 @@ def start(command: Sequence[str], environment: dict[bytes, bytes], awaited: Iter
                 f"cannot run {command[0]}: the interpreter on its #! line is missing, or the line ends in CRLF"
             ) from error
         raise CommandNotRunnableError(f"cannot run {command[0]}: {error.strerror}") from error
+
+
+def become(command: Sequence[str]) -> NoReturn:
+    """The bare command, in our place."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), _given_environment())
+    except OSError:  # a script without a #! line; of any other fault the shell tells
+        os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], _given_environment())
 
 
 def leave_descriptors_to_the_job() -> None:

@@ -16,6 +16,7 @@ from typing import Literal
 import psutil
 
 from grpo_trace.launch import entry
+from grpo_trace.launch.nesting import is_inner_front
 from grpo_trace.launch.settings import Settings
 from grpo_trace_collectors import process
 from grpo_trace_collectors.journal import JournalReader
@@ -101,14 +102,23 @@ class Survey:
             return None
         state = read_state(self._journals, pid)
         member = Member(pid, "other", ancestors, state is not None, environment)
+        if self._is_watched_by_another(member):
+            return replace(member, is_settled=True)
         program = program_of(words)
         if _SERVER.search(program) or (state and state.serves):
             return replace(member, role="server", is_settled=True)
-        if is_launcher(words):
+        # With `--start-method fork`, a rank has torchrun's command line.
+        if is_launcher(words) and not (state and state.rank is not None):
             return replace(member, role="launcher")
         if state is None and "python" not in basename(words[0]):
             return member
         return self._as_rank(member, state, program, above) or member
+
+    def _is_watched_by_another(self, member: Member) -> bool:
+        """An inner `grpo-trace`, or what its death has orphaned. `attach` has no journals, and looks at any job."""
+        journals = member.environment.get("GRPO_TRACE_JOURNALS")
+        is_anothers = journals not in (None, str(self._journals)) and self._journals.is_dir() and not member.ancestors
+        return is_anothers or is_inner_front(self._journals, member.pid)
 
     def _environment(self, found: psutil.Process) -> Mapping[str, str]:
         """A process that forbids ptrace hides its environment too, but its probe has noted the rank it was given."""

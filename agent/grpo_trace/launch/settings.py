@@ -1,6 +1,9 @@
 """What the front hands to the agent and the sidecars, through a private folder on local storage."""
 
+import contextlib
+import fcntl
 import json
+import os
 import shutil
 import tempfile
 import time
@@ -9,13 +12,15 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
-from grpo_trace.errors import GrpoTraceError
 from grpo_trace.language import Language
 
+RUNTIME_PREFIX = "grpo-trace-"
 # A container's default of 64 MB is scarce, and NCCL and the DataLoader need it.
 _ROOMY_SHM = 1 << 30
 # A Unix socket's path holds 107 bytes, and the longest of ours adds about 50 to its parent.
 _LONGEST_PARENT = 50
+# Taken beforehand, so that the agent hears of the job's end though the disk has filled.
+_ROOM_FOR_EVENTS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -67,20 +72,38 @@ class Runtime:
         self.uplink = path / "uplink.json"
         self.front_events = path / "front.jsonl"
         self.killed = path / "killed"
+        self.orders = path / "orders"
 
     @classmethod
-    def create(cls) -> "Runtime":
-        parents = [tempfile.gettempdir(), "/tmp"]
+    def create(cls) -> "Runtime | None":
+        """None where no local disk has room."""
+        parents = ["/tmp"]
+        with contextlib.suppress(OSError):
+            parents.insert(0, tempfile.gettempdir())
         if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free >= _ROOMY_SHM:
             parents.insert(0, "/dev/shm")
-        for parent in (parent for parent in parents if len(parent.encode()) <= _LONGEST_PARENT):
-            try:
-                runtime = cls(Path(tempfile.mkdtemp(prefix="grpo-trace-", dir=parent)))
+        for parent in (parent for parent in parents if len(os.fsencode(parent)) <= _LONGEST_PARENT):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as undoing:
+                runtime = cls(Path(tempfile.mkdtemp(prefix=RUNTIME_PREFIX, dir=parent)))
+                undoing.callback(runtime.remove)
                 runtime.journals.mkdir()
-            except OSError:
-                continue
-            return runtime
-        raise GrpoTraceError("cannot make a temporary folder; set TMPDIR to a short path on a local disk")
+                runtime.front_events.write_bytes(bytes(_ROOM_FOR_EVENTS))
+                undoing.pop_all()
+                runtime.hold()
+                return runtime
+        return None
+
+    @property
+    def lock(self) -> Path:
+        """Named for this boot of this machine, since a lock on a shared disk may not show on another."""
+        return self.path / f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}.lock"
+
+    def hold(self) -> None:
+        """Shows that the folder is in use, for as long as this process lives."""
+        with contextlib.suppress(OSError):
+            path = self.lock if self.lock.exists() else self.path / "lock.draft"
+            fcntl.flock(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_SH)
+            path.rename(self.lock)
 
     def save(self, settings: Settings) -> None:
         (self.path / "settings.json").write_text(json.dumps(asdict(settings)))
@@ -91,4 +114,8 @@ class Runtime:
         return Settings(**{**fields, "options": Options(**fields["options"])})
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        """Under another name, so that no process that the job has left running adds a file meanwhile."""
+        doomed = self.path
+        with contextlib.suppress(OSError):
+            doomed = self.path.rename(f"{self.path}.gone")
+        shutil.rmtree(doomed, ignore_errors=True)

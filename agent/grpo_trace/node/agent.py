@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from grpo_trace.console import describe_error, say
+from grpo_trace.launch.nesting import inner_run_dirs
 from grpo_trace.launch.settings import Endpoints, Runtime
 from grpo_trace.node import environment
 from grpo_trace.node.census import Census
@@ -30,7 +31,7 @@ from grpo_trace.records.health import AgentHealth
 from grpo_trace.records.nodes import NodePlaced
 from grpo_trace.records.signals import RolloutSeen, UpdateSeen
 from grpo_trace.records.traces import RankTrace
-from grpo_trace.report.finding import describe_notice
+from grpo_trace.report.finding import describe_notice, short_path
 from grpo_trace.sidecar.watcher import TICK_SECONDS, Watcher
 from grpo_trace.store import layout
 from grpo_trace.store.segments import read_segment, segments
@@ -98,8 +99,6 @@ class Agent:
         self._sidecars.kill_all()
         self._outlets.close()
         self._drain_threads()
-        if not self._front.is_alive:
-            self._runtime.remove()
 
     def _catch_up(self) -> Iterator[seen.ProcessSeen]:
         """After a restart, the stored reports bring us to where the last agent stopped."""
@@ -145,14 +144,23 @@ class Agent:
         """Before the first rank and after the last, whatever the command waits for is the job."""
         command = self._census.seen.get(self._settings.job_pid)
         if self._census.live_ranks or command is None or command.rank is not None:
-            if self._command_watcher:
-                self._command_watcher.close()
-            self._command_watcher = None
+            self._leave_the_command()
         elif now >= self._next_watch:
             self._next_watch = now + TICK_SECONDS
+            if inner := inner_run_dirs(self._runtime.journals):
+                self._leave_the_command()
+                if self._settings.run_dir in inner:
+                    self._outlets.stand_aside()
+                self._notify("nested", short_path(inner[0]))
+                return
             assignment = messages.Assignment(command.pid, None, traced_until=self._settings.clock())
             self._command_watcher = self._command_watcher or Watcher(self._runtime, assignment, self._emit)
             self._command_watcher.tick()
+
+    def _leave_the_command(self) -> None:
+        if self._command_watcher:
+            self._command_watcher.close()
+        self._command_watcher = None
 
     def _emit(self, observation: Observation) -> None:
         if isinstance(observation, seen.Notice):

@@ -1,6 +1,5 @@
 """What the front has to tell: signals, and the command's end. If the front is killed, we watch for that end."""
 
-import contextlib
 import os
 
 from grpo_trace.launch.settings import Runtime
@@ -9,12 +8,15 @@ from grpo_trace.records.messages import decode_observation
 from grpo_trace.records.observations import JobEnded
 from grpo_trace.sidecar.exit_watch import ExitWatch
 
+_MOST_BYTES = 1 << 14
+
 
 class FrontEvents:
     def __init__(self, runtime: Runtime) -> None:
         self.job_ended: JobEnded | None = None
         self._runtime = runtime
         self._offset = 0
+        self._events = os.open(runtime.front_events, os.O_RDONLY)  # kept open: a clean-up of /dev/shm may delete it
         self._command = ExitWatch(runtime.settings.job_pid)
 
     @property
@@ -23,11 +25,9 @@ class FrontEvents:
 
     def read(self) -> list[Observation]:
         """All but the job's end, which is kept in `job_ended` until the ranks have had their say."""
-        lines = []
-        with contextlib.suppress(OSError), self._runtime.front_events.open("rb") as file:
-            file.seek(self._offset)
-            lines = [line for line in file if line.endswith(b"\n")]
-        self._offset += sum(map(len, lines))
+        written = os.pread(self._events, _MOST_BYTES, self._offset).partition(b"\0")[0]
+        lines = written.split(b"\n")[:-1]
+        self._offset += written.rfind(b"\n") + 1
         observations = list(map(decode_observation, lines))
         self.job_ended = next((seen for seen in observations if isinstance(seen, JobEnded)), None)
         if self.job_ended is None and not self.is_alive and self._command.has_ended():

@@ -46,6 +46,7 @@ class Outlets:
         names = (alignment.job, alignment.node) if alignment else (settings.job, node)
         self.tidings = Tidings(self._run_dir, self._file, *names, endpoints, settings.options.metrics_port, notify)
         self._telemetry = self.tidings.telemetry
+        self._is_aside = False
         self._held: deque[Report | JobStep] | None = None
         self._ranks: dict[int, int | None] = {}
         self._looks: dict[int | None, Look] = {}
@@ -68,6 +69,11 @@ class Outlets:
                 self._looks[self._ranks.get(observation.pid)] = observation
             case seen.GpuSample():
                 self._gpus[observation.gpu.uuid] = observation
+
+    def stand_aside(self) -> None:
+        if not self._is_aside:
+            self._is_aside = True
+            self._reports.submit(partial(layout.mark_aside, self._folder, self._own_job))
 
     def hold_exports(self) -> None:
         """Until the hub has named the job, from which the ids of its traces derive."""

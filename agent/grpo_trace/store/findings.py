@@ -12,7 +12,7 @@ import msgspec
 
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.messages import encode
-from grpo_trace.store.layout import FINDINGS, furnish
+from grpo_trace.store.layout import FINDINGS, furnish, is_furnished
 
 # A node that does not hold the claim gives the one that does this long to write a line.
 _DEFERENCE_SECONDS = 1.5
@@ -30,7 +30,7 @@ class FindingsWriter:
     def __init__(self, run_dir: Path, job: str, shared_job: str = "") -> None:
         self._run_dir, self._job, self.shared_job = run_dir, job, shared_job
         self.latest = {each.id: each for each in read_findings(run_dir) if job_of_finding(each) in (job, shared_job)}
-        self._is_hurried = False
+        self._is_hurried = self._is_emptied = False
 
     def append(self, finding: Finding, made: float = 0.0) -> None:
         """`made` is on the monotonic clock."""
@@ -46,10 +46,14 @@ class FindingsWriter:
         self._is_hurried = True
 
     def restore(self) -> None:
-        if not (self._run_dir / FINDINGS).exists():
+        self._is_emptied |= not (self._run_dir / FINDINGS).exists()
+        if not is_furnished(self._run_dir):
             furnish(self._run_dir)
+        if self._is_emptied:  # until all is back, which a full disk may put off
             for finding in self.latest.values():
-                self._add(finding)
+                if not self._is_there(finding):
+                    self._add(finding)
+            self._is_emptied = False
 
     def _add(self, finding: Finding) -> None:
         if self.shared_job and self._is_there(finding):

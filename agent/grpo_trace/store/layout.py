@@ -1,6 +1,7 @@
 """Where things lie in a run directory, and how one is made and found. The front imports this, so it stays light."""
 
 import contextlib
+import errno
 import json
 import os
 import tempfile
@@ -26,12 +27,26 @@ def make_node_folder(folder: Path) -> None:
         each.mkdir(exist_ok=True)
 
 
+def aside_mark(folder: Path, job: str) -> Path:
+    """Of a `grpo-trace` that left the watching to one within its job, which shares its run directory."""
+    return folder / f".{job}.aside"
+
+
+def mark_aside(folder: Path, job: str) -> None:
+    make_node_folder(folder)
+    aside_mark(folder, job).touch()
+
+
 def evidence_folder(run_dir: Path, node: str, finding: str) -> Path:
     return node_folder(run_dir, node) / "evidence" / finding
 
 
 def create(requested: Path | None) -> Path:
-    """A directory that holds a run already is added to, as when a scheduler starts the same command again."""
+    """A directory that holds a run already is added to, as when a scheduler starts the same command again.
+
+    A full disk is no reason to refuse a job that may have queued for hours: the agent tells of it, and tries again.
+    """
+    run_dir = requested or DEFAULT_PARENT / _stamp()
     try:
         run_dir = requested or _new_folder()
         if (run_dir / _MARKER).exists():
@@ -42,10 +57,16 @@ def create(requested: Path | None) -> Path:
         tempfile.TemporaryFile(dir=run_dir).close()
         return run_dir.absolute()
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return run_dir.absolute()
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise RunDirectoryError(
             f"cannot write to the run directory {requested or DEFAULT_PARENT}: {reason}; choose another with --run-dir"
         ) from error
+
+
+def is_furnished(run_dir: Path) -> bool:
+    return all((run_dir / name).exists() for name in (_MARKER, FINDINGS))
 
 
 def furnish(run_dir: Path) -> None:
@@ -112,8 +133,12 @@ def check(run_dir: Path) -> None:
         raise RunDirectoryError(f"{run_dir} has format {version}, which is newer than this release; upgrade grpo-trace")
 
 
+def _stamp() -> str:
+    return time.strftime("%m%d-%H%M%S")
+
+
 def _new_folder() -> Path:
-    stamp = time.strftime("%m%d-%H%M%S")
+    stamp = _stamp()
     DEFAULT_PARENT.mkdir(exist_ok=True)
     for attempt in count(1):
         folder = DEFAULT_PARENT / (stamp if attempt == 1 else f"{stamp}-{attempt}")

@@ -16,6 +16,7 @@ TEMPLATES = {
         "no table knows this trainer: only dataset, backward, optimizer, checkpoint and rendezvous are told apart, "
         "and rewards are not recorded"
     ),
+    "notice.nested": "grpo-trace runs within this job too: that one watches what it starts, and records to {detail}",
     "notice.ray": "Ray's workers are not children of this command, so they are not watched",
     "notice.partial": "only {detail:fraction} ranks run on this node; each node is judged by itself",
     "notice.hook_off": "a hook is off: {detail:excerpt}",

@@ -10,6 +10,7 @@ TEMPLATES = {
     "notice.unknown_trainer": (
         "不认识这个训练器：只能区分 dataset、backward、optimizer、checkpoint 和 rendezvous 阶段，也不会记录 reward"
     ),
+    "notice.nested": "这个任务内部也运行着 grpo-trace：它启动的进程由它观测，并记录到 {detail}",
     "notice.ray": "Ray 的 worker 不是这条命令的子进程，因此不在观测范围内",
     "notice.partial": "只有 {detail:fraction} 个 rank 在本节点上；各节点单独诊断",
     "notice.hook_off": "有一个 hook 已停用：{detail:excerpt}",
