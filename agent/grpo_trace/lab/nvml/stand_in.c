@@ -54,9 +54,16 @@ static int is(Device device, const char *field) {
     return atoi(value);
 }
 
+/* Leaves a line that shows that a call was caught. */
+static void hang(Device device) {
+    FILE *file = fopen(getenv("NVML_STAND_IN_VALUES"), "ae");
+    if (file) fputs("hung 1\n", file), fclose(file);
+    while (is(device, "hangs")) usleep(20000);
+}
+
 static int text(Device device, const char *field, char *out, unsigned size) {
     char value[LINE];
-    while (is(device, "hangs")) usleep(20000);
+    if (is(device, "hangs")) hang(device);
     if (is(device, "lost")) return LOST;
     of_card(device, field, value);
     snprintf(out, size, "%s", value);

@@ -83,6 +83,10 @@ class StandIn:
     def raise_xid(self, index: int, xid: int) -> None:
         self._append(f"xid {index} {xid}\n")
 
+    def has_hung(self) -> bool:
+        """Whether a call has met a card that `hangs`."""
+        return "\nhung " in self._values.read_text()
+
     def _append(self, lines: str) -> None:
         # One write, so that a reader sees all of a change or none of it.
         with self._values.open("ab", buffering=0) as file:

@@ -1,0 +1,32 @@
+"""The job's own part in the faults. Without a probe in the process, none of it has any effect."""
+
+import os
+import sys
+from pathlib import Path
+
+# These catch a hook's errors, and are no hooks themselves.
+_SHIELD = ("wrapping.py", "shield.py")
+
+
+def claim_a_gpu():
+    """As a rank does of a real card once CUDA is initialised. The card is one of NVML's stand-in."""
+    if notes := sys.modules.get("grpo_trace_probe.notes"):
+        notes.facts(gpu_uuid=os.environ["GPU_UUID"])
+
+
+def break_a_hook_if_told():
+    """The order is a number: so many calls of the probe's functions from now, one raises as it is entered."""
+    order = Path(f"break-hook-{os.environ['RANK']}")
+    if not order.exists() or sys.getprofile():
+        return
+    calls = iter(range(int(order.read_text())))
+
+    def raise_when_due(frame, event, _):
+        file = frame.f_code.co_filename
+        is_a_hook = event == "call" and "/grpo_trace_probe/" in file and not file.endswith(_SHIELD)
+        if is_a_hook and next(calls, None) is None:
+            order.write_text(f"{os.path.basename(file)}:{frame.f_code.co_name}")
+            order.rename(f"broke-hook-{os.environ['RANK']}")
+            raise RuntimeError("a planted fault")  # which also unsets this function
+
+    sys.setprofile(raise_when_due)
