@@ -1,122 +1,110 @@
-"""What tracing adds to a step of real ms-swift GRPO, and what the sidecar and the run directory take meanwhile.
+"""What grpo-trace and its peers add to a step of real ms-swift GRPO, and what their own processes take.
 
-Bare and traced runs alternate. There is one rank, so that a core is left for us, as on a GPU node.
+One job for each tool, and two bare ones, are alive at once with the same seeds. Each has one rank, so that a core is
+left over, as on a GPU node. They take turns on one core, which times the same step in all of them at the same moment.
+Then each runs alone at its own pace, while its tool's processes are measured.
 
-python benchmarks/step_cost.py [--pairs N] [--steps N] [--tokens N]
+python benchmarks/step_cost.py [--pretrained] [--peers FOLDER] [--steps N] [--alone SECONDS] [--keep FOLDER]
 """
 
 import argparse
 import contextlib
-import os
+import importlib.util
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 
-import psutil
+import numpy as np
+from cost import footprint, tools, turns
+from cost.sink import sink
+from cost.stored import describe_growth
+from scipy.stats import bootstrap
 
 from grpo_trace.lab import programs
-from grpo_trace.lab.needs import installation
-from grpo_trace.lab.scorer import answers, serving
-from grpo_trace.lab.swift_job import tiny_model
-from grpo_trace.lab.tiny.command import Command, training_command
+from grpo_trace.lab.signal_jobs import pretrained, rewarded
 
-WARM_UP_STEPS = 3
-BYTES_A_STEP, BYTES_AN_HOUR = 2_000, 200_000
-
-
-@dataclass(frozen=True)
-class Sample:
-    time: float
-    cpu: float
-    memory: int
-
-
-@dataclass(frozen=True)
-class Run:
-    step: float
-    """The median, in seconds."""
-    samples: dict[str, list[Sample]]
-    seconds: float
+WARM_UP_STEPS = 8  # The first round of fingerprints reads every weight.
+ENDLESS = 100_000
+# The least that GRPO can do in a step, which is the worst case for a cost that comes with each step.
+SHORT_STEPS = ("--per_device_train_batch_size", "2", "--num_generations", "2")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=16)
-    parser.add_argument("--tokens", type=int, default=200, help="of a completion, which sets the length of a step")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--pretrained", action="store_true", help="a 135M model with LoRA, not the tiny one")
+    parser.add_argument("--peers", type=lambda path: Path(path).absolute(), help=f"made by: {tools.INSTALL}")
+    parser.add_argument("--steps", type=int, help="taken in turns; default: 100, or 14 of the pretrained model")
+    parser.add_argument("--alone", type=float, default=30, help="for grpo-trace; the others get a third of it")
+    parser.add_argument("--keep", type=lambda path: Path(path).absolute(), help="a new folder for the jobs' files")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        work = Path(folder)
+    training = pretrained(ENDLESS, SHORT_STEPS) if arguments.pretrained else rewarded("letters", steps=ENDLESS)
+    script = Path(importlib.util.find_spec("swift").origin).parent / "cli" / "rlhf.py"
+    with contextlib.ExitStack() as stack:
+        work = arguments.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         shutil.copytree(Path(programs.__file__).parent, work, dirs_exist_ok=True)
-        swift = installation("swift")
-        extra = ("--max_completion_length", str(arguments.tokens), "--max_length", "512", "--learning_rate", "0")
-        options = {"plugins": [work / "reward.py"], "rewards": ["scorer"], "steps": arguments.steps, "ranks": 1}
-        command = training_command(swift, work, model=tiny_model(swift, work, 128), extra=extra, **options)
-        pairs = []
-        for number in range(arguments.pairs):
-            tracer = [sys.executable, "-m", "grpo_trace", "--run-dir", str(work / f"run{number}"), "--"]
-            order = ([], tracer) if number % 2 else (tracer, [])
-            runs = {bool(prefix): _run(prefix, command) for prefix in order}
-            pairs.append((runs[False], runs[True]))
-        stored = median(_size(work / f"run{number}") for number in range(arguments.pairs))
-    _print(pairs, stored, arguments.steps)
+        command, jobs = stack.enter_context(training(work)), []
+        for kind in tools.compared(arguments.peers):
+            tool = kind(work / kind.__name__, arguments.peers, stack.enter_context(sink()))
+            jobs.append(job := turns.Job(tool, script, command))
+            stack.callback(lambda top=job.process: top.poll() is None and footprint.end_tree(top.pid))
+        _measure(jobs, arguments.steps or (14 if arguments.pretrained else 100), arguments.alone)
 
 
-def _run(prefix: list[str], command: Command) -> Run:
-    """The scorer's clock times the steps, the same way with and without tracing."""
-    requests: list[float] = []
-    samples: dict[str, list[Sample]] = {"sidecar": [], "agent": []}
-
-    def behaviour(rank, count):
-        requests.append(time.monotonic())
-        return answers(rank, count)
-
-    began = time.monotonic()
-    with serving(behaviour, lambda: None) as url:
-        environment = {**os.environ, **command.environment, "SCORER_URL": url}
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        job = subprocess.Popen([*prefix, *command.argv], env=environment, **quiet)
-        while job.poll() is None:
-            time.sleep(1)
-            if len(requests) > WARM_UP_STEPS and time.monotonic() - requests[-1] < 2:
-                _sample(job.pid, samples)
-    if job.returncode:
-        sys.exit(f"the job ended with {job.returncode}")
-    return Run(median(b - a for a, b in pairwise(requests[WARM_UP_STEPS:])), samples, time.monotonic() - began)
-
-
-def _sample(root: int, samples: dict[str, list[Sample]]) -> None:
-    with contextlib.suppress(psutil.Error):
-        for process in psutil.Process(root).children(recursive=True):
-            for role in samples.keys() & process.cmdline():
-                # With the children that it has reaped, which are its py-spy runs.
-                cpu = sum(process.cpu_times()[: 4 if role == "sidecar" else 2])
-                samples[role].append(Sample(time.monotonic(), cpu, process.memory_info().rss))
+def _measure(jobs: Sequence[turns.Job], steps: int, seconds: float) -> None:
+    for job in jobs:
+        job.connect()
+    turns.warm_up(jobs, WARM_UP_STEPS - 1)
+    for job in jobs:
+        job.weigh()
+        job.attach()
+    turns.warm_up(jobs, 1)
+    turns.take_turns(jobs, steps)
+    memory = {job: job.weigh() for job in jobs}
+    bare, idle_cpu = jobs[0], None
+    lengths = _sums(bare, "seconds")
+    print(f"bare step: {lengths.mean():.3f} s ({lengths.min():.3f} to {lengths.max():.3f}), {steps} steps")
+    print(f"bare rank: {memory[bare]:.0f} MB; in brackets below: 95% intervals, by a bootstrap over the steps")
+    for job in jobs:
+        alone = job.run_alone(seconds if isinstance(job.tool, tools.GrpoTrace) else seconds / 3)
+        job.finish()
+        if job is bare:
+            idle_cpu = alone.other_cpu
+            continue
+        print(f"\n{job.tool.name}")
+        _print_steps(job, bare, alone.other_cpu - idle_cpu)
+        print(f"  rank's memory   {memory[job] - memory[bare]:+.1f} MB")
+        _print_tool(job.tool, alone)
 
 
-def _size(run_dir: Path) -> int:
-    return sum(file.stat().st_size for file in run_dir.rglob("*") if file.is_file())
+def _print_steps(job: turns.Job, bare: turns.Job, other_cpu: float) -> None:
+    times = _sums(job, "seconds"), _sums(bare, "seconds")
+    ratio = _interval(lambda own, base: own.sum() / base.sum(), *times)
+    cpu = _interval(lambda own, base: (own - base).mean() * 1000, _sums(job, "cpu"), _sums(bare, "cpu"))
+    is_same = [step[-1].loss for step in job.steps] == [step[-1].loss for step in bare.steps]
+    print("  step / bare     {:.4f} ({:.4f} to {:.4f})".format(*ratio), end="; ")
+    print(f"median {np.median(times[0] / times[1]):.4f}; losses {'equal' if is_same else 'DIFFER'}")
+    print("  rank's CPU      {:+.2f} ms a step ({:+.2f} to {:+.2f})".format(*cpu), end=" ")
+    print(f"in the training thread, {other_cpu * 1000:+.2f} ms in the others")
 
 
-def _print(pairs: list[tuple[Run, Run]], stored: float, steps: int) -> None:
-    ratios = sorted(traced.step / bare.step for bare, traced in pairs)
-    bare_steps = sorted(bare.step for bare, _ in pairs)
-    print(f"bare step         {median(bare_steps):.3f} s ({bare_steps[0]:.3f} to {bare_steps[-1]:.3f})")
-    print(f"traced / bare     {median(ratios):.4f} ({ratios[0]:.4f} to {ratios[-1]:.4f}), {len(pairs)} pairs")
-    for role in ("sidecar", "agent"):
-        series = [traced.samples[role] for _, traced in pairs if len(traced.samples[role]) > 1]
-        share = median((s[-1].cpu - s[0].cpu) / (s[-1].time - s[0].time) for s in series)
-        memory = max(sample.memory for s in series for sample in s)
-        print(f"{role:18}{share:.2%} of a core, {memory / 1e6:.0f} MB resident")
-    seconds = median(traced.seconds for _, traced in pairs)
-    budget = BYTES_A_STEP * steps + BYTES_AN_HOUR * seconds / 3600
-    print(f"run directory     {stored:,.0f} bytes, {steps} steps, {seconds:.0f} s: {stored / budget:.2f} of its budget")
+def _print_tool(tool: tools.Bare, alone: turns.Alone) -> None:
+    for role, used in alone.footprints.items():
+        if used.rss:
+            print(f"  {role or 'own processes':16}{used}")
+    if isinstance(tool, tools.GrpoTrace):
+        print(f"  run directory   {describe_growth(tool.work / 'run', alone.start, alone.end, alone.steps)}")
+    for what, count in tool.recorded().items():
+        print(f"  recorded        {f'{count:,} {what}' if count else 'NOTHING'}", flush=True)
+
+
+def _sums(job: turns.Job, figure: str) -> np.ndarray:
+    return np.array([sum(getattr(turn, figure) for turn in step) for step in job.steps])
+
+
+def _interval(statistic, *series: np.ndarray) -> tuple[float, float, float]:
+    spread = bootstrap(series, statistic, paired=True, method="percentile", n_resamples=2000, rng=0)
+    return statistic(*series), *spread.confidence_interval
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""What step_cost.py, start_cost.py and node_cost.py share."""
