@@ -37,6 +37,9 @@ class RecorderReader:
                 self.problem = (found.detail or found.reason) if self._failures >= _FAILURES_TOLD else ""
             return False
         self.progress, self._failures, self.problem = found, None, ""
+        if (state.step or 0) > 1 and is_blind(found, self.groups):
+            self.progress = None
+            return False
         return before is not None and _completed(found) > _completed(before)
 
     def recent(self) -> Recorder | None:
@@ -55,6 +58,12 @@ class RecorderReader:
         if not isinstance(found, Unavailable):
             folder.mkdir(parents=True, exist_ok=True)
             save_for_analyser(found[1], folder, rank, self.groups)
+
+
+def is_blind(progress: tuple[GroupProgress, ...], groups: tuple[Group, ...]) -> bool:
+    """Ranks that have trained on GPUs have met. If no such group shows it, the recorder is off for that backend."""
+    on_gpus = {group.group for group in groups if group.backend != "gloo" and len(group.ranks) > 1}
+    return bool(on_gpus) and not any(each.enqueued for each in progress if each.group in on_gpus)
 
 
 def _completed(progress: tuple[GroupProgress, ...]) -> int:
