@@ -2,7 +2,9 @@
 
 import re
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Generic, TypeVar
 
 from grpo_trace_collectors import process, procfs
 
@@ -11,8 +13,31 @@ _COMPILER = re.compile(
     r"(cc1(plus)?|cc|c\+\+|gcc|g\+\+|clang(\+\+)?|lto1|collect2|as|ld(\.\w+)?|lld|mold|rustc|ninja|make|cmake"
     r"|nvcc|cicc|ptxas.*|cudafe\+\+|fatbinary|nvlink|hipcc|(x86_64|aarch64)-.*)(-[\d.]+)?"
 )
+_COMPILE_WORKER = re.compile(r"_inductor[/.]compile_worker")
 # An idle pool of compile workers still wakes now and then.
 _LEAST_SHARE_OF_A_CORE = 0.02
+
+T = TypeVar("T")
+
+
+class _UntilItRuns(Generic[T]):
+    """A process that has not run has neither forked nor become another program. Most DataLoader workers have not."""
+
+    def __init__(self, ask: Callable[[int], T]) -> None:
+        self._ask = ask
+        self._answers: dict[int, tuple[int, T]] = {}
+
+    def __call__(self, pid: int) -> T:
+        try:
+            nanoseconds = procfs.cpu_nanoseconds(pid)
+        except OSError:
+            return self._ask(pid)
+        if pid not in self._answers or self._answers[pid][0] != nanoseconds:
+            self._answers[pid] = nanoseconds, self._ask(pid)
+        return self._answers[pid][1]
+
+    def keep(self, pids: Iterable[int]) -> None:
+        self._answers = {pid: self._answers[pid] for pid in pids if pid in self._answers}
 
 
 class Compilers:
@@ -20,22 +45,28 @@ class Compilers:
         self._pid = pid
         self._seconds: dict[tuple[int, int], float] = {}
         self._looked: float | None = None
+        self._children, self._is_compiler = _UntilItRuns(process.children), _UntilItRuns(_is_compiler)
 
     def worked(self) -> bool:
         before, self._seconds = self._seconds, {}
         looked, self._looked = self._looked, time.monotonic()
-        for pid in process.descendants(self._pid):
+        family = process.descendants(self._pid, self._children)
+        self._children.keep((self._pid, *family))
+        self._is_compiler.keep(family)
+        for pid in filter(self._is_compiler, family):
             with suppress(OSError):
                 stat = procfs.stat(pid)
-                if _COMPILER.fullmatch(stat.name) or _is_compile_worker(pid):
-                    # A build tool's reaped children are the compilers that came and went between two looks.
-                    self._seconds[pid, stat.started] = stat.cpu_seconds + stat.reaped_cpu_seconds
+                # A build tool's reaped children are the compilers that came and went between two looks.
+                self._seconds[pid, stat.started] = stat.cpu_seconds + stat.reaped_cpu_seconds
         if looked is None:
             return False
         least = _LEAST_SHARE_OF_A_CORE * (self._looked - looked)
         return any(seconds - before.get(key, 0.0) > least for key, seconds in self._seconds.items())
 
 
-def _is_compile_worker(pid: int) -> bool:
-    command = procfs.read(f"/proc/{pid}/cmdline")
-    return "_inductor/compile_worker" in command or "_inductor.compile_worker" in command
+def _is_compiler(pid: int) -> bool:
+    try:
+        name, command = procfs.read(f"/proc/{pid}/comm").rstrip("\n"), procfs.read(f"/proc/{pid}/cmdline")
+    except OSError:
+        return False
+    return bool(_COMPILER.fullmatch(name) or _COMPILE_WORKER.search(command))

@@ -1,6 +1,7 @@
 """A process's state, name, family and open files. For one that is gone or forbidden, the lists are empty."""
 
 import os
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import psutil
@@ -20,16 +21,18 @@ _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 def state(pid: int) -> ProcessState | Unavailable:
     try:
         stat = procfs.stat(pid)
-        memory = psutil.Process(pid).memory_info()
-    except psutil.ZombieProcess:
-        return ProcessState("dead", stat.cpu_seconds, 0)
-    except psutil.NoSuchProcess:
-        return Unavailable("gone")
-    except psutil.AccessDenied:
-        return Unavailable("denied")
+        return ProcessState(stat.state, stat.cpu_seconds, procfs.own_memory(pid))
     except OSError as error:
         return unavailable(error)
-    return ProcessState(stat.state, stat.cpu_seconds, memory.rss - memory.shared)
+
+
+def memory_of_children(pid: int) -> tuple[tuple[int, int], ...]:
+    """Bytes by pid."""
+    found = []
+    for child in children(pid):
+        with suppress(OSError):
+            found.append((child, procfs.own_memory(child)))
+    return tuple(found)
 
 
 def children(pid: int) -> tuple[int, ...]:
@@ -43,15 +46,15 @@ def children(pid: int) -> tuple[int, ...]:
     return tuple(sorted(found))
 
 
-def descendants(pid: int) -> tuple[int, ...]:
+def descendants(pid: int, children_of: Callable[[int], Iterable[int]] = children) -> tuple[int, ...]:
     """Parents come before their children."""
     if not _KERNEL_LISTS_CHILDREN:
         with suppress(psutil.Error):
             return tuple(child.pid for child in psutil.Process(pid).children(recursive=True))
         return ()
-    found = list(children(pid))
+    found = list(children_of(pid))
     for parent in found:
-        found.extend(children(parent))
+        found.extend(children_of(parent))
     return tuple(dict.fromkeys(found))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from typing import NamedTuple
 
 from grpo_trace_collectors.records.process import RunState
@@ -10,6 +11,7 @@ _STATES: dict[str, RunState] = {"R": "running", "D": "disk", "T": "stopped", "t"
 # Where a pthread keeps its kernel id: glibc on x86_64 and aarch64, then musl on both.
 _TID_OFFSETS = (0x2D0, 0xD0, 0x30, 0x20)
 _TICKS = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 class Stat(NamedTuple):
@@ -25,8 +27,14 @@ class Stat(NamedTuple):
 
 
 def read(path: str) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return os.fsdecode(file.readall())
+    # A file object would double the number of system calls.
+    descriptor, chunks = os.open(path, os.O_RDONLY), []
+    try:
+        while chunk := os.read(descriptor, 1 << 16):
+            chunks.append(chunk)
+    finally:
+        os.close(descriptor)
+    return os.fsdecode(b"".join(chunks))
 
 
 def table(path: str) -> dict[str, str]:
@@ -52,6 +60,17 @@ def stat(pid: int, tid: int | None = None) -> Stat:
         started=int(fields[19]),
         wait_status=int(fields[49]),
     )
+
+
+def own_memory(pid: int) -> int:
+    """Resident bytes that belong to no file and no shared segment."""
+    _, resident, shared, *_ = map(int, read(f"/proc/{pid}/statm").split())
+    return (resident - shared) * _PAGE
+
+
+def cpu_nanoseconds(pid: int) -> int:
+    """Exact, and a hundredth of the cost of `stat`. The clock's id is what `clock_getcpuclockid` gives on Linux."""
+    return time.clock_gettime_ns(~pid << 3 | 2)
 
 
 def threads(pid: int) -> list[int]:

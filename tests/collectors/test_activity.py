@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from grpo_trace_collectors import process
 from grpo_trace_collectors.activity import Activity
 from grpo_trace_collectors.waits import kernel_waits
 from tests.support.waiting import wait_for
@@ -128,3 +129,20 @@ def test_only_a_compiler_that_uses_cpu_is_compiling(start, tmp_path, name, scrip
     else:
         start("while time.process_time() < 0.1: pass\nsay()")
         assert not activity.compiling()
+
+
+def test_a_worker_that_has_long_been_idle_is_noticed_when_it_starts_a_compiler(start, tmp_path):
+    os.symlink(shutil.which("sh"), tmp_path / "cc1plus")
+    os.mkfifo(tmp_path / "go")
+    program = start("""
+        import subprocess
+        worker = subprocess.Popen(["sh", "-c", "read line <go; ./cc1plus -c 'while :; do :; done'; :"])
+        say(worker.pid); time.sleep(600)
+    """)
+    wait_for(lambda: process.state(program.first[0]).state == "sleeping", "the worker's wait")
+    activity = Activity(program.pid)
+    assert not activity.compiling()
+    assert not activity.compiling()
+
+    (tmp_path / "go").write_text("\n")
+    wait_for(activity.compiling, "the compiler's work")

@@ -32,3 +32,14 @@ def test_evidence_is_sent_ahead_of_the_limit(limit):
 
 def test_a_long_silence_is_reported_ever_more_rarely():
     assert sum(plan.to_report for _, plan in looks(None, 3600, lambda time: time)) < 200
+
+
+@pytest.mark.parametrize("limit", [None, 2, 4, 6, 30])
+def test_work_outside_the_journal_is_polled_for_twice_before_a_silence_is_reported(limit):
+    for offset in range(4):
+        schedule, polls, silence = Schedule(limit, random.Random(0)), 0, 0.0
+        schedule.is_poll_due(START + offset * TICK_SECONDS)
+        while not schedule.is_reported(silence):
+            silence += TICK_SECONDS
+            polls += schedule.is_poll_due(START + offset * TICK_SECONDS + silence) and schedule.is_quiet(silence)
+        assert polls >= 2

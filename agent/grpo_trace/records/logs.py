@@ -10,7 +10,7 @@ Stage = Literal["imports", "server", "config", "rendezvous", "model", "dataset",
 """What a job does after the last line of its start-up, in the order of a start-up."""
 
 
-class LoggedStep(Record, frozen=True, gc=False):
+class LoggedStep(Record, frozen=True):
     """One line of metrics. A figure is None where the line lacks it, and may be NaN."""
 
     step: int

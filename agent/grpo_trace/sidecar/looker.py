@@ -29,8 +29,7 @@ class Looker:
             is_lasting = found.reason in ("denied", "missing") and bool(self.stacks.denied)
             return Look(time.monotonic(), problem=self.stacks.denied if is_lasting else "")
         look = self._placed(found.threads, time.monotonic())
-        states = [(pid, process.state(pid)) for pid in process.children(self._subject.pid)]
-        return replace(look, child_memory=tuple((p, s.memory) for p, s in states if not isinstance(s, Unavailable)))
+        return replace(look, child_memory=process.memory_of_children(self._subject.pid))
 
     def examine(self, last_progress: float, to_report: bool, with_port: bool) -> Look:
         now = time.monotonic()

@@ -10,14 +10,14 @@ from grpo_trace_collectors.records.process import RunState
 _POLL_SECONDS = 1.0
 _MOVING_BEAT_SECONDS = 2.0
 # Uneven, so that samples do not fall in step with the job; with a tick's delay still within 5 s.
-_SAMPLE_SECONDS = (3.5, 4.6)
+_SAMPLE_SECONDS = (4.0, 4.7)
 _OFTEN_SECONDS = (0.0, 0.4)
 _EARLY_SECONDS, _EARLY_EVERY = 1.0, 15.0
+_QUIET_SECONDS = 1.0
 _FIRST_LOOK_SECONDS = 3.0
 _LONGEST_REPORT_GAP = 20.0
 _PORT_SECONDS = 60.0
 _COSTLY_SECONDS = 30.0
-_COSTLY_AFTER_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,13 @@ class Schedule:
         self._poll = now if is_due else self._poll
         return is_due
 
+    def is_quiet(self, seconds: float) -> bool:
+        """Progress outside the journal is costly to find. From here on, two polls still find it before any report."""
+        return seconds > min(_QUIET_SECONDS, self._limit / 6)
+
     def is_recorder_due(self, now: float, quiet: float, is_costly: bool) -> bool:
         """Asked at each poll. gloo has no cheap answer: a busy rank's takes it some 80 ms."""
-        is_due = not is_costly or quiet > _COSTLY_AFTER_SECONDS or now - self._recorder >= _COSTLY_SECONDS
+        is_due = not is_costly or self.is_quiet(quiet) or now - self._recorder >= _COSTLY_SECONDS
         self._recorder = now if is_due else self._recorder
         return is_due
 

@@ -140,7 +140,7 @@ class Watcher:
         if state in ("stopped", "traced", "dead"):
             return
         quiet = now - self._subject.progress_of(self._subject.pid)
-        if quiet > TICK_SECONDS:
+        if self._schedule.is_quiet(quiet):
             self._progress.poll(now)
         if self._schedule.is_recorder_due(now, quiet, is_costly="gloo" in self._news.facts.backend):
             self._poll_recorder(now)

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 
-class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Immutable and typed. A new field needs a default, so that stored runs keep opening."""
 
 
