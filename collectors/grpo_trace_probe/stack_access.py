@@ -7,19 +7,23 @@ import os
 
 from grpo_trace_probe import journal
 from grpo_trace_probe.descriptors import open_high
-from grpo_trace_probe.hooks import Watch
+from grpo_trace_probe.hooks import Watch, argument
 from grpo_trace_probe.wrapping import patch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from signal import SIGURG
+    from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGURG
+
+    from grpo_trace_probe.wrapping import Arguments, Keywords
 else:
-    from _signal import SIGURG
+    from _signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGURG
 
 _PR_SET_PTRACER = 0x59616D61
 _YAMA = "/proc/sys/kernel/yama"
 
+_register = faulthandler.register
 _crashes_are_ours = False
+_sigurg_is_ours = True
 _dump_file = -1
 
 
@@ -38,6 +42,7 @@ def prctl(option: int, value: int) -> None:
 def claim_crashes() -> None:
     """Takes the fatal signals, unless and until the job wants them."""
     global _crashes_are_ours
+    patch(faulthandler, "register", HANDLER_SET, "faulthandler:register")
     if faulthandler.is_enabled():
         return
     _crashes_are_ours = True
@@ -49,14 +54,16 @@ def claim_crashes() -> None:
 
     faulthandler.is_enabled = is_enabled
     for name in ("enable", "disable"):
-        patch(faulthandler, name, Watch(after=_hand_over), f"faulthandler:{name}")
+        patch(faulthandler, name, Watch(before=_hand_over), f"faulthandler:{name}")
 
 
 def open_dump_file() -> None:
     global _dump_file
+    if not _sigurg_is_ours:
+        return
     _dump_file = open_high(journal.path_of("stacks"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
     # Dumping all threads from a signal handler crashes a busy process.
-    faulthandler.register(SIGURG, _dump_file, all_threads=False, chain=True)
+    _register(SIGURG, _dump_file, all_threads=False, chain=True)
     catch_crashes()
 
 
@@ -72,5 +79,24 @@ def release_crashes(*_: object) -> None:
 
 
 def _hand_over(*_: object) -> None:
+    """Before the job sets a handler, so that `faulthandler` never takes ours for the one to go back to."""
     global _crashes_are_ours
+    release_crashes()
     _crashes_are_ours = False
+
+
+def _job_sets_handler(args: Arguments, kwargs: Keywords) -> None:
+    global _sigurg_is_ours, _dump_file
+    number = argument(args, kwargs, 0, "signalnum", kwargs.get("signum"))
+    if number in (SIGURG, SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT):
+        _hand_over()
+    if number == SIGURG and _sigurg_is_ours and _dump_file >= 0:
+        _sigurg_is_ours = False
+        faulthandler.unregister(SIGURG)
+        descriptor, _dump_file = _dump_file, -1
+        # The agent signals only a process that holds this file. The job may have closed it and reused its number.
+        if os.path.realpath(f"/proc/self/fd/{descriptor}") == os.path.realpath(journal.path_of("stacks")):
+            os.close(descriptor)
+
+
+HANDLER_SET = Watch(before=_job_sets_handler)

@@ -65,7 +65,9 @@ class Pass:
         hidden = output[0] if isinstance(output, (tuple, list)) and output else output
         # A sharded tensor's sum would be a collective.
         if type(hidden) is self._torch.Tensor and hidden.is_floating_point():
-            self._sums.append(total(hidden))
+            # Selective checkpointing replays operations by their order, and would hand the job our sum for its own.
+            with self._torch._C._DisableTorchDispatch():
+                self._sums.append(total(hidden))
             self._names.append(self._blocks[block])
 
     def abandon(self) -> None:

@@ -23,6 +23,7 @@ TABLES = {
     "multiprocess": "standard",
     "multiprocessing": "standard",
     "requests": "requests",
+    "signal": "standard",
     "subprocess": "standard",
     "swift": "swift",
     "threading": "standard",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
-from grpo_trace_probe import exits, failures, frames, notes
+from grpo_trace_probe import exits, failures, frames, notes, stack_access
 from grpo_trace_probe.hooks import Imported, Watch, argument
 from grpo_trace_probe.wrapping import Hook, patch
 
@@ -32,7 +32,8 @@ class _ChildMain(Hook):
     """multiprocessing prints a child's exception itself, so it reaches no hook."""
 
     def fail(self, state: object, error: BaseException) -> None:
-        failures.fatal(error)
+        # torch's `spawn` catches a rank's exception, and exits while it handles that.
+        failures.fatal(error.__context__ if isinstance(error, SystemExit) and error.code else error)
 
 
 _CHILD_MAIN = _ChildMain()
@@ -74,6 +75,7 @@ ROWS: Rows = {
     "logging:Logger.callHandlers": Watch(
         before=lambda args, kwargs: failures.logged(argument(args, kwargs, 1, "record"))
     ),
+    "signal:signal": stack_access.HANDLER_SET,
     "subprocess:Popen._handle_exitstatus": _Reaping(),
 }
 for _package in ("multiprocessing", "multiprocess"):
