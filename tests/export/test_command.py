@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
@@ -76,6 +77,16 @@ def test_a_real_collector_takes_it_over_grpc(run, receiver):
         done = grpo_trace("export", run, "--otlp-endpoint", collector.grpc, OTEL_EXPORTER_OTLP_PROTOCOL="grpc")
         assert done.returncode == 0, done.stderr
         wait_for(lambda: len(receiver.spans) == 24 and receiver.point("grpo.loss"), "the run")
+
+
+def test_a_back_end_that_asks_for_deltas_gets_them_end_to_end_in_time(run, receiver):
+    grpo_trace(
+        "export", run, "--otlp-endpoint", receiver.url, OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE="delta"
+    )
+    requests = (ExportMetricsServiceRequest.FromString(post.body) for post in receiver.posts if "metrics" in post.path)
+    metrics = (metric for request in requests for metric in request.resource_metrics[0].scope_metrics[0].metrics)
+    first, second = (metric.sum.data_points[0] for metric in metrics if metric.name == "grpo.updates")
+    assert (first.as_int, second.as_int, second.start_time_unix_nano) == (1, 0, first.time_unix_nano)
 
 
 def test_an_endpoint_without_metrics_gets_the_traces(run):

@@ -1,11 +1,17 @@
+import math
 import os
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from grpo_trace.export import span_sender
+from grpo_trace.export.endpoint import Target
+from grpo_trace.export.transport import PATIENCE_WHEN_FAILING, Transport
 from grpo_trace.records.traces import Span
 from tests.export.records import healthy, play_healthy_step
 from tests.support.otlp import OtlpReceiver
@@ -42,6 +48,29 @@ def test_a_wrong_endpoint_is_told_once_for_both_signals(start, receiver, problem
     play_healthy_step(telemetry)
     telemetry.close(60)
     assert [problem.partition(" to ")[2] for problem in problems] == [f"127.0.0.1:{receiver.port}: {reason}"]
+
+
+def test_only_the_spans_that_an_endpoint_rejects_count_as_dropped_and_none_is_sent_again(start, receiver, problems):
+    receiver.reply = (200, {}, ExportTraceServiceResponse(partial_success={"rejected_spans": 3}).SerializeToString())
+    telemetry = start(receiver.url, METRICS_EXPORTER="none")
+    telemetry.observe(healthy(0))
+    telemetry.close(60)
+    assert (len(receiver.spans), telemetry.dropped_spans, len(problems)) == (7, 3, 1)
+
+
+def test_an_ordinary_batch_is_not_encoded_just_to_be_measured(start, receiver, problems, monkeypatch):
+    monkeypatch.setattr(span_sender, "encode_spans", None)
+    telemetry = start(receiver.url, METRICS_EXPORTER="none")
+    play_healthy_step(telemetry)
+    telemetry.close(60)
+    assert (len(receiver.spans), problems) == (15, [])
+
+
+def test_the_patience_for_a_failing_endpoint_is_not_granted_anew_to_each_signal():
+    transport = Transport(Target("metrics", "http://127.0.0.1:9", grpc=False))
+    transport.failure = "HTTP 503"
+    stuck = SimpleNamespace(is_alive=lambda: True, join=pytest.fail)
+    assert transport.wait_for(stuck, time.monotonic() - PATIENCE_WHEN_FAILING, math.inf) == "HTTP 503"
 
 
 def test_a_back_end_without_metrics_does_not_hide_a_later_failure(start, receiver, problems):

@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 from msgspec.structs import replace
 
 from tests.export.records import healthy, play_hang, play_healthy_step, resumed
@@ -19,9 +21,13 @@ def test_the_standard_variables_are_honoured(start, receiver, problems):
     assert receiver.points[0].resource == receiver.spans[0].resource
     assert receiver.spans[0].resource == {
         "service.name": "math-rl",
+        "service.version": version("grpo-trace"),
         "service.instance.id": "job-1/node-a",
         "host.name": "node-a",
         "grpo.job.id": "job-1",
+        "telemetry.sdk.name": "opentelemetry",
+        "telemetry.sdk.language": "python",
+        "telemetry.sdk.version": version("opentelemetry-sdk"),
         "team": "rl",
     }
     assert problems == []

@@ -55,7 +55,7 @@ def time_attributes(own: int, waited: int) -> Attributes:
 
 
 def error_type(span: Span) -> str:
-    return span.error or (str(span.status) if span.status >= 400 else "")
+    return span.error or span.failure
 
 
 def finding_attributes(finding_id: str, finding: Finding | None, rank: int | None) -> Attributes:

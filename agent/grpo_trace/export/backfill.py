@@ -5,7 +5,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar, cast
 
 from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricExportResult, MetricsData
+from opentelemetry.sdk.metrics.export import (
+    AggregationTemporality,
+    InMemoryMetricReader,
+    MetricExporter,
+    MetricExportResult,
+    MetricsData,
+)
 from opentelemetry.sdk.trace import ReadableSpan
 
 from grpo_trace.diagnosis.catalogue import sentence
@@ -21,7 +27,7 @@ from grpo_trace.export.selection import Selection
 from grpo_trace.export.series import Instruments
 from grpo_trace.export.span_sender import BATCH_SPANS, send_spans
 from grpo_trace.export.spans import Origin, convert
-from grpo_trace.export.transport import Transport, silence_sdk
+from grpo_trace.export.transport import Transport, preferences_of, silence_sdk
 
 # Readings thin out as a run grows old, or a week's would take hours. Prometheus looks back 300 s for a value.
 _READING_SECONDS = (10.0, 240.0)
@@ -94,9 +100,9 @@ class _Spans:
 
 
 class _NodeMetrics:
-    def __init__(self, job_id: str, node: str, began: float) -> None:
+    def __init__(self, job_id: str, node: str, began: float, exporter: MetricExporter) -> None:
         self.began = self.read_at = self.now = began
-        self.reader = InMemoryMetricReader()
+        self.reader = InMemoryMetricReader(*preferences_of(exporter))
         self._provider = MeterProvider([self.reader], node_resource(job_id, node), shutdown_on_exit=False)
         self.metrics = Metrics(Instruments(self._provider.get_meter("grpo_trace"), job_id, node))
 
@@ -115,7 +121,7 @@ class _Readings:
 
     def take(self, moment: Moment) -> None:
         if moment.node not in self._nodes:
-            self._nodes[moment.node] = _NodeMetrics(self._job_id, moment.node, moment.time)
+            self._nodes[moment.node] = _NodeMetrics(self._job_id, moment.node, moment.time, self._exporter)
         node = self._nodes[moment.node]
         if moment.time > node.now and node.is_due(node.now):
             self._send(node)
@@ -128,10 +134,10 @@ class _Readings:
             self._send(node)
 
     def _send(self, node: _NodeMetrics) -> None:
-        node.read_at = node.now
+        before, node.read_at = node.read_at, node.now
         if self.sent is None or (data := node.reader.get_metrics_data()) is None:
             return
-        self.sent += _backdate(data, node.began, node.now)
+        self.sent += _backdate(data, node.began, before, node.now)
         failure = self._transport.attempt(lambda: self._exporter.export(data) is MetricExportResult.SUCCESS)
         if failure in REFUSALS and self._may_refuse:
             self.sent = None
@@ -139,12 +145,14 @@ class _Readings:
             raise _failed(self._transport.target, failure)
 
 
-def _backdate(data: MetricsData, began: float, time: float) -> int:
+def _backdate(data: MetricsData, began: float, before: float, time: float) -> int:
     """The SDK stamps each point with the present. Returns how many there are."""
-    times = {"start_time_unix_nano": round(began * 1e9), "time_unix_nano": round(time * 1e9)}
     count = 0
     for scope in (scope for resource in data.resource_metrics for scope in resource.scope_metrics):
         for metric in scope.metrics:
+            is_delta = getattr(metric.data, "aggregation_temporality", None) is AggregationTemporality.DELTA
+            start = before if is_delta else began
+            times = {"start_time_unix_nano": round(start * 1e9), "time_unix_nano": round(time * 1e9)}
             points = cast(list[Any], metric.data.data_points)
             points[:] = [replace(point, **times) for point in points]
             count += len(points)

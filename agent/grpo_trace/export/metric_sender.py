@@ -26,7 +26,7 @@ from grpo_trace.export.outbox import Outbox
 from grpo_trace.export.problems import Problems
 from grpo_trace.export.resource import node_resource
 from grpo_trace.export.series import Instruments
-from grpo_trace.export.transport import Transport
+from grpo_trace.export.transport import Transport, preferences_of
 from grpo_trace.records.health import AgentHealth
 from grpo_trace.records.observations import JobEnded
 
@@ -77,10 +77,10 @@ class MetricSender:
         self._job_ended = self._job_ended or time.monotonic()
         self._outbox.close()
 
-    def wait(self, deadline: float) -> None:
+    def wait(self, since: float, deadline: float) -> None:
         if not self._transport:
             self._thread.join(max(deadline - time.monotonic(), 0))
-        elif failure := self._transport.wait_for(self._thread, deadline):
+        elif failure := self._transport.wait_for(self._thread, since, deadline):
             self._problems.failed(self._transport.target, failure)
         server, self._server = self._server, None
         if server:
@@ -159,8 +159,7 @@ class _Watched(MetricExporter):
         self._transport = transport
         self._problems = problems
         self._exporter = transport.metric_exporter()
-        # The SDK's reader takes the OTEL_* preferences from these two attributes as well.
-        super().__init__(self._exporter._preferred_temporality, self._exporter._preferred_aggregation)
+        super().__init__(*preferences_of(self._exporter))
 
     def export(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **options: Any) -> MetricExportResult:
         named = MetricsData([replace(each, resource=self._resource()) for each in metrics_data.resource_metrics])

@@ -23,6 +23,8 @@ BATCH_SPANS = 1000
 LINGER_SECONDS = 0.5
 MESSAGE_BYTES = 3 << 20
 """Well under the 4 MiB that a gRPC receiver takes."""
+_BYTES_PER_CHARACTER = 4
+"""At most, for a character of UTF-8 or of a written number. Ids and times fit in what ASCII names leave of it."""
 
 
 class SpanSender:
@@ -51,8 +53,8 @@ class SpanSender:
         self._queue(self._selection.flush())
         self._outbox.close()
 
-    def wait(self, deadline: float) -> None:
-        if failure := self._transport.wait_for(self._thread, deadline):
+    def wait(self, since: float, deadline: float) -> None:
+        if failure := self._transport.wait_for(self._thread, since, deadline):
             self._drop(self._accepted - self._sent - self.dropped, failure)
 
     def _queue(self, parts: Iterator[Part]) -> None:
@@ -96,11 +98,20 @@ def send_spans(
     transport: Transport, exporter: SpanExporter, spans: Sequence[ReadableSpan]
 ) -> Iterator[tuple[int, str]]:
     """Sends them in messages that a receiver takes. Yields each one's number of spans, and why it failed, if it did."""
-    if encode_spans(spans).ByteSize() <= MESSAGE_BYTES:
+    if _fit_a_message(spans):
         # The exporter has retried by the time it fails. More tries could show each span twice.
-        yield len(spans), transport.attempt(lambda: exporter.export(spans) is SpanExportResult.SUCCESS)
+        failure = transport.attempt(lambda: exporter.export(spans) is SpanExportResult.SUCCESS)
+        lost = min(transport.rejected or len(spans), len(spans)) if failure else 0
+        yield len(spans) - lost, ""
+        yield lost, failure
     elif len(spans) == 1:
         yield 1, "a span is too large"
     else:
         yield from send_spans(transport, exporter, spans[: len(spans) // 2])
         yield from send_spans(transport, exporter, spans[len(spans) // 2 :])
+
+
+def _fit_a_message(spans: Sequence[ReadableSpan]) -> bool:
+    """Encoding is most of an export's cost, so only a batch with much text is encoded just to be measured."""
+    characters = sum(len(repr((span.name, span.status.description, span.attributes))) for span in spans)
+    return _BYTES_PER_CHARACTER * characters <= MESSAGE_BYTES or encode_spans(spans).ByteSize() <= MESSAGE_BYTES

@@ -71,12 +71,12 @@ class Telemetry:
 
     def close(self, timeout: float) -> None:
         """May outlast `timeout`, for a last scrape that is due."""
-        deadline = time.monotonic() + timeout
+        since = time.monotonic()
         senders = [sender for sender in (self._spans, self._metrics) if sender]
         for sender in senders:
             sender.finish()
         for sender in senders:
-            sender.wait(deadline)
+            sender.wait(since, since + timeout)
 
     def _put(self, record: Exported) -> None:
         if self._spans:

@@ -18,7 +18,8 @@ from opentelemetry.sdk.trace.export import SpanExporter
 from grpo_trace.export.endpoint import Target
 from grpo_trace.export.failures import NO_ANSWER, REJECTED, WEB_PAGE, describe
 
-PATIENCE_WHEN_FAILING = 1.0
+PATIENCE_WHEN_FAILING = 0.5
+_LOOK_SECONDS = 0.05
 
 
 class Transport:
@@ -29,6 +30,8 @@ class Transport:
         self._timeout = timeout
         self.failure = ""
         """Of the last request, also while the SDK is still retrying."""
+        self.rejected = 0
+        """The spans or readings that the endpoint left out of a request that it otherwise took."""
 
     def span_exporter(self) -> SpanExporter:
         if self.target.grpc:
@@ -51,6 +54,7 @@ class Transport:
     def attempt(self, export: Callable[[], bool]) -> str:
         """Runs an export, and returns why it failed, if it did."""
         _sending.set(self)
+        self.rejected = 0
         try:
             if not export():
                 self.failure = self.failure or "the exporter gave up"
@@ -60,13 +64,18 @@ class Transport:
             self.failure = type(error).__name__
         return self.failure
 
-    def wait_for(self, sender: threading.Thread, deadline: float) -> str:
+    def wait_for(self, sender: threading.Thread, since: float, deadline: float) -> str:
         """Returns why the last flush did not end. The job's exit is not held up for an endpoint known to fail."""
-        while sender.is_alive() and (left := deadline - time.monotonic()) > 0:
-            sender.join(min(left, PATIENCE_WHEN_FAILING))
-            if self.failure:
+        while sender.is_alive() and (now := time.monotonic()) < deadline:
+            if self.failure and now - since >= PATIENCE_WHEN_FAILING:
                 break
+            sender.join(min(deadline - now, _LOOK_SECONDS))
         return (self.failure or NO_ANSWER) if sender.is_alive() else ""
+
+
+def preferences_of(exporter: MetricExporter) -> tuple[Any, Any]:
+    """The temporality and aggregation that OTEL_* asks for. The SDK's own reader takes them from these attributes."""
+    return exporter._preferred_temporality, exporter._preferred_aggregation
 
 
 _sending: ContextVar[Transport] = ContextVar("sending")
@@ -89,16 +98,16 @@ class _Session(requests.Session):
         elif response.headers.get("Content-Type", "").startswith("text/html") and response.content:
             self._transport.failure = WEB_PAGE
         else:
-            self._transport.failure = _rejection(response)
+            self._transport.rejected = _rejected(response)
+            self._transport.failure = REJECTED if self._transport.rejected else ""
         return response
 
 
-def _rejection(response: requests.Response) -> str:
+def _rejected(response: requests.Response) -> int:
     """The SDK does not read OTLP's partial success. Its form is the same for both signals."""
     with contextlib.suppress(DecodeError):
-        if ExportTraceServiceResponse.FromString(response.content).partial_success.rejected_spans:
-            return REJECTED
-    return ""
+        return max(ExportTraceServiceResponse.FromString(response.content).partial_success.rejected_spans, 0)
+    return 0
 
 
 class _SdkLog(logging.Handler):
