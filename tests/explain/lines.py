@@ -38,6 +38,9 @@ def summary(codes, first, first_of_node=0):
 
 def timeout(rank, sequence=7, operation="ALLREDUCE", size=8, torch="2.7", group="0", in_group=None):
     in_group = rank if in_group is None else in_group
+    if torch == "2.16":
+        aborting = f"Aborting process on rank {in_group} due to timeout - timeout watchdog detected operation timeout"
+        return new_backend(rank, "Operation timed out after 600020 ms", aborting, group=group, in_group=in_group)
     work = f"WorkNCCL(SeqNum={sequence}, OpType={operation}, NumelIn={size}, NumelOut={size}, Timeout(ms)=600000)"
     caught = f"[Rank {in_group}] Watchdog caught collective operation timeout: {work} ran for 600020 milliseconds"
     counts = f"{sequence}, last enqueued NCCL work: {sequence}, last completed NCCL work: {sequence - 1}."
@@ -56,6 +59,12 @@ def timeout(rank, sequence=7, operation="ALLREDUCE", size=8, torch="2.7", group=
         else f"[rank{rank}]:[E1225 10:44:19.3 ProcessGroupNCCL.cpp:6] "
     )
     return f"{head}{caught}\n{head}{status}\n"
+
+
+def new_backend(rank, *lines, group="0", in_group=None):
+    """torch 2.16's, put together from its source."""
+    head = f"[rank{rank}]:[E1225 10:44:19.3 WorkNCCL.cpp:6] [TC][rank={rank if in_group is None else in_group}]"
+    return "".join(f"{head}[name={group}] {line}\n" for line in lines)
 
 
 def start_up(first_rank=0, ranks=2, world_size=2):

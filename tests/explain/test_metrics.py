@@ -1,3 +1,4 @@
+import json
 import math
 
 import pytest
@@ -79,3 +80,9 @@ def test_a_log_that_stops_in_training_says_what_it_cannot_show(ask):
     assert (answer.findings, answer.last_step, answer.finished) == ((), 3, False)
     assert "up to step 3" in answer.summary
     assert "grpo-trace attach" in answer.summary
+
+
+def test_an_infinite_reward_among_completions_is_of_the_whole_job(ask):
+    table = {"step": ["3"] * 2, "prompt": ["p"] * 2, "completion": ["a", "b"], "Judge": [1.0, math.inf]}
+    finding = alarm(ask(json.dumps(table | {"advantages": [0.0, 0.0]}) + "\n"))
+    assert (finding.ranks, "the job got NaN or infinity from the reward Judge" in finding.summary) == ((), True)

@@ -1,10 +1,10 @@
 import pytest
 
 from tests.explain.asking import alarm, blame, said
-from tests.explain.lines import GLOO_TIMEOUT, OOM, SITE, healthy, start_up, summary, timeout, traceback
+from tests.explain.lines import GLOO_TIMEOUT, OOM, SITE, healthy, new_backend, start_up, summary, timeout, traceback
 
 
-@pytest.mark.parametrize("torch", ["2.1", "2.3", "2.4", "2.5", "2.7"])
+@pytest.mark.parametrize("torch", ["2.1", "2.3", "2.4", "2.5", "2.7", "2.16"])
 def test_the_rank_without_a_timeout_is_the_likely_culprit_in_every_wording(ask, torch):
     timeouts = "".join(timeout(rank, torch=torch) for rank in (3, 0, 1))
     finding = alarm(ask(healthy(4) + timeouts + summary([-6, -6, -15, -6], first=0)))
@@ -45,6 +45,12 @@ def test_one_nodes_log_points_to_the_others_and_with_them_names_the_rank(ask):
 def test_a_rank_that_had_failed_explains_the_timeouts_on_another_node(ask):
     finding = alarm(ask(timeout(0) + timeout(1) + summary([-6, -6], first=0), traceback(2, OOM)))
     assert blame(finding) == ("crash", "gpu_out_of_memory", (2,), (0, 1))
+
+
+def test_a_rank_that_the_new_backend_aborts_for_a_lost_peer_is_a_victim(ask):
+    lost = new_backend(0, "nccl hit async error on rank 0: remote process exited or there was a network error")
+    finding = alarm(ask(healthy(4) + lost + summary([-6, -15], first=0)))
+    assert blame(finding)[:3] == ("crash", "lost_peer", ())
 
 
 def test_what_a_rank_raises_after_its_own_timeout_is_not_the_cause(ask):

@@ -23,6 +23,7 @@ _SIGNS = {
     "Traceback (most": 4,
     "]: Traceback (": 32,
     "ProcessGroupNCCL": 32,
+    "[TC][rank=": 32,
     "exitcode": 8,
     ":swift] ": 4,
     "local_world_size": 16,

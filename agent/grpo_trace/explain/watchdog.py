@@ -1,6 +1,6 @@
-"""What NCCL's watchdog logs, in the wordings of torch 2.1 and later.
+"""What NCCL's watchdog logs, in the wordings of torch 2.1 and later. In torch 2.16 it is another backend's.
 
-`[Rank r]` counts within the group, so the `[rankN]:` prefix is believed first. Before torch 2.3 there is no other.
+A message's own rank counts within the group, so the `[rankN]:` prefix is believed first. Torch 2.3 brought that prefix.
 """
 
 import re
@@ -18,8 +18,8 @@ def _loose(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern.replace(" ", r"\s*"), re.IGNORECASE)
 
 
-_MARKS = ("atchdog", "WorkNCCL", "enqueued", "failed collective", "what():", "Heartbeat monitor")
-_IN_GROUP = _loose(r"Rank (\d{1,5})\]")
+_MARKS = ("atchdog", "WorkNCCL", "enqueued", "failed collective", "what():", "Heartbeat monitor", "[TC]")
+_IN_GROUP = _loose(r"Rank=? (\d{1,5})\]")
 _GROUP = _loose(r"\[PG (?:ID \d+ PG GUID )?(\w{1,64}?)(?= \(| Rank)")
 _TIMEOUT = _loose(
     r"(?:operation timeout:|\] Work) WorkNCCL\( SeqNum=(\d{1,18}),(?: OpType=(\w{1,40}),)?(?: NumelIn=(\d{1,18}),)?"
@@ -35,6 +35,9 @@ _COUNTS = _loose(
 _SIGNALLER = _loose(r"collective timeout from (?:this local rank|rank (\d{1,5}))")
 _STUCK = _loose(r"watchdog got stuck for (\d{1,9}) seconds|Heartbeat monitor timed out")
 _FAILED = _loose(r"(?:async exception|watchdog thread terminated with exception): (?!.*Watchdog caught)(\S.{0,1000})")
+# The new backend names neither the collective nor its number.
+_NEW_TIMEOUT = _loose(r"\[TC\](?:\[rank=\d+\])?(?:\[name=(\w{1,64})\])? (Operation timed out after \d{1,12} ms)")
+_NEW_FAILED = _loose(r"\[TC\]\S{0,100} (nccl hit async error.{0,1000}|CUDA error during .{0,1000})")
 _CALLER = re.compile(r"#(\d{1,4}) (\S{1,200}) from (\S{1,1000}):(\d{1,9})\s*$")
 _DETAIL = re.compile(r"nccl[A-Z]\w+: .{0,300}")
 _KEPT = 100_000
@@ -80,7 +83,10 @@ class Watchdog:
             self.timeouts[rank, sequence] = replace(
                 wait, operation=(timeout[2] or "").lower(), elements=elements, seconds=seconds
             )
-        elif failed := _FAILED.search(text):
+        elif timeout := _NEW_TIMEOUT.search(text):
+            wait = GaveUp(time=line.position, rank=rank, group=timeout[1] or "0", text=timeout[2])
+            self.timeouts.setdefault((rank, None), wait)
+        elif failed := _FAILED.search(text) or _NEW_FAILED.search(text):
             self.errors.setdefault(rank, Traceback(line.position, "c10::DistBackendError", failed[1], rank=rank))
             self._last_error = rank
         elif stuck := _STUCK.search(text):

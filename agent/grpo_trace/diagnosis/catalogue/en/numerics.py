@@ -23,7 +23,7 @@ TEMPLATES = {
         "No block's output was seen to be so, which leaves the last norm, the output head, or a compiled model."
     ),
     "nan.on_every_rank": "It is so on every rank, which points to the weights and not to one batch.",
-    "nan.reward": "the reward {name} returned NaN or infinity on {ranks:ranks}",
+    "nan.reward": "{ranks:ranks} got NaN or infinity from the reward {name}",
     "nan.reward_count": "It did so for {count} of the rollout's {completions} completions.",
     "nan.reward_hidden": "The trainer counts a NaN as 0, so the log hides it.",
     "nan.reward_spreads": "From there it reached the advantages of {ranks:ranks}.",

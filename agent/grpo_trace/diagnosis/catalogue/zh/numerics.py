@@ -21,7 +21,7 @@ TEMPLATES = {
     "nan.block_is_first": "它之前的各层输出都是有限的。",
     "nan.no_block": "没有发现哪一层的输出异常，因此问题在最后的归一化层或输出层，或者模型经过了编译而无法观察。",
     "nan.on_every_rank": "所有 rank 都是如此，说明问题在权重，而不在某个 batch。",
-    "nan.reward": "奖励 {name} 在 {ranks:ranks} 上返回了 NaN 或无穷大",
+    "nan.reward": "{ranks:ranks} 从奖励 {name} 得到了 NaN 或无穷大",
     "nan.reward_count": "这次 rollout 的 {completions} 个回答中有 {count} 个如此。",
     "nan.reward_hidden": "训练器把 NaN 当作 0，所以日志里看不出来。",
     "nan.reward_spreads": "随后它影响了 {ranks:ranks} 的优势。",
