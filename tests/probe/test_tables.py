@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from grpo_trace_probe.tables import swift, swift_megatron, trl
+from grpo_trace_probe import calls
+from grpo_trace_probe.device import DEVICE
+from grpo_trace_probe.tables import swift, swift_megatron, torch, trl
+from grpo_trace_probe.wrapping import wrap
 from tests.support.swift import installation
 
 BASE = "swift.megatron.trainers.base"
@@ -79,3 +82,13 @@ def test_every_row_for_trl_is_in_one_of_the_two_versions():
 def test_every_row_for_ms_swift_3_3_is_in_it():
     (folder,) = Path(os.environ["GRPO_TRACE_TEST_SWIFT33"]).glob("lib/python3*/site-packages")
     assert lacking(folder, swift.ONLY_3_3) == []
+
+
+@pytest.mark.parametrize("graph", ["torch.cuda.graphs:CUDAGraph", "torch.accelerator.graphs:Graph"])
+def test_the_device_is_left_alone_during_a_capture_of_either_kind_and_its_end_is_progress(graph, monkeypatch):
+    targets, seen = [f"{graph}.capture_begin", f"{graph}.capture_end"], []
+    monkeypatch.setattr(calls, "progress", lambda: seen.append("progress"))
+    for target in targets:
+        wrap(lambda: None, torch.ROWS[target], target)()
+        seen.append(DEVICE.captures)
+    assert (seen, lacking(packages("4"), targets)) == ([1, "progress", 0], [])

@@ -36,9 +36,10 @@ class _CaptureBegins(Hook):
 class _CaptureEnds(Hook):
     def end(self, state: object, result: object) -> None:
         DEVICE.captures = max(0, DEVICE.captures - 1)
+        calls.progress()  # vLLM captures hundreds, and only its first rank shows a bar.
 
     def fail(self, state: object, error: BaseException) -> None:
-        self.end(state, None)
+        DEVICE.captures = max(0, DEVICE.captures - 1)
 
 
 def _imported(torch: Any) -> None:
@@ -146,6 +147,8 @@ ROWS: Rows = {
     "torch.utils.file_baton:FileBaton.wait": FileLock("lock_file_path"),
     "torch.cuda.graphs:CUDAGraph.capture_begin": _CaptureBegins(),
     "torch.cuda.graphs:CUDAGraph.capture_end": _CaptureEnds(),
+    "torch.accelerator.graphs:Graph.capture_begin": optional(_CaptureBegins()),
+    "torch.accelerator.graphs:Graph.capture_end": optional(_CaptureEnds()),
     # Stages of torch.compile.
     "torch._dynamo.output_graph:OutputGraph.cleanup": optional(Progress()),
     "torch._inductor.scheduler:Scheduler.__init__": optional(Progress()),
