@@ -55,7 +55,9 @@ class Pass:
         self._blocks = blocks_of(model)
         self._names: list[str] = []
         self._sums: list[Any] = []
-        self._handles = [block.register_forward_hook(self._hook) for block in self._blocks]
+        self._key, hook = -id(self), self._hook
+        for block in self._blocks:  # `register_forward_hook` does the same, and makes a handle at ten times the cost.
+            block._forward_hooks[self._key] = hook
 
     def _hook(self, block: Any, inputs: object, output: object) -> None:
         if not (GATE.tracing() or GATE.in_compiled_code()):
@@ -71,8 +73,8 @@ class Pass:
             self._names.append(self._blocks[block])
 
     def abandon(self) -> None:
-        for handle in self._handles:
-            handle.remove()
+        for block in self._blocks:
+            block._forward_hooks.pop(self._key, None)
 
     def finish(self, on_bad_block: Callable[[str, int], object]) -> None:
         self.abandon()
@@ -83,15 +85,16 @@ class Pass:
                 on_bad_block(names[place], place)
 
         if sums:
-            device = sums[-1].device
-            here = [each if each.device == device else each.to(device, non_blocking=True) for each in sums]
-            LATER.read(self._torch.stack(here), use)
+            if len({each.get_device() for each in sums}) > 1:
+                sums = [each.to(sums[-1].device, non_blocking=True) for each in sums]
+            LATER.read(self._torch.stack(sums), use)
 
 
 def total(tensor: Any) -> Any:
     """Finite where every value is. In float16 the sum itself could overflow."""
     torch = sys.modules["torch"]
-    return tensor.detach().sum(dtype=torch.float32 if tensor.dtype == torch.float16 else None)
+    plain = tensor.detach() if tensor.requires_grad else tensor
+    return plain.sum(dtype=torch.float32) if plain.dtype is torch.float16 else plain.sum()
 
 
 def earliest_parameter(model: Any) -> Any:
