@@ -155,7 +155,8 @@ class Census:
             names = os.listdir(self._runtime.journals)
         except OSError:
             return
-        gone = {name for name in names if not os.path.exists(f"/proc/{name.partition('.')[0]}")}
+        owners = {name: name.partition(".")[0] for name in names}
+        gone = {name for name, pid in owners.items() if pid.isdecimal() and not os.path.exists(f"/proc/{pid}")}
         for name in gone & self._doomed:
             (self._runtime.journals / name).unlink(missing_ok=True)
         self._doomed = gone
