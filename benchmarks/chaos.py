@@ -3,7 +3,7 @@
 python -m benchmarks.chaos [SEED or FIRST-LAST...] [--jobs N] [--folder DIR] [--again] [--plan]
 
 Each result is appended to DIR/results.jsonl, and a seed that is there is not run again. A seed that did harm leaves its
-folder in DIR. Every tenth seed trains with ms-swift. A run mostly waits, so two jobs to a core keep a machine busy.
+folder in DIR. Every tenth seed trains with ms-swift. A run mostly waits, so three jobs to a core keep a machine busy.
 """
 
 import argparse
@@ -91,6 +91,7 @@ def _tally(results: list[Result]) -> str:
         f"\n{tabulate(rows, ['fault', 'landed', 'on ms-swift', 'missed', 'in a harmed run'])}\n\n"
         f"{len(results)} runs ({jobs}), {landed.total()} faults landed, "
         f"{sum(bool(result['harms']) for result in results)} runs harmed\n"
+        f"{sum(result['unattended'] for result in results)} lost both front and agent, so may leave things\n"
         f"From the command's end to ours: median {median(exits):.1f} s, at most {max(exits):.1f} s"
     )
 

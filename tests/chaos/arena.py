@@ -88,8 +88,8 @@ class Arena(contextlib.ExitStack):
         self.is_over = threading.Event()
         self._scorer = self.enter_context(scorer.serving(self._answer, lambda: None))
 
-    def node_of(self, rank):
-        return self.nodes[rank % len(self.nodes)]
+    def node_of(self, strike):
+        return self.nodes[0 if strike.fault.endswith("hub in agent") else strike.rank % len(self.nodes)]
 
     def start_hub(self):
         command = [BIN / "grpo-trace", "hub", "--listen", _HUB, "--run-dir", self.work / "hub"]

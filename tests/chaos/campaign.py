@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tests.chaos.arena import NAMESPACES, STALL_AFTER
 from tests.chaos.plan import STEPS, Plan, plan_of
+from tests.chaos.streams import steady
 from tests.support.jobs import in_namespaces
 from tests.support.swift import ROOT, cached_model, installation
 
@@ -31,6 +32,7 @@ def run_seed(seed, folder):
         "missed": [strike.fault for strike in plan.strikes if not outcome["landed"][str(strike)]],
         "strikes": outcome["landed"],
         "exit_seconds": outcome["exit_seconds"],
+        "unattended": outcome["unattended"],
         "harms": list(harms(plan, outcome, bare)),
     }
 
@@ -58,11 +60,14 @@ def _outcome(plan, work):
 
 def harms(plan, outcome, bare):
     for name in ("losses", "stdout", "stderr", "codes"):
-        if outcome[name] != bare[name]:
-            yield f"{name} differ: {_difference(bare[name], outcome[name])}"
+        sides = [list(map(steady, side[name])) if name.startswith("std") else side[name] for side in (bare, outcome)]
+        if sides[0] != sides[1]:
+            yield f"not the same {name}: {_difference(*sides)}"
     if outcome["stopped"]:
         yield f"processes of the job were stopped: {outcome['stopped']}"
-    yield from _leftovers(plan, outcome)
+    if not outcome["unattended"]:
+        yield from (f"a process is left: {process}" for process in outcome["processes"])
+        yield from (f"a file is left: {file}" for file in outcome["files"])
     yield from _faults_of_the_record(plan, outcome)
     yield from _false_alarms(plan, outcome)
     yield from (f"we failed: {line}" for line in outcome["ours"] if "internal error" in line or " failed: " in line)
@@ -71,23 +76,11 @@ def harms(plan, outcome, bare):
 
 def _difference(bare, traced):
     sides = (json.dumps(side, indent=0).replace("\\n", "\n").splitlines() for side in (bare, traced))
-    return "\n".join(list(difflib.unified_diff(*sides, n=0, lineterm=""))[2:14])
-
-
-def _leftovers(plan, outcome):
-    """The front clears up after the agent, and the agent after the front. With both gone, nobody can."""
-    if not _are_both_gone(plan):
-        yield from (f"a process is left: {process}" for process in outcome["processes"])
-        yield from (f"a file is left: {file}" for file in outcome["files"])
-
-
-def _are_both_gone(plan):
-    agents = {f"{signal} {victim}" for signal in ("kill", "stop") for victim in ("agent", "hub in agent")}
-    return "kill front" in plan.faults and bool(agents & plan.faults)
+    return "\n".join(line[:300] for line in list(difflib.unified_diff(*sides, n=0, lineterm=""))[2:10])
 
 
 def _faults_of_the_record(plan, outcome):
-    may_be_partial = _are_both_gone(plan) or {"fill disk", "delete run"} & plan.faults
+    may_be_partial = outcome["unattended"] or {"fill disk", "delete run"} & plan.faults
     for place, report in enumerate(outcome["reports"]):
         if report and (report.get("error") or report["damaged"]):
             yield f"the stored run does not open whole: {report.get('error') or report['damaged']}"

@@ -6,19 +6,25 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from msgspec.structs import replace
 
-from tests.chaos.arena import SHM, SIZES, is_alive
+from tests.chaos.arena import SHM, SIZES, STALL_AFTER, is_alive
 from tests.chaos.plan import STEPS
 
 FILLER = "filler"
-# So long the job stays slow after a fault has landed or passed, for its consequences to show.
-_AFTERMATH_SECONDS = 2.5
+# So long the job stays slow after a fault has landed or passed, for a false alarm to have time to come.
+_AFTERMATH_SECONDS = STALL_AFTER + 2
 _FIRST_VICTIM_SECONDS = 0.02
 # A run of py-spy lasts about 15 ms.
 _PY_SPY_SECONDS = 0.003
+
+
+class Hit(NamedTuple):
+    what: str
+    time: float
 
 
 class MissedError(Exception):
@@ -33,7 +39,8 @@ def deliver(arena, strike, landed):
         arena.under_way.add(strike)
         verb, _, victim = strike.fault.partition(" ")
         fault = {"fill": _fill, "delete": _delete, "hang": _hang, "break": _break}.get(verb, _signal)
-        with fault(arena, strike, victim) as landed[strike]:
+        with fault(arena, strike, victim) as hit:
+            landed[strike] = Hit(hit, time.time())
             if strike.seconds is None:
                 arena.is_over.wait(_AFTERMATH_SECONDS)
                 arena.under_way.discard(strike)
@@ -43,7 +50,7 @@ def deliver(arena, strike, landed):
 
 
 def _has_come(arena, strike):
-    command = arena.node_of(strike.rank).command
+    command = arena.node_of(strike).command
     match strike.moment:
         case "before":
             return True
@@ -63,14 +70,16 @@ def _until(arena, find, pause=_FIRST_VICTIM_SECONDS):
 
 @contextlib.contextmanager
 def _signal(arena, strike, victim):
-    node = arena.nodes[0] if victim == "hub in agent" else arena.node_of(strike.rank)
+    node = arena.node_of(strike)
     candidates = {
         "agent": lambda: node.ours("agent"),
         "hub in agent": lambda: node.ours("agent") if strike.moment == "exit" or _is_a_hub_up(node) else [],
         "hub apart": lambda: [arena.hub],
         "sidecar": lambda: node.ours("sidecar")[:: 1 if strike.rank else -1],
         "py-spy": _py_spies(),
-        "front": lambda: [psutil.Process(node.front.pid)] if node.front.returncode is None else [],
+        "front": lambda: (
+            [psutil.Process(node.front.pid)] if node.front.returncode is None and node.ours("agent") else []
+        ),
     }[victim]
     pause = _PY_SPY_SECONDS if victim == "py-spy" else _FIRST_VICTIM_SECONDS if strike.moment == "exit" else 0.2
     is_kill = strike.fault.startswith("kill")
@@ -122,7 +131,7 @@ def _py_spies():
 @contextlib.contextmanager
 def _fill(arena, strike, kind):
     """The file system is shrunk to what it holds, and the little room that this leaves is used up."""
-    folder = SHM if kind == "shm" else arena.node_of(strike.rank).disk
+    folder = SHM if kind == "shm" else arena.node_of(strike).disk
     _resize(folder, shutil.disk_usage(folder).used + (1 << 20))
     with (folder / FILLER).open("wb", buffering=0) as filler:
         while shutil.disk_usage(folder).free:
@@ -140,7 +149,7 @@ def _resize(folder, size):
 
 @contextlib.contextmanager
 def _delete(arena, strike, _):
-    run_dir = arena.node_of(strike.rank).run_dir
+    run_dir = arena.node_of(strike).run_dir
     _until(arena, run_dir.exists)
     shutil.rmtree(run_dir, ignore_errors=True)
     yield str(run_dir)
@@ -148,7 +157,7 @@ def _delete(arena, strike, _):
 
 @contextlib.contextmanager
 def _hang(arena, strike, what):
-    node = arena.node_of(strike.rank)
+    node = arena.node_of(strike)
     if what == "nvml":
         # The webhook's alarm comes by NVML.
         _until(arena, lambda: "hang webhook" not in arena.plan.faults or arena.webhook.posts or arena.step > STEPS / 2)

@@ -12,10 +12,15 @@ _CREDENTIALS = struct.Struct("3i")
 # What differs between two bare runs.
 _VOLATILE = re.compile(
     r"""\d{4}-\d\d-\d\d[ _]\d\d:\d\d:\d\d(\.\d+)? | \b[EWI]\d{3,4}\ \d\d:\d\d:\d\d\.\d+(\ \d+)?
-    | pid:\ \d+ | torchelastic_\w+(/[\w-]+)? | 0x[0-9a-f]{9,}
-    | ('(elapsed_time|remaining_time|train_speed\(s/it\)|step_time|train_runtime|train_\w+_per_second)':\ '[^']*')""",
+    | (pid:|process)\ \d\d+ | torchelastic_\w+(/[\w-]+)? | 0x[0-9a-f]{9,}
+    | '(elapsed_time|remaining_time|train_speed\(s/it\)|step_time|train_runtime|train_\w+_per_second)':\ [^,}]+""",
     re.VERBOSE,
 )
+
+
+def steady(texts):
+    """Without the times, speeds and process ids."""
+    return sorted(_VOLATILE.sub("~", text) for text in texts)
 
 
 class Stream:
@@ -31,7 +36,7 @@ class Stream:
         """Gives what each process of the job wrote."""
         self.writer.send(b"\0")
         self._thread.join()
-        return sorted(filter(None, (_VOLATILE.sub("~", text) for text in self._by_process.values())))
+        return list(filter(None, self._by_process.values()))
 
     def _read(self):
         while True:

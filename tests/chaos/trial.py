@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -23,6 +24,7 @@ from tests.support.waiting import wait_for
 # Far beyond any run on a loaded machine: only a hang takes this long.
 _RUN_SECONDS = 900
 _VANISHING_SECONDS = 60
+_RESTART_SECONDS = 1
 
 
 def main(work, model):
@@ -36,8 +38,9 @@ def main(work, model):
             arena.is_over.set()
         for delivery in deliveries:
             delivery.result()
-        outcome |= _look_around(arena)
-    outcome["landed"] = {str(strike): landed.get(strike) for strike in plan.strikes}
+        outcome["unattended"] = _is_unattended(arena, landed)
+        outcome |= _look_around(arena, 0 if outcome["unattended"] else _VANISHING_SECONDS)
+    outcome["landed"] = {str(strike): landed[strike].what if strike in landed else None for strike in plan.strikes}
     text = json.dumps(outcome, indent=1).replace(str(work), "WORK")
     (work / "outcome.json").write_text(text)
 
@@ -94,12 +97,22 @@ def _stopped_members(arena):
                 yield pid
 
 
-def _look_around(arena):
+def _is_unattended(arena, landed):
+    """The front clears up after the agent, and the agent after the front. Nobody can once both are gone."""
+    fronts = [strike for strike in landed if strike.fault == "kill front"]
+    agents = [strike for strike in landed if strike.fault.endswith("agent") and not strike.seconds]
+    return any(
+        landed[agent].time > landed[front].time - _RESTART_SECONDS and arena.node_of(agent) is arena.node_of(front)
+        for front, agent in product(fronts, agents)
+    )
+
+
+def _look_around(arena, patience):
     def left():
         return [each for each in psutil.process_iter() if each.pid != 1 and each != arena.hub and is_alive(each)]
 
     with contextlib.suppress(AssertionError):
-        wait_for(lambda: time.sleep(0.1) or not left(), "everything to end", _VANISHING_SECONDS)
+        wait_for(lambda: time.sleep(0.1) or not left(), "everything to end", patience)
     processes = [f"{role_of(each) or each.name()}, {each.status()}" for each in left()]
     files = [*(path for path in SHM.iterdir() if path.name != FILLER), *arena.temporary.glob("grpo-trace-*")]
     for node in arena.nodes:

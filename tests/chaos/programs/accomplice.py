@@ -14,6 +14,14 @@ def claim_a_gpu():
         notes.facts(gpu_uuid=os.environ["GPU_UUID"])
 
 
+def is_a_hook(frame, event):
+    """Not what the job calls directly: that is the border, and no shield can stand in front of its first line."""
+    file = frame.f_code.co_filename
+    if event != "call" or "/grpo_trace_probe/" not in file or file.endswith(_SHIELD):
+        return False
+    return frame.f_back is not None and "grpo_trace_probe" in frame.f_back.f_code.co_filename
+
+
 def break_a_hook_if_told():
     """The order is a number: so many calls of the probe's functions from now, one raises as it is entered."""
     order = Path(f"break-hook-{os.environ['RANK']}")
@@ -22,10 +30,8 @@ def break_a_hook_if_told():
     calls = iter(range(int(order.read_text())))
 
     def raise_when_due(frame, event, _):
-        file = frame.f_code.co_filename
-        is_a_hook = event == "call" and "/grpo_trace_probe/" in file and not file.endswith(_SHIELD)
-        if is_a_hook and next(calls, None) is None:
-            order.write_text(f"{os.path.basename(file)}:{frame.f_code.co_name}")
+        if is_a_hook(frame, event) and next(calls, None) is None:
+            order.write_text(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_code.co_name}")
             order.rename(f"broke-hook-{os.environ['RANK']}")
             raise RuntimeError("a planted fault")  # which also unsets this function
 

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import multiprocessing
 import os
 import random
 import sys
@@ -47,17 +48,18 @@ def train():
 
 def outlast_rank_0():
     """Otherwise torchrun's account of the failure would depend on whether it had to end that rank."""
-    while os.path.exists(f"/proc/{Path('pid-0').read_text()}"):
+    is_forked = multiprocessing.parent_process() is not None  # then rank 0 stays until torchrun ends it
+    while not Path("pid-0").exists() or (not is_forked and Path("/proc", Path("pid-0").read_text()).exists()):
         time.sleep(0.05)
 
 
-Path(f"pid-{RANK}").write_text(str(os.getpid()))
 accomplice.break_a_hook_if_told()
 dist.init_process_group("gloo")
 accomplice.claim_a_gpu()
 train()
 dist.barrier()
 dist.destroy_process_group()
+Path(f"pid-{RANK}").write_text(str(os.getpid()))
 is_alone_on_its_node = os.environ["LOCAL_WORLD_SIZE"] == "1"
 if ENDING != "succeeds" and (RANK == 1 or is_alone_on_its_node):
     if not is_alone_on_its_node:
