@@ -4,11 +4,13 @@ import shutil
 import sys
 import venv
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from grpo_trace.doctor import machine
+from grpo_trace.doctor import machine, software
 from grpo_trace.doctor.examination import Request, examine
+from grpo_trace.doctor.inspection import Inspection
 from grpo_trace.doctor.interpreter import setting_of
 from grpo_trace.lab.nvml import Card, StandIn
 from tests.support.jobs import grpo_trace
@@ -104,6 +106,16 @@ def test_webhooks_and_the_endpoint_are_checked_and_a_message_is_sent_only_when_a
         assert webhook.SECRET not in text
         assert "项检查失败" in doctor("--send-test", "--lang", "zh", **variables)
         assert len(webhook.alerts) == 1
+
+
+@pytest.mark.parametrize(
+    ("torch", "value", "is_told"), [("2.8.0", "1", True), ("2.8.0", "0", False), ("2.16.0", "1", False)]
+)
+def test_a_blocking_wait_is_named_where_it_blinds_the_recorder(torch, value, is_told):
+    found = Inspection(versions={"torch": torch}, nccl="2.27.3", serves=True, is_done=True)
+    setting = SimpleNamespace(python="python", variables={"NCCL_BLOCKING_WAIT": value})
+    [check] = (check for check in software.checks(setting, found, 1) if check.name == "recorder")
+    assert check.status == ("failed" if is_told else "ok")
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="the stand-in for NVML needs gcc")

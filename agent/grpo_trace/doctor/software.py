@@ -17,6 +17,9 @@ _TRAINING_PACKAGES = ("torch", "transformers", "accelerate", "swift", "trl")
 # These need vLLM, which takes long to import and has a look at the GPUs when it does.
 _OF_THE_ROLLOUT_SERVER = (".infer.rollout", ".vllm_generation")
 _BUFFER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+_BLOCKING_WAITS = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
+# Under those, these releases run no watchdog, and it is the watchdog that notes a collective's end.
+_WITHOUT_WATCHDOG = tuple(f"2.{minor}." for minor in range(6, 14))
 _NAMED = 6
 
 
@@ -67,6 +70,10 @@ def _recorder(found: Inspection, variables: Mapping[str, str]) -> Check:
     if sizes and variables[sizes[0]].strip() == "0":
         fix = message("doctor.recorder.unset", name=sizes[0])
         return Check("recorder", "failed", message("doctor.recorder.off", name=sizes[0]), (fix,))
+    blocking = next((name for name in _BLOCKING_WAITS if name in variables), "")
+    if variables.get(blocking) == "1" and found.nccl and found.versions["torch"].startswith(_WITHOUT_WATCHDOG):
+        fix = message("doctor.recorder.unset", name=blocking)
+        return Check("recorder", "failed", message("doctor.recorder.blocking", name=blocking), (fix,))
     if not found.serves or found.recorder_problem:
         result = message("doctor.recorder.missing", version=found.versions["torch"])
         evidence: dict[str, object] = {"problem": found.recorder_problem}

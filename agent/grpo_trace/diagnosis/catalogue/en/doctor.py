@@ -70,6 +70,7 @@ TEMPLATES = {
     "doctor.python.install": "Install what the error names; {python} -m pip check lists versions that clash.",
     "doctor.recorder.ok": "torch's Flight Recorder answers",
     "doctor.recorder.off": "{name}=0 turns the Flight Recorder off, so collectives cannot be compared",
+    "doctor.recorder.blocking": "under {name}=1 torch notes no collective's end, so collectives cannot be compared",
     "doctor.recorder.unset": "Unset {name}.",
     "doctor.recorder.missing": (
         "the Flight Recorder of torch {version} cannot be read, so collectives cannot be compared"

@@ -60,6 +60,7 @@ TEMPLATES = {
     "doctor.python.install": "安装报错里提到的包；{python} -m pip check 可以列出冲突的版本。",
     "doctor.recorder.ok": "torch 的 Flight Recorder 有响应",
     "doctor.recorder.off": "{name}=0 关闭了 Flight Recorder，无法比对集合通信",
+    "doctor.recorder.blocking": "设置了 {name}=1 时 torch 不记录集合通信的结束，无法比对集合通信",
     "doctor.recorder.unset": "取消设置 {name}。",
     "doctor.recorder.missing": "读不到 torch {version} 的 Flight Recorder，无法比对集合通信",
     "doctor.recorder.upgrade": "请使用 torch 2.5 或更新的版本；gloo 需要 2.10。",
