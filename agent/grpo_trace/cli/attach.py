@@ -1,16 +1,15 @@
 """`grpo-trace attach PID [--for SECONDS] [--json]`"""
 
-import json
 import math
 
 import click
-import msgspec
 
 from grpo_trace.attach.access import denial
 from grpo_trace.attach.job import find_job
 from grpo_trace.attach.text import render
 from grpo_trace.attach.verdict import Answer, judge
 from grpo_trace.attach.watching import USUAL_SECONDS, watch
+from grpo_trace.cli.answers import as_json_text, json_option
 from grpo_trace.console import progress
 from grpo_trace.diagnosis.catalogue import words
 from grpo_trace_collectors import ptrace
@@ -21,13 +20,13 @@ from grpo_trace_collectors import ptrace
 @click.option(
     "--for", "seconds", type=float, default=USUAL_SECONDS, metavar="SECONDS", help="How long to watch. Default: 10."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a list `findings`.")
+@json_option
 def command(pid: int, seconds: float, as_json: bool) -> None:
     """Diagnose a running job that was started without grpo-trace. PID is any of its processes. It is only read."""
     if not 1 <= seconds < math.inf:
         raise click.BadParameter("the watch must last 1 second or more.", param_hint="--for")
     answer = _attach(pid, seconds)
-    click.echo(json.dumps(msgspec.to_builtins(answer), indent=2) if as_json else render(answer))
+    click.echo(as_json_text(answer) if as_json else render(answer))
 
 
 def _attach(pid: int, seconds: float) -> Answer:

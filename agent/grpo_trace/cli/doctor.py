@@ -1,10 +1,8 @@
 """`grpo-trace doctor [--check-url URL] [--json] [-- COMMAND...]`"""
 
-import json
-
 import click
-import msgspec
 
+from grpo_trace.cli.answers import as_json_text, json_option
 from grpo_trace.console import progress
 from grpo_trace.diagnosis.catalogue import words
 from grpo_trace.doctor.examination import Request, examine
@@ -17,7 +15,7 @@ from grpo_trace.export.address import check_http_url
 @click.option("--otlp-endpoint", metavar="URL", envvar="GRPO_TRACE_OTLP_ENDPOINT", help="Check it. OTEL_* works too.")
 @click.option("--webhook", metavar="URL", envvar="GRPO_TRACE_WEBHOOK", multiple=True, help="Check it. Repeatable.")
 @click.option("--send-test", is_flag=True, help="Post a test message to each webhook.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a list `findings`.")
+@json_option
 @click.argument("job_command", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 def command(
     urls: tuple[str, ...],
@@ -40,4 +38,4 @@ def command(
         raise click.UsageError("--send-test needs a webhook: give --webhook URL, or set GRPO_TRACE_WEBHOOK")
     with progress(words("doctor.examining")):
         examination = examine(Request(job_command, urls, otlp_endpoint, webhook, send_test))
-    click.echo(json.dumps(msgspec.to_builtins(examination), indent=2) if as_json else render(examination))
+    click.echo(as_json_text(examination) if as_json else render(examination))

@@ -1,11 +1,10 @@
 """`grpo-trace explain LOG... [--json]`"""
 
-import json
 import os
 
 import click
-import msgspec
 
+from grpo_trace.cli.answers import as_json_text, json_option
 from grpo_trace.console import inert, progress, say
 from grpo_trace.diagnosis.catalogue import clauses, words
 from grpo_trace.explain import inputs
@@ -19,7 +18,7 @@ _FILES_LISTED = 8
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a list `findings`.")
+@json_option
 def command(logs: tuple[str, ...], as_json: bool) -> None:
     """Diagnose a job that was not traced, from what it left behind.
 
@@ -36,7 +35,7 @@ def command(logs: tuple[str, ...], as_json: bool) -> None:
             answer = explain(found, advance)
     for problem in answer.problems:
         say(problem)
-    click.echo(json.dumps(msgspec.to_builtins(answer), indent=2) if as_json else inert(_rendered(answer)))
+    click.echo(as_json_text(answer) if as_json else inert(_rendered(answer)))
 
 
 def _rendered(answer: Answer) -> str:

@@ -1,12 +1,11 @@
 """`grpo-trace report [RUN...] [--json | --html FILE]`"""
 
-import json
 import os
 from pathlib import Path
 
 import click
-import msgspec
 
+from grpo_trace.cli.answers import as_json_text, json_option
 from grpo_trace.console import inert, say
 from grpo_trace.diagnosis.catalogue import words
 from grpo_trace.errors import GrpoTraceError
@@ -17,7 +16,7 @@ from grpo_trace.store import layout
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("runs", metavar="[RUN]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a list `findings`.")
+@json_option
 @click.option(
     "--html",
     "page",
@@ -39,7 +38,7 @@ def command(runs: tuple[Path, ...], as_json: bool, page: Path | None) -> None:
         _write(page, run_dirs)
         return
     summary = summarise(run_dirs)
-    click.echo(json.dumps(msgspec.to_builtins(summary), indent=2) if as_json else inert(render(summary)))
+    click.echo(as_json_text(summary) if as_json else inert(render(summary)))
 
 
 def _check(page: Path) -> None:

@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 import msgspec
 import psutil
 
+from grpo_trace.explain.stack_dumps import FRAMES_KEPT
 from grpo_trace_collectors.collectives import parse_dump
 from grpo_trace_collectors.records.collectives import Recorder
 from grpo_trace_collectors.records.stacks import Frame, Stack
 
 _MEMORY_FOR_A_PICKLE = 1 << 30
-_FRAMES_KEPT = 300
 _OF_DAMAGED_PICKLES = (
     pickle.UnpicklingError,
     ArithmeticError,
@@ -98,7 +98,7 @@ def _read(whole: object, source: str) -> RecorderDump:
     rings = msgspec.convert(whole if isinstance(whole, list) else [whole], list[_Ring], strict=False)
     entries = [entry for ring in rings for entry in ring.entries]
     pending = next((entry.frames for entry in entries if not entry.retired and entry.state != "completed"), ())
-    callers = msgspec.convert(pending or (), list[_Caller])[:_FRAMES_KEPT]
+    callers = msgspec.convert(pending or (), list[_Caller])[:FRAMES_KEPT]
     for entry in entries:
         entry.frames = ()
     frames = tuple(Frame(caller.filename, caller.line, caller.name) for caller in callers)

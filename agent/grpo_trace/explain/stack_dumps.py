@@ -23,7 +23,7 @@ _LIBRARY = re.compile(
 _DEVICE_WAIT = re.compile(r"cuda\w*Synchronize|cu(?:Stream|Ctx|Event)Synchronize|memcpy_and_sync|nccl[A-Z]|c10d::")
 _KEPT = 4096
 _THREADS_KEPT = 64
-_FRAMES_KEPT = 300
+FRAMES_KEPT = 300
 
 
 @dataclass
@@ -110,7 +110,7 @@ def _with_frame(dump: StackDump, thread: ThreadStack, frame: Frame) -> ThreadSta
         dump.waits_for_device |= is_main_at_work and bool(_DEVICE_WAIT.search(frame.function))
         return thread
     frames = (*thread.frames, Frame(_placed(frame.file), frame.line, frame.function))
-    return msgspec.structs.replace(thread, frames=frames[:_FRAMES_KEPT])
+    return msgspec.structs.replace(thread, frames=frames[:FRAMES_KEPT])
 
 
 def _placed(file: str) -> str:
