@@ -10,7 +10,6 @@ from pathlib import Path
 
 from grpo_trace.console import describe_error
 from grpo_trace.diagnosis.code import is_compiling
-from grpo_trace.diagnosis.graph import DEFAULT_GROUP
 from grpo_trace.launch.settings import Runtime
 from grpo_trace.records import messages
 from grpo_trace.records import observations as seen
@@ -28,6 +27,7 @@ from grpo_trace.sidecar.subject import Subject
 from grpo_trace.sidecar.tracer import Tracer
 from grpo_trace_collectors import process
 from grpo_trace_collectors.records.base import Unavailable
+from grpo_trace_collectors.records.collectives import DEFAULT_GROUP
 from grpo_trace_collectors.records.process import RunState
 from grpo_trace_collectors.records.stacks import Stack
 

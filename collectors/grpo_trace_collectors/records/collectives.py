@@ -3,10 +3,12 @@
 from grpo_trace_collectors.records.base import Record
 from grpo_trace_collectors.records.numbers import Int64, Rank
 
+DEFAULT_GROUP = "0"
+
 
 class GroupProgress(Record, frozen=True):
     group: str
-    """The same on every member, and different for different groups. The default group is `0`.
+    """The same on every member, and different for different groups.
 
     It is torch's `group_name`. Of a group with both backends, the gloo half is `<name>:gloo`.
     """
