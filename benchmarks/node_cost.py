@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument(
         "--step", type=float, default=4.3, help="seconds; not whole ones, which would beat with the polls"
     )
-    parser.add_argument("--windows", type=int, default=4, help=f"of {WINDOW_SECONDS} s each")
+    parser.add_argument("--windows", type=int, default=3, help=f"of {WINDOW_SECONDS} s each")
     parser.add_argument("--keep", type=lambda path: Path(path).absolute(), help="a new folder for the job's files")
     arguments = parser.parse_args()
     with contextlib.ExitStack() as stack:

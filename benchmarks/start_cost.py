@@ -38,13 +38,13 @@ Run = Callable[[Path, Path], None]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peers", type=lambda path: Path(path).absolute(), help=f"made by: {tools.INSTALL}")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3, help="under torchrun; without it, three times as many")
     arguments = parser.parse_args()
     kinds = [kind for kind in tools.compared(arguments.peers) if kind is not tools.PySpy]  # It attaches later.
     tracer = [str(Path(sys.executable).with_name("grpo-trace")), "--"]
     for title, seconds in (("that ends at once", 0), ("of 1 s", 1)):
         runs = {"bare": partial(_by_python, [], seconds), "grpo-trace": partial(_by_python, tracer, seconds)}
-        _compare(f"A script {title}", runs, arguments.rounds)
+        _compare(f"A script {title}", runs, 3 * arguments.rounds)
     with sink() as otlp:
         runs = {kind.name: partial(_by_torchrun, kind, arguments.peers, otlp) for kind in kinds}
         _compare("Under torchrun, with OTLP", runs, arguments.rounds)

@@ -34,8 +34,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--pretrained", action="store_true", help="a 135M model with LoRA, not the tiny one")
     parser.add_argument("--peers", type=lambda path: Path(path).absolute(), help=f"made by: {tools.INSTALL}")
-    parser.add_argument("--steps", type=int, help="taken in turns; default: 100, or 14 of the pretrained model")
-    parser.add_argument("--alone", type=float, default=30, help="for grpo-trace; the others get a third of it")
+    parser.add_argument("--steps", type=int, help="taken in turns; default: 100, or 12 of the pretrained model")
+    parser.add_argument("--alone", type=float, default=30, help="for grpo-trace; the others get a quarter of it")
     parser.add_argument("--keep", type=lambda path: Path(path).absolute(), help="a new folder for the jobs' files")
     arguments = parser.parse_args()
     training = pretrained(ENDLESS, SHORT_STEPS) if arguments.pretrained else rewarded("letters", steps=ENDLESS)
@@ -48,7 +48,7 @@ def main() -> None:
             tool = kind(work / kind.__name__, arguments.peers, stack.enter_context(sink()))
             jobs.append(job := turns.Job(tool, script, command))
             stack.callback(lambda top=job.process: top.poll() is None and footprint.end_tree(top.pid))
-        _measure(jobs, arguments.steps or (14 if arguments.pretrained else 100), arguments.alone)
+        _measure(jobs, arguments.steps or (12 if arguments.pretrained else 100), arguments.alone)
 
 
 def _measure(jobs: Sequence[turns.Job], steps: int, seconds: float) -> None:
@@ -66,7 +66,7 @@ def _measure(jobs: Sequence[turns.Job], steps: int, seconds: float) -> None:
     print(f"bare step: {lengths.mean():.3f} s ({lengths.min():.3f} to {lengths.max():.3f}), {steps} steps")
     print(f"bare rank: {memory[bare]:.0f} MB; in brackets below: 95% intervals, by a bootstrap over the steps")
     for job in jobs:
-        alone = job.run_alone(seconds if isinstance(job.tool, tools.GrpoTrace) else seconds / 3)
+        alone = job.run_alone(seconds if isinstance(job.tool, tools.GrpoTrace) else seconds / 4)
         job.finish()
         if job is bare:
             idle_cpu = alone.other_cpu

@@ -46,6 +46,8 @@ class Activity:
         self._pid = pid
         self._counters: dict[int, _Counters] = {}
         self._marks: dict[str, _Mark] = {}
+        self._io = ""
+        self._targets: dict[int, str] = {}
         self._compilers = Compilers(pid)
 
     def moved(self, tids: Iterable[int]) -> frozenset[int]:
@@ -75,7 +77,7 @@ class Activity:
 
     def _advance(self) -> _Advance:
         read, written, logged, downloaded = [], [], 0, False
-        for file in {file.path: file for file in regular_files(self._pid)}.values():
+        for file in {file.path: file for file in regular_files(self._pid, self._open_now())}.values():
             distance = self._mark(file)
             if file.log:
                 logged += distance if file.cursor.writes else 0
@@ -84,6 +86,15 @@ class Activity:
                 written += [distance] if file.cursor.writes else []
                 downloaded |= file.download
         return _Advance(read, written, logged, downloaded)
+
+    def _open_now(self) -> dict[int, str]:
+        """A rank has hundreds of descriptors. One that is new matters only once the process has read or written."""
+        before, self._io = self._io, ""
+        with suppress(OSError):
+            self._io = procfs.read(f"/proc/{self._pid}/io")
+        if self._io != before or not self._io:
+            self._targets = descriptors.targets(self._pid)
+        return self._targets
 
     def _mark(self, file: OpenFile) -> int:
         """A small file counts only beyond the furthest point seen, so that polling or rewriting it does not."""

@@ -2,6 +2,7 @@
 
 import re
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -30,9 +31,8 @@ class OpenFile(NamedTuple):
         return self.cursor.writes and bool(_DOWNLOAD.search(self.path))
 
 
-def regular_files(pid: int) -> list[OpenFile]:
-    """Data files and logs; not code, locks, devices or the probe's files."""
-    targets = descriptors.targets(pid)
+def regular_files(pid: int, targets: Mapping[int, str]) -> list[OpenFile]:
+    """Data files and logs among the descriptors' targets; not code, locks, devices or the probe's files."""
     console = {targets.get(1), targets.get(2)}
     found = []
     for fd, target in targets.items():

@@ -88,7 +88,7 @@ def exit_code(pid: int) -> int | None:
 
 def open_files(pid: int) -> tuple[str, ...]:
     """Regular data files: no logs, code, standard streams, devices or files of the probe."""
-    return tuple(sorted({shown(file.path) for file in regular_files(pid) if not file.log}))
+    return tuple(sorted({shown(file.path) for file in regular_files(pid, descriptors.targets(pid)) if not file.log}))
 
 
 def listening_ports(pid: int) -> tuple[int, ...]:

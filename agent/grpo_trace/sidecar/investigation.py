@@ -45,10 +45,12 @@ class Investigation:
         known, subjects = self.subjects, {self._rank.pid: self._rank}
         read = [self._examine(self._rank, last_progress)]
         # The journals of the processes that may be read: the rank's descendants, and a traced server's.
-        allowed = dict.fromkeys(process.descendants(self._rank.pid), self._rank.journals)
+        allowed: dict[int, Path] = {}
         servers: set[int] = set()
         while True:
             chain = follow(read)
+            if any(pid not in subjects and pid not in allowed for pid, _ in chain.members):
+                allowed = dict.fromkeys(process.descendants(self._rank.pid), self._rank.journals) | allowed
             wanted = [pid for pid, _ in sorted(chain.members) if pid in allowed and pid not in subjects]
             if not wanted and not servers and (server := self._traced_server(chain)):
                 wanted, servers = [server[0]], {server[0], *process.descendants(server[0])}
@@ -84,6 +86,7 @@ class Investigation:
         inside = Inspection() if isinstance(answer, Unavailable) else answer
         phases = subject.phases
         since = phases[-1].start if phases else last_progress
+        children = process.children(pid)
         is_hub = is_server or self._is_launcher or bool(journal and journal.serves)
         generating = [tid for tid, last in (journal.generated if journal else ()) if last >= since]
         return ProcessEvidence(
@@ -101,25 +104,16 @@ class Investigation:
             calls=tuple(_open_call(call, pid, now) for call in _telling(subject.calls)),
             failing=subject.troubles.failing(now, last_progress),
             helpers=tuple(sorted({*generating, *(t.tid for t in threads if _started(pid, t.tid) >= since)} - {pid})),
-            helper_children=tuple(
-                child for child in process.children(pid) if is_hub or _started(child, child) >= since
-            ),
+            helper_children=tuple(child for child in children if is_hub or _started(child, child) >= since),
             exceptions=(
                 *_telling_exceptions(subject, now, last_progress - _LEAD_SECONDS if is_server else since),
                 *(PastException(raised, 0.0) for raised in inside.handling),
             ),
-            dead_children=self._dead_children(subject, now, since),
+            dead_children=_dead_children(subject, children, now, since),
             rows=journal.rows if journal else (),
             files=process.open_files(pid)[:8],
             device=inside.device,
         )
-
-    def _dead_children(self, subject: Subject, now: float, since: float) -> tuple[DeadChild, ...]:
-        deaths = [death for death in list(subject.troubles.deaths) if death.time >= since]
-        found = [dead_child(subject.journals, death.pid, death.code, round(now - death.time, 1)) for death in deaths]
-        # A parent that is blocked has not reaped it, and so has not heard of it.
-        unreaped = ((pid, process.exit_code(pid)) for pid in process.children(subject.pid))
-        return (*found, *(dead_child(subject.journals, pid, code) for pid, code in unreaped if code))
 
     def _traced_server(self, chain: Chain) -> tuple[int, Path] | None:
         """A rollout server on this host that its owner has put under grpo-trace too."""
@@ -147,6 +141,14 @@ def try_port(chain: Chain) -> PortAnswer | None:
     port = url.port or (443 if url.scheme == "https" else 80)
     direct = [c for c in (end.kernel.connections if end.kernel else ()) if c.port == port]
     return waits.accepts_connections(direct[0].address, port, _CONNECT_SECONDS) if direct else None
+
+
+def _dead_children(subject: Subject, children: tuple[int, ...], now: float, since: float) -> tuple[DeadChild, ...]:
+    deaths = [death for death in list(subject.troubles.deaths) if death.time >= since]
+    found = [dead_child(subject.journals, death.pid, death.code, round(now - death.time, 1)) for death in deaths]
+    # A parent that is blocked has not reaped it, and so has not heard of it.
+    unreaped = ((pid, process.exit_code(pid)) for pid in children)
+    return (*found, *(dead_child(subject.journals, pid, code) for pid, code in unreaped if code))
 
 
 def _telling_exceptions(subject: Subject, now: float, since: float) -> list[PastException]:

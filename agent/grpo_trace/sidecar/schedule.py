@@ -13,7 +13,7 @@ _MOVING_BEAT_SECONDS = 2.0
 _SAMPLE_SECONDS = (4.0, 4.7)
 _OFTEN_SECONDS = (0.0, 0.4)
 _EARLY_SECONDS, _EARLY_EVERY = 1.0, 15.0
-_QUIET_SECONDS = 1.0
+_QUIET_SECONDS = 2.0
 _FIRST_LOOK_SECONDS = 3.0
 _LONGEST_REPORT_GAP = 20.0
 _PORT_SECONDS = 60.0
@@ -51,7 +51,7 @@ class Schedule:
 
     def is_quiet(self, seconds: float) -> bool:
         """Progress outside the journal is costly to find. From here on, two polls still find it before any report."""
-        return seconds > min(_QUIET_SECONDS, self._limit / 6)
+        return seconds > min(_QUIET_SECONDS, self._limit / 15)
 
     def is_recorder_due(self, now: float, quiet: float, is_costly: bool) -> bool:
         """Asked at each poll. gloo has no cheap answer: a busy rank's takes it some 80 ms."""
