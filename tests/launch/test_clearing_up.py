@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -93,6 +94,17 @@ def test_without_any_temporary_folder_the_job_runs_unwatched_unless_it_needs_a_g
     assert (job.finish(), "the job runs unwatched" in job.stderr) == (7, True)
     job = jobs(["sh", "-c", "exit 7"], "--guard", "stop-on-nan", launcher=launcher)
     assert (job.finish(), "set TMPDIR" in job.stderr) == (2, True)
+
+
+def test_an_agent_holds_the_folder_from_its_first_moment(jobs):
+    job = jobs(UNTIL_TOLD, launcher=with_mounts("mount -t tmpfs -o size=2g none /dev/shm"))
+    agent = job.ours("agent")
+    job.process.kill()
+    job.finish()
+    stop(job, agent)
+    shm = Path(f"/proc/{agent.pid}/root/dev/shm")
+    sweep_abandoned(shm)
+    assert len(list(shm.iterdir())) == 1
 
 
 def test_only_folders_that_were_held_in_this_boot_and_are_no_longer_are_swept(tmp_path):

@@ -36,6 +36,7 @@ class AgentKeeper:
                 env=entry.environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
+                pass_fds=self._runtime.holding,
                 start_new_session=True,
                 preexec_fn=_wake_when_the_front_dies,
             )

@@ -73,6 +73,7 @@ class Runtime:
         self.front_events = path / "front.jsonl"
         self.killed = path / "killed"
         self.orders = path / "orders"
+        self.holding: tuple[int, ...] = ()
 
     @classmethod
     def create(cls) -> "Runtime | None":
@@ -99,11 +100,13 @@ class Runtime:
         return self.path / f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}.lock"
 
     def hold(self) -> None:
-        """Shows that the folder is in use, for as long as this process lives."""
+        """Shows that the folder is in use, for as long as any process has the descriptor."""
         with contextlib.suppress(OSError):
-            path = self.lock if self.lock.exists() else self.path / "lock.draft"
-            fcntl.flock(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_SH)
-            path.rename(self.lock)
+            draft = self.path / "lock.draft"
+            descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            draft.rename(self.lock)
+            self.holding = (descriptor,)
 
     def save(self, settings: Settings) -> None:
         (self.path / "settings.json").write_text(json.dumps(asdict(settings)))

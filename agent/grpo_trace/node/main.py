@@ -15,7 +15,6 @@ from grpo_trace.node.sweeping import sweep_abandoned
 
 def main(folder: str) -> None:
     runtime = Runtime(Path(folder))
-    runtime.hold()
     threading.Thread(target=sweep_abandoned, args=(runtime.path.parent,), name="sweep", daemon=True).start()
     speak(runtime.settings.options.language)
     Agent(runtime, Endpoints(**json.load(sys.stdin))).run()
