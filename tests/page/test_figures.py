@@ -71,7 +71,7 @@ def test_a_large_job_shows_its_outliers_and_a_summary_of_each_node(tmp_path, mon
         return 4.0 if rank == 30 else 7.0 if (rank, step) == (50, 9) else 2.0
 
     monkeypatch.setattr(timeline, "_STRETCHES_HELD", 0)
-    monkeypatch.setattr(timeline, "_SPANS_HELD", 72 * 8)
+    monkeypatch.setattr(timeline, "_SPAN_BYTES_HELD", 72 * 1000)
     hung_job(tmp_path, nodes=9, per_node=8, steps=40, culprit=69, rollout=rollout)
     built = Built(tmp_path)
     ranks, nodes = ([row for row in built.data["rows"] if row["is_node"] == is_node] for is_node in (False, True))

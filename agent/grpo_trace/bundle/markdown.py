@@ -4,8 +4,8 @@ import re
 
 from grpo_trace.console import inert
 from grpo_trace.diagnosis.catalogue import words
+from grpo_trace.report.figures import RunSummary
 from grpo_trace.report.finding import describe
-from grpo_trace.report.summary import RunSummary
 from grpo_trace.report.text import render
 
 # An issue on GitHub holds 65,536 characters.

@@ -14,6 +14,7 @@ import zstandard
 from grpo_trace.console import progress
 from grpo_trace.diagnosis.catalogue import words
 from grpo_trace.errors import BundleError
+from grpo_trace.store.segment_lines import LONGEST_LINE
 
 # Also all that is unpacked: so not the litter of an archiver, and nothing with `..` or a leading slash in its path.
 _FOLDER = r"(?!\.\.?/|__MACOSX/)[^/\0]+/"
@@ -21,7 +22,6 @@ _PART = re.compile(rf"({_FOLDER})*[^/\0.][^/\0]*\.(json|jsonl|zst|txt|md)")
 _MOST_FILES = 200_000
 _ALWAYS_FITS = 256 << 20
 _MOST_GROWTH = 500
-_LONGEST_REPORT = 256 << 20
 _CHUNK = 1 << 20
 
 _origins: dict[Path, Path] = {}
@@ -97,7 +97,7 @@ def _unpacked_size(segment: Path, allowance: int) -> int:
             while size <= allowance and (chunk := stream.read(_CHUNK)):
                 size += len(chunk)
                 line = len(chunk) - chunk.rfind(b"\n") if b"\n" in chunk else line + len(chunk)
-                if line > _LONGEST_REPORT:
+                if line > LONGEST_LINE:
                     return allowance + 1
         except zstandard.ZstdError:
             pass  # the reader of the run names a damaged segment

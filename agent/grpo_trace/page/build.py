@@ -103,8 +103,9 @@ def build_page(run_dirs: list[Path]) -> str:
     stacks = likeness.finish(directory)
     run = tally.finish()
     origin, findings = run.started or 0.0, run.findings[:_FINDINGS_SHOWN]
-    drawing = Drawing(origin, timeline.phases, Numbering())
+    drawing = Drawing(origin, timeline.phases, Numbering(), reading.damaged.add)
     rows = timeline.rows(run, drawing)
+    run.damaged = reading.damaged_files()  # spans are read only as they are drawn
     times = {words("page.plot.work"): steps.work, words("page.plot.waited"): steps.waited}
     drawings = Drawings(
         {key.removeprefix(_SCRIPT_WORDS): text for key, text in templates(spoken()).items() if _SCRIPT_WORDS in key},

@@ -4,18 +4,28 @@ from array import array
 from collections import deque
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 from grpo_trace.records.observations import Heartbeat, StepDigest
-from grpo_trace.records.traces import RankTrace
 from grpo_trace.report.figures import BETWEEN_PHASES
 from grpo_trace.report.stacks import waits_for_others
+from grpo_trace.store.skimming import PackedTrace
 
-Detail = tuple[RankTrace, StepDigest]
 Marked = Container[tuple[int, int | None]]
 """Attempts and steps that are never merged with others, nor lose their spans."""
 
 _CHANGES_KEPT = 200
 _MARKED_DETAILS = 40
+_PHASES_NAMED = 100
+_BYTES_BESIDE_SPANS = 200
+
+
+class Detail(NamedTuple):
+    trace: PackedTrace
+    digest: StepDigest
+    segment: Path
+    """To be named if the spans turn out to be damaged."""
 
 
 class Numbering(dict[str, int]):
@@ -24,6 +34,15 @@ class Numbering(dict[str, int]):
     def __missing__(self, name: str) -> int:
         number = self[name] = len(self)
         return number
+
+
+class PhaseNumbering(Numbering):
+    """Each stretch has room for every phase, and a user's marks can have a new name at every step."""
+
+    def __missing__(self, name: str) -> int:
+        if len(self) < _PHASES_NAMED or name == BETWEEN_PHASES:
+            return super().__missing__(name)
+        return self[BETWEEN_PHASES]
 
 
 @dataclass(slots=True)
@@ -45,13 +64,15 @@ class Stretch:
             if place >= len(seconds):
                 self._grow(2 * len(phases))
             seconds[place] += time.own
-            seconds[place + 1] += time.waited
+            if time.waited:
+                seconds[place + 1] += time.waited
 
     def absorb(self, other: "Stretch") -> None:
         self.last, self.start, self.end = other.last, min(self.start, other.start), max(self.end, other.end)
         self._grow(len(other.seconds))
         for place, seconds in enumerate(other.seconds):
-            self.seconds[place] += seconds
+            if seconds:
+                self.seconds[place] += seconds
 
     def _grow(self, length: int) -> None:
         self.seconds.extend([0.0] * (length - len(self.seconds)))
@@ -67,9 +88,9 @@ class Lane:
         self.changes: deque[Heartbeat] = deque(maxlen=_CHANGES_KEPT)
         """The heartbeats at which the phase changed. They are all that is known of a step under way."""
         self.last_beat: Heartbeat | None = None
-        self.trace: RankTrace | None = None
+        self.trace: PackedTrace | None = None
         """One whose digest has not been read yet."""
-        self._marked, self._spans = marked, 0
+        self._marked, self._bytes = marked, 0
 
     def add(self, digest: StepDigest, phases: Numbering, most: int) -> None:
         if not (self.stretches and self._takes(self.stretches[-1], digest.attempt, digest.step)):
@@ -80,15 +101,15 @@ class Lane:
         if len(self.stretches) > most:
             self.shrink(most)
 
-    def keep(self, detail: Detail, most_spans: int) -> None:
-        trace = detail[0]
+    def keep(self, detail: Detail, most_bytes: int) -> None:
+        trace = detail.trace
         if trace.step is None or (trace.attempt, trace.step) in self._marked:
             self.marked.append(detail)
             return
         self.recent.append(detail)
-        self._spans += len(trace.spans) + 1
-        while self._spans > most_spans and len(self.recent) > 1:
-            self._spans -= len(self.recent.popleft()[0].spans) + 1
+        self._bytes += len(trace.spans) + _BYTES_BESIDE_SPANS
+        while self._bytes > most_bytes and len(self.recent) > 1:
+            self._bytes -= len(self.recent.popleft().trace.spans) + _BYTES_BESIDE_SPANS
 
     def hear(self, beat: Heartbeat) -> None:
         if self.last_beat and beat.time < self.last_beat.time:  # from a node on which it ran before a restart

@@ -5,20 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-import msgspec
-
 from grpo_trace.records.evidence import Evidence
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.observations import ExceptionSeen, LastWords, StackSample
 from grpo_trace.report.reading import Reading
 from grpo_trace.report.stacks import Sighting, Strand, Whereabouts, fresher, owner, short_file, whereabouts
+from grpo_trace.store.evidence import read_looks
 from grpo_trace_collectors.records.stacks import Frame
 
 _GROUPS_SHOWN = 12
 _FRAMES_SHOWN = 150
 _NEIGHBOURS = 2
 _FEWEST_FOLDED = 3
-_LOOKS = msgspec.json.Decoder(dict[str, Evidence | StackSample])
 
 
 @dataclass(frozen=True)
@@ -76,11 +74,12 @@ class Likeness:
         # The finding's line is of its first culprit. Others, such as the other side of a mismatch, have their own.
         blamed = culprits[:1] if saved or self._is_crash or (finding and finding.status == "open") else ()
         found = {rank: whereabouts(each, finding if rank in blamed else None) for rank, each in sightings.items()}
+        roles: dict[int | None, str] = dict.fromkeys(waiting, "waiting")
+        roles.update(dict.fromkeys(culprits, "culprit"))
         for rank, where in found.items():
             if where.strands:
-                role = "culprit" if rank in culprits else "waiting" if rank in waiting else ""
                 outlines = tuple(_outline(strand, where.place) for strand in where.strands)
-                alike[role, where.place, outlines].append(rank)
+                alike[roles.get(rank, ""), where.place, outlines].append(rank)
         groups = []
         for (role, _, _), members in alike.items():
             numbers = tuple(sorted(rank for rank in members if rank is not None))
@@ -100,16 +99,9 @@ class Likeness:
         self._latest[rank] = fresher(known, sighting)
 
     def _saved(self) -> Iterator[tuple[int | None, Sighting]]:
-        """Each node saved its last look at its ranks whenever the finding changed."""
-        paths = (path for run in self._reading.run_dirs for path in run.glob("nodes/*/evidence/*/processes.json"))
-        for path in paths:
-            if self._finding and path.parent.name == self._finding.id:
-                try:
-                    looks = _LOOKS.decode(path.read_bytes())
-                except (OSError, ValueError):
-                    self._reading.damaged.add(path)
-                    continue
-                yield from ((int(rank) if rank.isdecimal() else None, look) for rank, look in looks.items())
+        if self._finding:
+            for run_dir in self._reading.run_dirs:
+                yield from read_looks(run_dir, self._finding.id, self._reading.damaged.add)
 
 
 def _group(ranks: tuple[int, ...], role: str, where: Whereabouts, directory: str) -> Group:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from grpo_trace.page.lane import Detail, Lane, Numbering, Stretch
 from grpo_trace.page.segments import Segment, flatten, from_heartbeats
+from grpo_trace.records.messages import UNREADABLE
+from grpo_trace.store.segment_lines import OnDamage
 from grpo_trace_collectors.records.base import Record
 
 _SHORTEST_TAIL_SECONDS = 1.0
@@ -57,6 +59,7 @@ class Drawing:
     origin: float
     phases: Numbering
     calls: Numbering
+    on_damage: OnDamage
 
     def stretches(self, stretches: Iterable[Stretch]) -> list[Block]:
         blocks = []
@@ -71,8 +74,15 @@ class Drawing:
     def details(self, wanted: Iterable[Detail], most_spans: int) -> list[Closeup]:
         """As many as there is room for, the first being the most wanted."""
         closeups = {}
-        for trace, digest in wanted:
-            if trace.start in closeups or len(trace.spans) >= most_spans:
+        for packed, digest, segment in wanted:
+            if packed.start in closeups:
+                continue
+            try:
+                trace = packed.unpacked()
+            except UNREADABLE:
+                self.on_damage(segment)
+                continue
+            if len(trace.spans) >= most_spans:
                 continue
             most_spans -= len(trace.spans) + 1
             spans = sorted((span for span in trace.spans if span.kind != "phase"), key=lambda span: -span.duration)
@@ -83,7 +93,7 @@ class Drawing:
                     self.calls[span.name],
                     span.kind == "request",
                     span.error or str(span.status or ""),
-                    bool(span.error) or span.status >= 400,
+                    bool(span.failure),
                 )
                 for span in spans[:_CALLS_SHOWN]
             ]

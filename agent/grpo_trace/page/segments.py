@@ -9,6 +9,8 @@ from grpo_trace.records.traces import RankTrace, Span
 from grpo_trace.report.figures import BETWEEN_PHASES
 from grpo_trace.report.stacks import waits_for_others
 
+_DEEPEST = 100
+
 
 class Segment(NamedTuple):
     start: float
@@ -25,14 +27,14 @@ def flatten(trace: RankTrace, digest: StepDigest) -> list[Segment]:
         if span.thread == 0 and span.kind != "request" and span.parent < span.id:
             children[span.parent].append(span)
 
-    def fill(number: int, start: float, end: float, phase: str, waited: float) -> Iterator[Segment]:
+    def fill(number: int, start: float, end: float, phase: str, waited: float, depth: int) -> Iterator[Segment]:
         gaps, reached = [], start
-        for child in sorted(children[number], key=lambda child: child.start):
+        for child in sorted(children.pop(number, ()) if depth < _DEEPEST else (), key=lambda child: child.start):
             begin, finish = max(child.start / 1e6, reached), min((child.start + child.duration) / 1e6, end)
             if finish > begin:
                 gaps.append((reached, begin))
                 name = child.name if child.kind == "phase" else phase
-                yield from fill(child.id, begin, finish, name, child.waited / 1e6)
+                yield from fill(child.id, begin, finish, name, child.waited / 1e6, depth + 1)
                 reached = finish
         for begin, finish in reversed([*gaps, (reached, end)]):
             turn = max(finish - waited, begin)
@@ -40,7 +42,7 @@ def flatten(trace: RankTrace, digest: StepDigest) -> list[Segment]:
             yield from (Segment(begin, turn, phase, False), Segment(turn, finish, phase, True))
 
     between = sum(time.waited for time in digest.phases if not time.phase)
-    return _joined(sorted(fill(0, 0.0, trace.time - trace.start, BETWEEN_PHASES, between)))
+    return _joined(sorted(fill(0, 0.0, trace.time - trace.start, BETWEEN_PHASES, between, 0)))
 
 
 def from_heartbeats(changes: Sequence[Heartbeat], start: float, end: float) -> list[Segment]:

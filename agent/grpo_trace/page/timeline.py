@@ -2,22 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from statistics import median
+
+from msgspec.structs import replace
 
 from grpo_trace.diagnosis.catalogue import words
 from grpo_trace.diagnosis.catalogue.formats import ranks as named
-from grpo_trace.page.lane import Detail, Lane, Numbering, Stretch, summed
+from grpo_trace.page.lane import Detail, Lane, PhaseNumbering, Stretch, summed
 from grpo_trace.page.rows import Drawing, Row
 from grpo_trace.page.steps import StepTimes
 from grpo_trace.records.observations import Heartbeat, ProcessSeen, StepDigest
-from grpo_trace.records.traces import RankTrace
 from grpo_trace.report.figures import RunSummary
 from grpo_trace.report.reading import Reading
+from grpo_trace.store.skimming import PackedTrace
 
 _RANKS_IN_FULL = 64
 # These are shared out among the ranks, or the rows. They bound the memory, and the page's size.
 _STRETCHES_HELD, _STRETCHES_SHOWN, _FEWEST_STRETCHES = 300_000, 40_000, 16
-_SPANS_HELD, _SPANS_SHOWN = 120_000, 50_000
+_SPAN_BYTES_HELD, _SPANS_SHOWN = 12_000_000, 50_000
 _BUSIEST_STEPS = 2000
 _FINDINGS_MARKED = 10
 _CULPRITS, _OUTLIERS = 8, 4
@@ -27,7 +30,7 @@ _SLOW, _SPIKE = 1.1, 1.5
 class Timeline:
     def __init__(self, reading: Reading, steps: StepTimes) -> None:
         """`steps` must have subscribed to the reading first."""
-        self.phases = Numbering()
+        self.phases = PhaseNumbering()
         self._reading, self._steps = reading, steps
         alarms = [finding for finding in reading.findings if finding.is_alarm]
         self._marked = {
@@ -36,14 +39,14 @@ class Timeline:
             if finding.step is not None
             for offset in (-1, 0, 1)
         }
-        self._culprits = list(dict.fromkeys(rank for finding in alarms for rank in finding.ranks))
+        self._culprits = dict.fromkeys(rank for finding in alarms for rank in finding.ranks)
         self._waiting = {rank for finding in alarms if finding.status == "open" for rank in finding.waiting}
-        self._pinned = {0, *self._culprits[:_CULPRITS]}
+        self._pinned = {0, *islice(self._culprits, _CULPRITS)}
         self._lanes: dict[int, Lane] = {}
         self._busiest: dict[int, Detail] = {}
         self._world = 1
         reading.on(ProcessSeen, self._meet)
-        reading.on(RankTrace, self._hold)
+        reading.on(PackedTrace, self._hold)
         reading.on(StepDigest, self._add)
         reading.on(Heartbeat, self._hear)
 
@@ -74,7 +77,7 @@ class Timeline:
 
     def _rank_row(self, rank: int, note: str, drawing: Drawing, spans: int, node: str) -> Row:
         lane = self._lanes[rank]
-        spikes = sorted((d for d in self._busiest.values() if d[0].rank == rank), key=self._excess, reverse=True)
+        spikes = sorted((d for d in self._busiest.values() if d.trace.rank == rank), key=self._excess, reverse=True)
         wanted = [*reversed(lane.marked), *spikes[:_OUTLIERS], *reversed(lane.recent)]
         details = drawing.details(wanted, spans) + drawing.under_way(lane)
         role = self._role([rank])
@@ -84,7 +87,7 @@ class Timeline:
     def _busiest_row(self, drawing: Drawing) -> Row:
         """The job's critical path."""
         stretches = []
-        for _, (_, digest) in sorted(self._busiest.items()):
+        for _, (_, digest, _) in sorted(self._busiest.items()):
             stretches.append(Stretch(digest.attempt, digest.step, digest.step, digest.start, digest.time))
             stretches[-1].add(digest, self.phases)
         details = drawing.details(sorted(self._busiest.values(), key=self._excess, reverse=True), _SPANS_SHOWN // 4)
@@ -99,7 +102,7 @@ class Timeline:
         spikes = {s.high_rank: step for step, s in reversed(spreads) if s.high > _SPIKE * s.mean}
         spiking = dict.fromkeys(s.high_rank for _, s in spreads if s.high_rank in spikes and s.high_rank is not None)
         candidates = [
-            *((rank, "") for rank in self._culprits[:_CULPRITS]),
+            *((rank, "") for rank in islice(self._culprits, _CULPRITS)),
             *((rank, words("page.lane.slow", times=work[rank] / usual)) for rank in slow[:_OUTLIERS]),
             *((rank, words("page.lane.spike", step=spikes[rank])) for rank in list(spiking)[:_OUTLIERS]),
             (min(self._lanes), ""),
@@ -111,12 +114,12 @@ class Timeline:
                 yield rank, note
 
     def _excess(self, detail: Detail) -> float:
-        spread = self._steps.work.spreads[detail[1].step or 0]
+        spread = self._steps.work.spreads[detail.digest.step or 0]
         return spread.high - spread.mean
 
     def _role(self, ranks: Iterable[int]) -> str:
         ranks = set(ranks)
-        return "culprit" if ranks.intersection(self._culprits) else "waiting" if ranks & self._waiting else ""
+        return "culprit" if self._culprits.keys() & ranks else "waiting" if ranks & self._waiting else ""
 
     def _lane(self, rank: int) -> Lane:
         if rank not in self._lanes:
@@ -127,7 +130,7 @@ class Timeline:
     def _meet(self, process: ProcessSeen) -> None:
         self._world = max(self._world, process.world_size or 0)
 
-    def _hold(self, trace: RankTrace) -> None:
+    def _hold(self, trace: PackedTrace) -> None:
         """Its digest comes next from the same sidecar, though another's may get in between."""
         self._lane(trace.rank).trace = trace
 
@@ -138,11 +141,13 @@ class Timeline:
         if trace is None or trace.start != digest.start:
             return
         sharing = min(self._world, 2 * _CULPRITS) if digest.rank in self._pinned else self._world
-        lane.keep((trace, digest), _SPANS_HELD // sharing)
+        # Without the copy it would hold on to the whole report.
+        detail = Detail(replace(trace, spans=trace.spans.copy()), digest, self._reading.segment)
+        lane.keep(detail, _SPAN_BYTES_HELD // sharing)
         if self._world > _RANKS_IN_FULL and digest.whole and digest.step is not None:
             spread = self._steps.work.spreads.get(digest.step)
             if spread and spread.high_rank == digest.rank and spread.attempt == digest.attempt:
-                self._busiest[digest.step] = trace, digest
+                self._busiest[digest.step] = detail
                 if len(self._busiest) > _BUSIEST_STEPS:
                     del self._busiest[min(self._busiest)]
 

@@ -8,6 +8,8 @@ from wcwidth.textwrap import SequenceTextWrapper
 from grpo_trace.console import inert
 from grpo_trace.diagnosis.catalogue.spacing import CLOSING, HAN, OPENING
 
+WIDTH = 120
+
 
 class _Wrapper(SequenceTextWrapper):
     # Unicode's own rules would also break a path, a URL or a flag, which must stay fit for pasting.

@@ -26,7 +26,13 @@ class Curve:
     spreads: dict[int, Spread] = field(default_factory=dict)
 
     def add(self, step: int, attempt: int, rank: int | None, value: float) -> None:
-        self.add_many(step, attempt, rank, value, 1, value, value)
+        spread = self.spreads.get(step)
+        # By far the commonest case, and most of the time that a large run takes.
+        if spread is not None and spread.attempt == attempt and spread.low <= value <= spread.high:
+            spread.weight += 1.0
+            spread.total += value
+        else:
+            self.add_many(step, attempt, rank, value, 1, value, value)
 
     def add_many(
         self, step: int, attempt: int, rank: int | None, total: float, count: int, low: float, high: float
@@ -45,4 +51,5 @@ class Curve:
             spread.high, spread.high_rank = high, rank
 
     def in_order(self) -> list[tuple[int, Spread]]:
-        return sorted(self.spreads.items())
+        """Without the steps whose sum has overflowed, which neither JSON nor a plot can hold."""
+        return sorted((step, spread) for step, spread in self.spreads.items() if math.isfinite(spread.total))

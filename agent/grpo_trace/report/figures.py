@@ -12,7 +12,7 @@ LOST_SECONDS = 30
 """A node reports every few seconds. One that has been silent for this long is no longer being heard."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Seconds:
     own: float = 0.0
     waited: float = 0.0

@@ -9,11 +9,10 @@ from wcwidth import ljust
 from grpo_trace.diagnosis.catalogue import clauses, reworded, sentences, words
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.observations import Notice
-from grpo_trace.report.columns import labelled
+from grpo_trace.report.columns import WIDTH, labelled
 
 TERMINATED = "terminated"
 """The cause of a job that was ended from outside, which is no crash to its user."""
-_WIDTH = 120
 _INDENT = 13
 
 
@@ -70,4 +69,4 @@ def _line(key: str, text: str) -> str:
 
 
 def _paragraph(key: str, text: str) -> list[str]:
-    return labelled(f"  {words(key)}", text, _INDENT, _WIDTH)
+    return labelled(f"  {words(key)}", text, _INDENT, WIDTH)

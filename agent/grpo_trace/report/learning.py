@@ -8,8 +8,8 @@ from grpo_trace.report.curves import Curve
 from grpo_trace.report.reading import Reading
 
 _MEANS = ("loss", "kl", "grad_norm", "entropy", "surprise", "advantage_size", "rollout_gap")
-_LOG_RATIOS = ("kl_log_ratio", "policy_log_ratio")
-_EXTREMES = tuple(name + where for name in _LOG_RATIOS for where in ("", "_padded"))
+_LOG_RATIOS = {name: f"{name}_padded" for name in ("kl_log_ratio", "policy_log_ratio")}
+_EXTREMES = tuple(name for both in _LOG_RATIOS.items() for name in both)
 
 
 @dataclass
@@ -57,11 +57,11 @@ class LearningTally:
         step, attempt, rank = update.step, seen.attempt, seen.rank
         for name in _MEANS:
             if (value := getattr(update, name)) is not None:
-                curves[name].add_many(step, attempt, rank, value, 1, value, value)
-        for name in _LOG_RATIOS:
+                curves[name].add(step, attempt, rank, value)
+        for name, padded in _LOG_RATIOS.items():
             if ratio := getattr(update, name):
                 self._add_extremes(curves[name], seen, ratio.real_low, ratio.real_high)
-                self._add_extremes(curves[name + "_padded"], seen, ratio.padded_low, ratio.padded_high)
+                self._add_extremes(curves[padded], seen, ratio.padded_low, ratio.padded_high)
         for found in update.non_finite:
             self.non_finite[found.tensor].add(step)
         self.overflows_at = update.overflows_at or self.overflows_at
@@ -75,13 +75,14 @@ class LearningTally:
 
     def _add_rollout(self, seen: RolloutSeen) -> None:
         rollout = seen.rollout
-        place = rollout.step, seen.attempt, seen.rank
+        step, attempt, rank = rollout.step, seen.attempt, seen.rank
         if lengths := rollout.lengths:
-            self.curves["length"].add_many(*place, sum(lengths), len(lengths), min(lengths), max(lengths))
+            self.curves["length"].add_many(step, attempt, rank, sum(lengths), len(lengths), min(lengths), max(lengths))
         if rollout.truncated:
-            self.curves["truncated"].add(*place, sum(rollout.truncated) / len(rollout.truncated))
+            self.curves["truncated"].add(step, attempt, rank, sum(rollout.truncated) / len(rollout.truncated))
         for column in rollout.rewards:
             if values := [value for value in column.values if value is not None]:
-                self.rewards[column.name].add_many(*place, sum(values), len(values), min(values), max(values))
+                curve = self.rewards[column.name]
+                curve.add_many(step, attempt, rank, sum(values), len(values), min(values), max(values))
             if column.non_finite:
                 self.non_finite["reward"].add(rollout.step)

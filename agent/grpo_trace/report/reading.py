@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from grpo_trace.bundle.opening import origin
 from grpo_trace.console import progress
 from grpo_trace.diagnosis.catalogue import reworded, words
 from grpo_trace.records.base import Observation, ProcessObservation
@@ -15,6 +16,7 @@ from grpo_trace.records.observations import ProcessSeen
 from grpo_trace.report.finding import TERMINATED
 from grpo_trace.store.run import open_run
 from grpo_trace.store.segments import read_segment
+from grpo_trace.store.skimming import skimming
 
 _Kind = TypeVar("_Kind", bound=Observation)
 
@@ -33,16 +35,19 @@ def by_importance(findings: Iterable[Finding]) -> list[Finding]:
 class Reading:
     def __init__(self, run_dirs: list[Path]) -> None:
         self.run_dirs = run_dirs
-        self.damaged: set[Path] = set()
+        self._run = open_run(run_dirs)
+        self.damaged = set(self._run.damaged)
+        self.unknown_kinds: set[str] = set()
+        """Of observations that were skipped, since only a later release has them."""
         self.node = ""
-        """The one whose observations are being handed out."""
+        self.segment = Path()
+        """Those whose observations are being handed out."""
         self.last_seen: dict[str, float] = {}
         """By node."""
         self.findings: list[Finding] = []
         self.earlier_findings: list[Finding] = []
-        self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
+        self._handlers: dict[type[Observation], list[Callable[[Any], None]]] = defaultdict(list)
         self._ranks: dict[tuple[str, int], int | None] = {}
-        self._run = open_run(run_dirs)
         self.earlier_jobs = self._run.earlier_jobs
         for finding in by_importance(self._run.findings(self.damaged.add)):
             (self.earlier_findings if self._run.is_earlier(finding) else self.findings).append(finding)
@@ -55,15 +60,19 @@ class Reading:
     def rank_of(self, observation: ProcessObservation) -> int | None:
         return self._ranks.get((self.node, observation.pid))
 
+    def damaged_files(self) -> list[str]:
+        return sorted(str(origin(path)) for path in self.damaged)
+
     def run(self) -> None:
         parts = [(node, segment, _size(segment)) for node in self._run.nodes for segment in node.segments]
+        handlers, decode = self._handlers, skimming(self._handlers)
         with _without_collection(), progress(words("page.reading"), total=sum(size for _, _, size in parts)) as advance:
             for node, segment, size in parts:
-                self.node = node.name
-                for report in map(node.align, read_segment(segment, self.damaged.add)):
+                self.node, self.segment = node.name, segment
+                for report in map(node.align, read_segment(segment, self.damaged.add, self.unknown_kinds.add, decode)):
                     self.last_seen[node.name] = max(self.last_seen.get(node.name, 0.0), report.time)
                     for observation in report.observations:
-                        for handler in self._handlers[type(observation)]:
+                        for handler in handlers[type(observation)]:
                             handler(observation)
                 advance(size)
 

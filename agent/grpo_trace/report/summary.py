@@ -1,9 +1,12 @@
 """A stored run of any number of nodes, summed up in one pass."""
 
+import math
 from collections import defaultdict
 from pathlib import Path
 
 from grpo_trace.bundle.opening import origin
+from grpo_trace.diagnosis.catalogue import words
+from grpo_trace.diagnosis.catalogue.formats import listing
 from grpo_trace.records import observations as seen
 from grpo_trace.report.curves import Curve
 from grpo_trace.report.figures import (
@@ -19,8 +22,6 @@ from grpo_trace.report.figures import (
 from grpo_trace.report.finding import describe_notice
 from grpo_trace.report.learning import LearningTally
 from grpo_trace.report.reading import Reading
-
-__all__ = ["RunSummary", "Tally", "summarise"]
 
 _OF_ONE_PROCESS = ("RANK", "LOCAL_RANK")
 
@@ -44,6 +45,8 @@ class Tally:
         self._attempts: dict[int, int] = {}
         self._world = 0, 0
         """The latest attempt, and its number of ranks."""
+        self._first_rank = math.inf
+        self._notices: dict[str, None] = {}
         self._rewards: dict[str, Reward] = {}
         self._reward_totals: dict[str, float] = defaultdict(float)
         self._endpoints: dict[str, Endpoint] = {}
@@ -68,14 +71,18 @@ class Tally:
         for name, reward in self._rewards.items():
             reward.seconds = round(reward.seconds, 4)
             reward.by_step = {step: spread.mean for step, spread in self.rewards[name].in_order()}
-            reward.mean = self._reward_totals[name] / reward.count if reward.count else None
+            total = self._reward_totals[name]
+            reward.mean = total / reward.count if reward.count and math.isfinite(total) else None
         for endpoint in self._endpoints.values():
             endpoint.seconds = round(endpoint.seconds, 4)
         summary.rewards = list(self._rewards.values())
         summary.requests = sorted(self._endpoints.values(), key=lambda endpoint: -endpoint.seconds)
         summary.learning = self.learning.finish()
         summary.earlier_jobs, summary.earlier_findings = reading.earlier_jobs, reading.earlier_findings
-        summary.damaged = sorted(map(self._as_given, reading.damaged))
+        summary.notices = list(self._notices)
+        if reading.unknown_kinds:
+            summary.notices.append(words("page.unknown_kinds", kinds=listing(sorted(reading.unknown_kinds))))
+        summary.damaged = reading.damaged_files()
         self._finish_nodes()
         return summary
 
@@ -89,10 +96,6 @@ class Tally:
         if ended := sorted((node for node in nodes if node.ended), key=lambda node: node.last_seen):
             summary.ended = all(node.ended or node.last_seen < ended[-1].last_seen - LOST_SECONDS for node in nodes)
             summary.exit_code = next((node.exit_code for node in ended if node.exit_code), ended[0].exit_code)
-
-    def _as_given(self, path: Path) -> str:
-        run_dir = next(each for each in self._reading.run_dirs if path.is_relative_to(each))
-        return str(origin(run_dir) / path.relative_to(run_dir))
 
     def _node(self, name: str) -> NodeSummary:
         return self._nodes.setdefault(name, NodeSummary(name))
@@ -118,7 +121,8 @@ class Tally:
             self._rank(process.rank, process.attempt)
             self._summary.attempts = max(self._summary.attempts, process.attempt + 1)
             self._world = max(self._world, (process.attempt, process.world_size or 0))
-            if process.rank == min(self._ranks):
+            if process.rank <= self._first_rank:
+                self._first_rank = process.rank
                 self.environment.variables |= {k: v for k, v in process.variables if k not in _OF_ONE_PROCESS}
 
     def _hear(self, beat: seen.Heartbeat) -> None:
@@ -139,8 +143,7 @@ class Tally:
         self._summary.killed |= end.killed
 
     def _note(self, notice: seen.Notice) -> None:
-        if (text := describe_notice(notice)) not in self._summary.notices:
-            self._summary.notices.append(text)
+        self._notices[describe_notice(notice)] = None
 
     def _add_step(self, digest: seen.StepDigest) -> None:
         rank, is_latest = self._rank(digest.rank, digest.attempt)
@@ -151,7 +154,9 @@ class Tally:
         phases = rank.startup if digest.step is None else rank.phases
         for time in digest.phases:
             name = time.phase or BETWEEN_PHASES
-            (phases.get(name) or phases.setdefault(name, Seconds())).add(time.own, time.waited)
+            seconds = phases.get(name) or phases.setdefault(name, Seconds())
+            seconds.own += time.own
+            seconds.waited += time.waited
         for part in digest.rewards:
             self._add_reward(digest, part)
         for requests in digest.requests:
@@ -166,7 +171,7 @@ class Tally:
         reward = self._rewards.get(part.name) or self._rewards.setdefault(part.name, Reward(part.name))
         reward.seconds += part.seconds
         reward.missing += part.missing
-        if part.count:
+        if part.count > 0:
             total = part.mean * part.count
             reward.count += part.count
             reward.low = part.low if reward.low is None else min(reward.low, part.low)

@@ -1,13 +1,13 @@
 """Beside a node's segments: what the hub told it of the job's name, clock and attempts. A line for each change."""
 
-import contextlib
 from pathlib import Path
 
 import msgspec
 
-from grpo_trace.records.messages import encode
+from grpo_trace.records.messages import UNREADABLE, encode
 from grpo_trace.records.nodes import Alignment
 from grpo_trace.store.layout import make_node_folder
+from grpo_trace.store.segment_lines import OnDamage
 
 
 def _file(folder: Path, own_job: str) -> Path:
@@ -24,11 +24,20 @@ def has_alignments(folder: Path, own_job: str) -> bool:
     return _file(folder, own_job).exists()
 
 
-def read_alignments(folder: Path, own_job: str) -> tuple[Alignment, ...]:
-    """Empty for a node that never met a hub."""
-    found = []
-    with contextlib.suppress(OSError):
-        for line in _file(folder, own_job).read_bytes().splitlines():
-            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                found.append(msgspec.json.decode(line, type=Alignment))
+def read_alignments(folder: Path, own_job: str, on_damage: OnDamage = lambda _: None) -> tuple[Alignment, ...]:
+    """Empty for a node that never met a hub. A last line without its end is being written."""
+    path, found = _file(folder, own_job), []
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines(keepends=True)
+    except FileNotFoundError:
+        return ()
+    except OSError:
+        on_damage(path)
+        return ()
+    for line in filter(str.strip, lines):
+        try:
+            found.append(msgspec.json.decode(line, type=Alignment))
+        except UNREADABLE:
+            if line.endswith("\n"):
+                on_damage(path)
     return tuple(found)

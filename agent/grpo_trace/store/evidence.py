@@ -1,7 +1,7 @@
 """The full evidence of a finding: every stack, grouped by likeness, and the state of the GPUs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -9,18 +9,39 @@ import msgspec
 from grpo_trace.console import inert
 from grpo_trace.diagnosis.catalogue.formats import ranks
 from grpo_trace.records.evidence import Evidence
+from grpo_trace.records.messages import UNREADABLE
 from grpo_trace.records.observations import GpuSample, StackSample
+from grpo_trace.store.segment_lines import OnDamage
 from grpo_trace_collectors.records.stacks import Stack, ThreadStack
 
 Look = Evidence | StackSample
+_LOOKS = "processes.json"
 
 
 def save_evidence(folder: Path, looks: Mapping[int | None, Look], gpus: Iterable[GpuSample]) -> None:
     """`looks` has the latest look at each rank; None stands for the command, before any rank exists."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "stacks.txt").write_text(grouped_stacks(looks), encoding="utf-8")
-    (folder / "processes.json").write_bytes(msgspec.json.encode({str(rank): look for rank, look in looks.items()}))
-    (folder / "gpus.json").write_bytes(msgspec.json.encode(list(gpus)))
+    _replace(folder / "stacks.txt", grouped_stacks(looks).encode())
+    _replace(folder / _LOOKS, msgspec.json.encode({str(rank): look for rank, look in looks.items()}))
+    _replace(folder / "gpus.json", msgspec.json.encode(list(gpus)))
+
+
+def read_looks(run_dir: Path, finding: str, on_damage: OnDamage) -> Iterator[tuple[int | None, Look]]:
+    """What each node saved when the finding last changed."""
+    for path in sorted(run_dir.glob(f"nodes/*/evidence/*/{_LOOKS}")):
+        if path.parent.name == finding:
+            try:
+                for rank, look in msgspec.json.decode(path.read_bytes(), type=dict[str, Look]).items():
+                    yield None if rank == "None" else int(rank), look
+            except (OSError, ValueError, *UNREADABLE):
+                on_damage(path)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """A reader, or a disk that fills, finds the earlier evidence or the later, and never half of it."""
+    draft = path.with_name(f".{path.name}")
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 def grouped_stacks(looks: Mapping[int | None, Look]) -> str:

@@ -1,7 +1,7 @@
 """Reading a stored run: the last job in one or several run directories, with all its nodes in the job's own terms."""
 
 import heapq
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -13,9 +13,12 @@ from grpo_trace.records.messages import Report, aligned
 from grpo_trace.records.nodes import Alignment
 from grpo_trace.store.alignment import read_alignments
 from grpo_trace.store.findings import job_of_finding, read_findings
+from grpo_trace.store.layout import aside_mark
+from grpo_trace.store.segment_lines import OnDamage
 from grpo_trace.store.segments import job_of, read_segment, segments
+from grpo_trace.store.skimming import skimming
 
-OnDamage = Callable[[Path], None]
+__all__ = ["OnDamage", "StoredNode", "StoredRun", "candidate_names", "open_run", "unique_name"]
 
 _FILES_OPEN_AS_A_RULE = 200
 
@@ -54,7 +57,11 @@ class StoredNode:
 
     @cached_property
     def last_seen(self) -> float:
-        return max((self.align(report).time for last in self.segments[-1:] for report in read_segment(last)), default=0)
+        """A segment that was just begun, or cut short, may hold no whole report."""
+        for segment in reversed(self.segments):
+            if times := [self.align(report).time for report in read_segment(segment, decode=skimming(()))]:
+                return max(times)
+        return 0.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,8 @@ class StoredRun:
     earlier_jobs: int = 0
     """Jobs that used one of the directories before."""
     earlier_names: frozenset[str] = frozenset()
+    damaged: tuple[Path, ...] = ()
+    """Of the files that were read to open it."""
 
     @property
     def job(self) -> str:
@@ -72,6 +81,8 @@ class StoredRun:
 
     def reports(self, on_damage: OnDamage = lambda _: None) -> Iterator[Report]:
         """In time order. That takes up to 8 MB a node, so go through `nodes` one by one where order does not matter."""
+        for path in self.damaged:
+            on_damage(path)
         if len(self.nodes) > _FILES_OPEN_AS_A_RULE:
             allow_many_open_files()
         return heapq.merge(*(node.reports(on_damage) for node in self.nodes), key=lambda report: report.time)
@@ -94,17 +105,21 @@ def open_run(run_dirs: Iterable[Path]) -> StoredRun:
     nodes: dict[str, StoredNode] = {}
     earlier: list[StoredNode] = []
     most_earlier = 0
+    damaged: list[Path] = []
+    met: set[tuple[str, str]] = set()
     for run_dir in directories:
-        stored = [node for folder in sorted(run_dir.glob("nodes/*")) for node in _stays_in(folder)]
-        last = _last_job(stored)
-        before = [node for node in stored if node not in last]
+        stored = [node for folder in sorted(run_dir.glob("nodes/*")) for node in _stays_in(folder, damaged.append)]
+        stored = [node for node in stored if not aside_mark(node.folder, node.own_job).exists()] or stored
+        jobs = _last_job(stored)
+        before = [node for node in stored if node.job not in jobs]
         earlier, most_earlier = earlier + before, max(most_earlier, len({node.job for node in before}))
-        for node in last:
-            if not any(other.own_job == node.own_job and other.name == node.name for other in nodes.values()):
+        for node in stored:
+            if node.job in jobs and (node.own_job, node.name) not in met:  # a directory may be given with its copy
+                met.add((node.own_job, node.name))
                 name = unique_name(node.name, nodes)
                 nodes[name] = replace(node, name=name)
     names = _job_names(earlier) - _job_names(nodes.values())
-    return StoredRun(directories, tuple(nodes.values()), most_earlier, frozenset(names))
+    return StoredRun(directories, tuple(nodes.values()), most_earlier, frozenset(names), tuple(damaged))
 
 
 def unique_name(name: str, taken: Container[str]) -> str:
@@ -117,21 +132,20 @@ def candidate_names(name: str) -> Iterator[str]:
     yield from (f"{name}.{number}" for number in count(2))
 
 
-def _stays_in(folder: Path) -> Iterator[StoredNode]:
+def _stays_in(folder: Path, on_damage: OnDamage) -> Iterator[StoredNode]:
     """Each start of `grpo-trace` that wrote there, the oldest first."""
     for own_job in dict.fromkeys(map(job_of, segments(folder))):
-        alignments = read_alignments(folder, own_job)
+        alignments = read_alignments(folder, own_job, on_damage)
         yield StoredNode(alignments[-1].node if alignments else folder.name, folder, own_job, alignments)
 
 
-def _last_job(stored: list[StoredNode]) -> list[StoredNode]:
-    """Nodes that met at a hub are of one job. Of one that never did, only the time can tell."""
+def _last_job(stored: list[StoredNode]) -> set[str]:
+    """Its names. Nodes that met at a hub are of one job. Of one that never did, only the time can tell."""
     latest = list({node.folder: node for node in stored}.values())
     if len({node.job for node in latest}) > 1:
         newest = max(latest, key=lambda node: node.began)
         latest = [node for node in latest if node.job == newest.job or node.last_seen >= newest.began]
-    jobs = {node.job for node in latest}
-    return [node for node in stored if node.job in jobs]
+    return {node.job for node in latest}
 
 
 def _job_names(nodes: Iterable[StoredNode]) -> set[str]:

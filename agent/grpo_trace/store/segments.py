@@ -6,28 +6,32 @@ report ends a block, so a file that is cut anywhere still gives every report bef
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import msgspec
 import zstandard
 
-from grpo_trace.records.messages import Report, decode_report, encode
+from grpo_trace.records.messages import UNREADABLE, Report, decode_report, encode
 from grpo_trace.store.layout import make_node_folder
+from grpo_trace.store.segment_lines import OnDamage, SegmentLines
+from grpo_trace.store.skimming import Decode
 
 SEGMENT_BYTES = 32 << 20
 NODE_BYTES = 2 << 30
-_SUFFIX = ".jsonl.zst"
-_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(9, window_log=23, hash_log=18, chain_log=18)
+SUFFIX = ".jsonl.zst"
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(
+    9, window_log=23, hash_log=18, chain_log=18, write_checksum=1
+)
 
 
-def segments(folder: Path, job: str = "*") -> list[Path]:
-    return sorted(folder.glob(f"{'[0-9]' * 6}-{job}{_SUFFIX}"))
+def segments(folder: Path, job: str | None = None) -> list[Path]:
+    found = folder.glob(f"{'[0-9]' * 6}-*{SUFFIX}")
+    return sorted(segment for segment in found if job in (None, job_of(segment)))
 
 
 def job_of(segment: Path) -> str:
-    return segment.name.removesuffix(_SUFFIX).partition("-")[2]
+    return segment.name.removesuffix(SUFFIX).partition("-")[2]
 
 
 class SegmentWriter:
@@ -71,7 +75,7 @@ class SegmentWriter:
         self._drop_oldest(existing)
         number = int(existing[-1].name.partition("-")[0]) + 1 if existing else 1
         self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
-        self._file = (self._folder / f"{number:06d}-{self._job}{_SUFFIX}").open("x+b")
+        self._file = (self._folder / f"{number:06d}-{self._job}{SUFFIX}").open("x+b")
         return self._file
 
     def _put_back(self, deleted: BinaryIO) -> BinaryIO:
@@ -93,18 +97,24 @@ class SegmentWriter:
                 segment.unlink()
 
 
-def read_segment(segment: Path, on_damage: Callable[[Path], None] = lambda _: None) -> Iterator[Report]:
-    """A torn last record is no damage: the writer may still be at work, or have been killed."""
-    decompressor = zstandard.ZstdDecompressor().decompressobj()
-    rest = b""
+def read_segment(
+    segment: Path,
+    on_damage: OnDamage = lambda _: None,
+    on_unknown: Callable[[str], None] = lambda _: None,
+    decode: Decode = decode_report,
+) -> Iterator[Report]:
+    """`on_unknown` is given the kinds of observation that only a later release has."""
     try:
-        with segment.open("rb") as file:
-            while not decompressor.eof and (chunk := file.read(4096)):
-                *lines, rest = (rest + decompressor.decompress(chunk)).split(b"\n")
-                for line in lines:
-                    try:
-                        yield decode_report(line)
-                    except (msgspec.DecodeError, UnicodeDecodeError):
-                        on_damage(segment)
-    except (zstandard.ZstdError, OSError):
+        yield from reports_in(SegmentLines(segment).read(on_damage), lambda: on_damage(segment), on_unknown, decode)
+    except OSError:
         on_damage(segment)
+
+
+def reports_in(
+    lines: Iterable[bytes], on_damage: Callable[[], None], on_unknown: Callable[[str], None], decode: Decode
+) -> Iterator[Report]:
+    for line in lines:
+        try:
+            yield decode(line, lambda kind: on_unknown(kind) if kind else on_damage())
+        except UNREADABLE:
+            on_damage()

@@ -10,6 +10,17 @@ from grpo_trace.report.stacks import Sighting, fresher
 from grpo_trace_collectors.records.collectives import Recorder
 from grpo_trace_collectors.records.gpu import GpuState
 
+LASTING_KINDS = (
+    seen.NodeStarted,
+    seen.ProcessSeen,
+    seen.ProcessEnded,
+    seen.ExceptionSeen,
+    seen.LastWords,
+    seen.JobEnded,
+)
+PASSING_KINDS = (seen.Heartbeat, seen.StepDigest, seen.StackSample, seen.GpuSample, Evidence)
+"""The board takes no others."""
+
 
 @dataclass
 class RankState:

@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from grpo_trace.bundle.opening import origin
 from grpo_trace.records.messages import Report
 from grpo_trace.records.observations import JobEnded
 from grpo_trace.report.figures import LOST_SECONDS
 from grpo_trace.report.reading import by_importance
 from grpo_trace.store.overview import read_overview
 from grpo_trace.store.run import open_run
+from grpo_trace.store.segment_lines import OnDamage
 from grpo_trace.top.board import Board
 from grpo_trace.top.picture import Picture, picture_of
 from grpo_trace.top.tail import Tail
@@ -28,6 +30,7 @@ class Follower:
         self._opened = time.monotonic()
         self._board = Board()
         self._tails: dict[tuple[Path, str], Tail] = {}
+        self._damaged: set[Path] = set()
         self._newest: float | None = None
         self._clock_ahead = 0.0
 
@@ -38,31 +41,33 @@ class Follower:
     def look(self, on_node: Callable[[float], None] = lambda _: None) -> Picture:
         if not self._run.nodes or time.monotonic() - self._opened >= _REOPEN_SECONDS:
             self._reopen()
-        overview = self._overview()
+        damaged = list(self._run.damaged)
+        overview = self._overview(damaged.append)
         is_enough = self.nodes > _NODES_FOLLOWED and self._is_current(overview.values())
         for node in self._run.nodes:
             if not (is_enough and node.name in overview and node.name != self.inspected):
                 overview.pop(node.name, None)
-                for report in self._tails.setdefault((node.folder, node.own_job), Tail()).read(node.segments):
+                tail = self._tails.setdefault((node.folder, node.own_job), Tail())
+                for report in tail.read(node.segments, self._damaged.add):
                     self._board.take(node.align(report))
             on_node(1)
         for report in overview.values():
             self._board.take(report)
         self._set_clock()
-        damaged: list[Path] = []
         findings = [each for each in self._run.findings(damaged.append) if not self._run.is_earlier(each)]
-        return picture_of(self._board, by_importance(findings), bool(damaged), self._now())
+        names = sorted(str(origin(path)) for path in self._damaged.union(damaged))
+        return picture_of(self._board, by_importance(findings), names, self._now())
 
     def _reopen(self) -> None:
         """Nodes join late, are renamed and aligned by the hub, and the directory can be used by a new job."""
         before, self._run, self._opened = self._run, open_run([self._run_dir]), time.monotonic()
         names = {(node.folder, node.own_job): (node.name, node.alignments[:1]) for node in self._run.nodes}
         if names and any(names.get((n.folder, n.own_job)) != (n.name, n.alignments[:1]) for n in before.nodes):
-            self._board, self._tails = Board(), {}
+            self._board, self._tails, self._damaged = Board(), {}, set()
 
-    def _overview(self) -> dict[str, Report]:
+    def _overview(self, on_damage: OnDamage) -> dict[str, Report]:
         """One that an earlier job has left is no longer updated."""
-        reports = read_overview(self._run_dir)
+        reports = read_overview(self._run_dir, on_damage)
         began = self._run.nodes[0].began if reports and self._run.nodes else 0.0
         return {report.node: report for report in reports} if any(each.time >= began for each in reports) else {}
 

@@ -21,6 +21,7 @@ _NUMBERS = ("rank", "step", "in_phase", "silence")
 _PHASES_COUNTED = 4
 _ALARMS_IN_FULL = 2
 _FINDINGS_LISTED = 8
+_DAMAGED_LISTED = 3
 
 
 def state(picture: Picture) -> str:
@@ -48,7 +49,8 @@ def totals(picture: Picture) -> str:
 
 def findings(picture: Picture) -> list[tuple[str, str]]:
     """Each with its severity, or `info` once it is resolved. Only the gravest open alarms are told in full."""
-    told = [("warning", words("page.verdict.unreadable", file=FINDINGS))] if picture.has_lost_findings else []
+    has_lost_findings = any(path.endswith(FINDINGS) for path in picture.damaged)
+    told = [("warning", words("page.verdict.unreadable", file=FINDINGS))] if has_lost_findings else []
     if not (told or any(finding.is_alarm for finding in picture.findings)) and not (picture.end and picture.end.code):
         told.append(("", words("page.verdict.none" if picture.end else "page.verdict.none_yet")))
     for number, finding in enumerate(picture.findings[:_FINDINGS_LISTED]):
@@ -58,7 +60,8 @@ def findings(picture: Picture) -> list[tuple[str, str]]:
         told.append((finding.severity if is_open else "info", inert(text)))
     if (more := len(picture.findings) - _FINDINGS_LISTED) > 0:
         told.append(("info", words("page.verdict.more", count=more)))
-    return told
+    damaged = [path for path in picture.damaged if not path.endswith(FINDINGS)][:_DAMAGED_LISTED]
+    return told + [("info", _one_line(words("page.damaged", path=path))) for path in damaged]
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,8 @@ class Entry:
 class Picture:
     entries: list[Entry]
     findings: list[Finding]
-    has_lost_findings: bool
+    damaged: list[str]
+    """Files that could be read only in part."""
     nodes: int
     unseen: tuple[int, ...]
     """Ranks of the job of which this directory knows nothing."""
@@ -58,7 +59,7 @@ class _Usual:
     waiting: set[int]
 
 
-def picture_of(board: Board, findings: list[Finding], has_lost_findings: bool, now: float) -> Picture:
+def picture_of(board: Board, findings: list[Finding], damaged: list[str], now: float) -> Picture:
     states = [replace(state) for state in board.ranks.values()]
     beats = [state.beat for state in states if state.beat]
     steps = [beat.step for beat in beats if beat.step is not None]
@@ -76,7 +77,7 @@ def picture_of(board: Board, findings: list[Finding], has_lost_findings: bool, n
     return Picture(
         [Entry(state, note, tone) for (_, note, tone), state in ranked],
         findings,
-        has_lost_findings,
+        damaged,
         len(board.heard),
         tuple(rank for rank in range(board.world_size) if rank not in board.ranks),
         usual.step,

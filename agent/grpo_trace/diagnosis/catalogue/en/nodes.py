@@ -80,6 +80,8 @@ TEMPLATES = {
         "refused a connection from {detail}, whose token does not match; set the same GRPO_TRACE_TOKEN on every node"
     ),
     "notice.node_refused": "the hub dropped a connection: {detail:excerpt}",
+    "notice.node_unreadable": "the hub skipped records of node {detail:excerpt} that it cannot read; "
+    "check that all nodes run the same release of grpo-trace",
     "notice.node_lost": "the hub has lost contact with node {detail}, whose ranks are unobserved until it is back",
     "kill.ending": "ending the job, as --on-stall kill asks",
     "hub.listening": "the hub listens on {address}",

@@ -90,6 +90,7 @@ TEMPLATES = {
     "page.system": "{system}, kernel {kernel}",
     "page.driver": "driver {version}, CUDA {cuda}",
     "page.no_gpus": "none found, and no CUDA driver",
+    "page.unknown_kinds": "records that this release does not know were skipped ({kinds:excerpt}); upgrade grpo-trace",
     "page.damaged": "{path} is damaged, and was read in part",
     "page.role.culprit": "culprit",
     "page.role.waiting": "waiting",

@@ -90,6 +90,7 @@ TEMPLATES = {
     "page.system": "{system}，内核 {kernel}",
     "page.driver": "驱动 {version}，CUDA {cuda}",
     "page.no_gpus": "未发现 GPU，也没有 CUDA 驱动",
+    "page.unknown_kinds": "已跳过此版本不认识的记录（{kinds:excerpt}）；请升级 grpo-trace",
     "page.damaged": "{path} 已损坏，只读取了一部分",
     "page.role.culprit": "根因",
     "page.role.waiting": "等待",
