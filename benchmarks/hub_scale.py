@@ -1,15 +1,16 @@
 """Drives a real `grpo-trace hub` over real sockets with simulated agents, and measures what it costs.
 
-python benchmarks/hub_scale.py [RANKS...] [--seconds 30] [--step-seconds 10] [--all-stall]
+python benchmarks/hub_scale.py [RANKS...] [--repeats 3]
 
-Every simulated rank replays a rank of the lab's recording `scorer-silent`, which is real ms-swift: its heartbeats,
-stack samples and steps, and then the hang. One rank replays the culprit and all others the rank that waits for it; with
---all-stall every rank replays the culprit. The hub's times are CPU times. A busy machine stretches the run and so
-inflates them, since the hub judges by the clock.
+First it fills the hub's history as fast as the hub can take it. Then, in real time and for each repeat: a healthy step;
+a scorer that hangs for one rank while all others wait; and one that hangs for every rank. In a stall, every rank's
+evidence is sent in one burst as the limit passes, and again as the alarm turns critical. The clock runs from the
+burst's first byte until every node has been told of the right cause, culprits and waiting ranks.
 """
 
 import argparse
 import contextlib
+import gc
 import os
 import selectors
 import socket
@@ -17,210 +18,255 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
+from statistics import median
 
 import msgspec
 import psutil
-from msgspec.structs import replace
+from replayed_ranks import RANKS_PER_NODE, STEP_SECONDS, Node
 
-from grpo_trace.hub import wire
+from grpo_trace.diagnosis.crowds import room_for
 from grpo_trace.hub.address import Address
 from grpo_trace.hub.link import shake_hands
-from grpo_trace.lab.recording import SUFFIX, recorded_reports
+from grpo_trace.hub.parcels import pack
+from grpo_trace.hub.slimming import slimmed
 from grpo_trace.lab.tiny.command import free_port
 from grpo_trace.open_files import allow_many_open_files
 from grpo_trace.records import exchange
-from grpo_trace.records import observations as seen
-from grpo_trace.records.base import Observation, ProcessObservation
-from grpo_trace.records.evidence import Evidence
+from grpo_trace.records.base import Observation
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.messages import Report, encode
+from grpo_trace.records.runs import unfolded
 
-RECORDING = Path(__file__).parents[1] / "tests" / "data" / "lab" / f"scorer-silent{SUFFIX}"
-RANKS_PER_NODE = 8
-BEAT_SECONDS, SAMPLE_SECONDS = 2, 4
-PATIENCE_SECONDS = 120
 TOKEN = os.urandom(16).hex()
+STALL_AFTER = 2
+PATIENCE_SECONDS = 120
+GPU_READINGS = 480
+# Messages are encoded once with these numbers in them, which are then replaced as text.
+TIME, STEP, SEQUENCE, SILENCE = 7_777_777_777.5, 888_888_888_888, 999_999_999_999, 666_666.5
+PING = encode(exchange.Ping())
+
+Figures = dict[str, list[float]]
 
 
-@dataclass
-class Part:
-    """What one recorded rank sent."""
-
-    identity: seen.ProcessSeen
-    facts: seen.ProcessFacts
-    digest: seen.StepDigest
-    sample: seen.StackSample
-    evidence: Evidence
-    stalled: seen.Heartbeat
+def template(node: Node, *observations: Iterable[Observation]) -> bytes:
+    """As the agent's own code sends them."""
+    line, enclosures = pack(slimmed(Report("", SEQUENCE, TIME, tuple(chain(*observations))), node.ranks))
+    return encode(exchange.Reports((line,), (enclosures,)))
 
 
-def recorded_part(rank: int) -> Part:
-    observations = [each for report in recorded_reports(RECORDING) for each in report.observations]
-    pid = next(each.pid for each in observations if isinstance(each, seen.ProcessSeen) and each.rank == rank)
-    own = [each for each in observations if isinstance(each, ProcessObservation) and each.pid == pid]
-    last_step = max(each.time for each in own if isinstance(each, seen.StepDigest) and each.whole and not each.finding)
-    facts = [each for each in own if isinstance(each, seen.ProcessFacts)][-1]
-    return Part(
-        next(each for each in own if isinstance(each, seen.ProcessSeen)),
-        replace(facts, facts=replace(facts.facts, groups=())),  # an agent leaves out a large group's members
-        [each for each in own if isinstance(each, seen.StepDigest) and each.step and each.whole][1],
-        next(each for each in own if isinstance(each, seen.StackSample) and each.step),
-        _without_members(next(each for each in own if isinstance(each, Evidence) and each.time > last_step)),
-        max((each for each in own if isinstance(each, seen.Heartbeat)), key=lambda beat: beat.silence),
-    )
+class Heard(msgspec.Struct):
+    """As much of the hub's news as it takes to check them."""
+
+    expects: int = 0
+    folded: tuple[msgspec.Raw, ...] = ()
 
 
-def _without_members(evidence: Evidence) -> Evidence:
-    return replace(evidence, recorder=replace(evidence.recorder, groups=()) if evidence.recorder else None)
-
-
-@dataclass
 class Agent:
-    connection: socket.socket
-    channel: wire.Channel
-    parts: dict[int, Part]
-    sequence: int = 0
-    findings: list[Finding] = field(default_factory=list)
-    acknowledged: int = 0
+    def __init__(self, address: Address, node: Node) -> None:
+        self.node, self.connection = node, socket.create_connection(address)
+        self._channel = shake_hands(self.connection, TOKEN.encode())
+        self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)  # these do not connect again
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 0)
+        self.sent = self.acknowledged = 0
+        self.findings: dict[str, Finding] = {}
+        hello = exchange.Hello(node.name, f"n{node.number}", exchange.Meeting(("master",), 29500))
+        self.connection.sendall(self._channel.seal(encode(hello)))
 
-    def send(self, message: exchange.FromNode) -> None:
-        self.connection.sendall(self.channel.seal(encode(message)))
-
-    def report(self, observe: Callable[[int, Part, float], Iterator[Observation]]) -> None:
-        now = time.time()
-        observations = (
-            replace(each, time=now, pid=rank + 1)
-            for rank, part in self.parts.items()
-            for each in observe(rank, part, now)
-        )
-        self.send(exchange.Reports((msgspec.Raw(encode(Report("", self.sequence, now, tuple(observations)))),)))
-        self.send(exchange.Ping())
-        self.sequence += 1
+    def sealed(self, message: bytes, step: int, silence: float = 0.0, pings: bool = True) -> bytes:
+        now = round(time.time(), 2)
+        numbers = (TIME, now), (TIME - STEP_SECONDS, now - STEP_SECONDS), (STEP, step), (SEQUENCE, self.sent)
+        for placeholder, number in (*numbers, (SILENCE, silence)):
+            message = message.replace(str(placeholder).encode(), str(number).encode())
+        self.sent += 1
+        return self._channel.seal(message) + (self._channel.seal(PING) if pings else b"")
 
     def hear(self) -> None:
-        data = self.connection.recv(1 << 20)
-        if not data:
+        if not (data := self.connection.recv(1 << 18)):
             raise SystemExit("the hub dropped an agent")
-        for news in map(exchange.decode_from_hub, self.channel.open(data)):
-            if isinstance(news, exchange.News):
-                self.findings += news.reply.findings
-                self.acknowledged = news.expects
+        for heard in map(_decode_heard, self._channel.open(data)):
+            self.acknowledged = max(self.acknowledged, heard.expects)
+            for finding in (_finding_of(bytes(line)) for line in heard.folded):
+                self.findings[finding.id] = finding
+
+    @property
+    def alarms(self) -> list[Finding]:
+        return [finding for finding in self.findings.values() if finding.is_alarm and finding.status == "open"]
 
 
-class Fleet:
-    def __init__(self, address: Address, parts: list[Part]) -> None:
-        self.agents: list[Agent] = []
+_decode_heard = msgspec.json.Decoder(Heard).decode
+_finding_of = lru_cache(maxsize=8)(unfolded)  # every node gets the same bytes
+
+
+class Job:
+    def __init__(self, hub: psutil.Process, address: Address, ranks: int) -> None:
+        self._hub, self._ranks, self._step = hub, ranks, 1
+        self._agents = [Agent(address, Node(number, ranks)) for number in range(-(-ranks // RANKS_PER_NODE))]
         self._selector = selectors.DefaultSelector()
-        for first in range(0, len(parts), RANKS_PER_NODE):
-            connection = socket.create_connection(address)
-            own = dict(enumerate(parts[first : first + RANKS_PER_NODE], first))
-            self.agents.append(agent := Agent(connection, shake_hands(connection, TOKEN.encode()), own))
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)  # these agents do not connect again
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 0)
-            agent.send(exchange.Hello(f"node-{first}", f"n{first}", exchange.Meeting(("master",), 29500)))
-            self._selector.register(connection, selectors.EVENT_READ, agent)
+        for agent in self._agents:
+            self._selector.register(agent.connection, selectors.EVENT_READ, agent)
+        self._beats = self._prepare(lambda node: [node.beats(TIME, STEP)])
+        self._sampled = self._prepare(lambda node: [node.samples(TIME, STEP), node.beats(TIME, STEP)])
+        self._steps = self._prepare(self._end_of_a_step)
 
-    def tell(self, observe: Callable[[int, Part, float], Iterator[Observation]], seconds: float = 0.0) -> None:
+    def fill_history(self) -> None:
+        for agent in self._agents:
+            agent.connection.sendall(agent.sealed(template(agent.node, agent.node.start(TIME, STALL_AFTER)), 0))
+        steps = room_for(self._ranks, 32, 480) + 2
+        readings = self._prepare(lambda node: [node.hardware(TIME) for _ in range(-(-GPU_READINGS // steps))])
+        # The hub keeps rollouts, updates and fingerprints only as sums over the job, so they need no filling.
+        kept = self._prepare(lambda node: [node.digests(TIME, STEP), node.samples(TIME, STEP), node.beats(TIME, STEP)])
+        for self._step in range(1, steps + 1):
+            self._tell(readings)
+            self._tell(kept)
+            self._settle()
+        self._step += 1
+
+    def train(self) -> float:
+        """Returns the hub's cores."""
+        began = self._clocks()
+        self._tell(self._steps, seconds=2)
+        self._step += 1
+        for messages in (self._beats, self._sampled, self._beats):
+            self._tell(messages, seconds=2)
+        self._settle()
+        if alarms := self._agents[0].alarms:
+            raise SystemExit(f"a false alarm: {alarms[0].summary}")
+        wall, cpu = self._since(began)
+        return cpu / wall
+
+    def stall(self, culprits: range) -> tuple[float, list[tuple[float, float]]]:
+        """Returns the hub's cores, and the wall-clock and CPU time to the warning and to the critical alarm."""
+        quiet = self._prepare(lambda node: [node.hung_beats(TIME, STEP, SILENCE, culprits)])
+        told = self._prepare(lambda n: [n.evidence(TIME, culprits), n.hung_beats(TIME, STEP, SILENCE, culprits)])
+        planted = tuple(culprits), tuple(rank for rank in range(self._ranks) if rank not in culprits)
+        began, delays = self._clocks(), []
+        for silence, severity in ((STALL_AFTER, "warning"), (2 * STALL_AFTER, "critical")):
+            self._tell(quiet, seconds=1, silence=silence - 1)
+            burst = [
+                a.sealed(each, self._step, silence, pings=False) for a, each in zip(self._agents, told, strict=True)
+            ]
+            sent = self._clocks()
+            for agent, data in zip(self._agents, burst, strict=True):
+                agent.connection.sendall(data)
+            self._await_alarm(("scorer_silent", severity, *planted))
+            delays.append(self._since(sent))
+            self._listen_until(lambda: time.monotonic() > sent[0] + 1)  # noqa: B023
+        wall, cpu = self._since(began)
+        self._tell(self._beats)
+        self._listen_until(lambda: not (self._agents[0].alarms or self._agents[-1].alarms))
+        return cpu / wall, delays
+
+    def _end_of_a_step(self, node: Node) -> list[Iterator[Observation]]:
+        return [
+            *(say(TIME, STEP) for say in (node.digests, node.signals, node.samples, node.beats)),
+            node.hardware(TIME),
+        ]
+
+    def _await_alarm(self, expected: tuple[object, ...]) -> None:
+        def is_right(alarms: list[Finding]) -> bool:
+            return [(each.cause, each.severity, each.ranks, each.waiting) for each in alarms] == [expected]
+
+        first = self._agents[0]
+        self._listen_until(lambda: is_right(first.alarms))
+        [alarm] = first.alarms
+        self._listen_until(lambda: all(agent.findings.get(alarm.id) is alarm for agent in reversed(self._agents)))
+
+    def _prepare(self, observe: Callable[[Node], list[Iterator[Observation]]]) -> list[bytes]:
+        return [template(agent.node, *observe(agent.node)) for agent in self._agents]
+
+    def _tell(self, messages: list[bytes], seconds: float = 0.0, silence: float = 0.0) -> None:
         """Each agent reports once, spread over `seconds`."""
         began = time.monotonic()
-        for place, agent in enumerate(self.agents, 1):
-            agent.report(observe)
-            self.listen_until(partial(_is_past, began + seconds * place / len(self.agents)))
+        for place, (agent, message) in enumerate(zip(self._agents, messages, strict=True), 1):
+            agent.connection.sendall(agent.sealed(message, self._step, silence))
+            due = began + seconds * place / len(messages)
+            self._listen_until(lambda: time.monotonic() >= due)  # noqa: B023
 
-    def listen_until(self, condition: Callable[[], bool]) -> None:
-        timeout, deadline = 0.0, time.monotonic() + PATIENCE_SECONDS
-        while not timeout or not condition():
-            for key, _ in self._selector.select(timeout):
+    def _listen_until(self, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            for key, _ in self._selector.select(0.005):
                 key.data.hear()
-            timeout = 0.02
             if time.monotonic() > deadline:
-                raise SystemExit(f"gave up; the last finding: {[f.summary for f in self.agents[0].findings[-1:]]}")
+                raise SystemExit(f"gave up; the findings: {[f.summary for f in self._agents[0].findings.values()]}")
 
-    def settle(self) -> None:
-        self.listen_until(lambda: all(agent.acknowledged == agent.sequence for agent in self.agents))
+    def _settle(self) -> None:
+        self._listen_until(lambda: all(agent.acknowledged == agent.sent for agent in reversed(self._agents)))
 
+    def _clocks(self) -> tuple[float, float]:
+        running = (Path(f"/proc/{self._hub.pid}/task/{each.id}/schedstat").read_text() for each in self._hub.threads())
+        return time.monotonic(), sum(int(each.split()[0]) for each in running) / 1e9
 
-def _is_past(moment: float) -> bool:
-    return time.monotonic() >= moment
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ranks", nargs="*", type=int, default=[100, 1000, 10000])
-    parser.add_argument("--seconds", type=int, default=30, help="of healthy training before the hang")
-    parser.add_argument("--step-seconds", type=int, default=10)
-    parser.add_argument("--all-stall", action="store_true")
-    arguments = parser.parse_args()
-    allow_many_open_files()
-    print(" ranks  nodes  cores healthy  cores stalled  CPU s to the alarm  wall s  peak MB  culprits")
-    for ranks in arguments.ranks:
-        with running_hub() as (hub, address):
-            print(measure(hub, address, ranks, arguments), flush=True)
+    def _since(self, began: tuple[float, float]) -> tuple[float, float]:
+        wall, cpu = self._clocks()
+        return wall - began[0], cpu - began[1]
 
 
 @contextlib.contextmanager
 def running_hub() -> Iterator[tuple[psutil.Process, Address]]:
     address = Address("127.0.0.1", free_port())
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, open(log := Path(folder) / "log", "w") as errors:
         command = [sys.executable, "-m", "grpo_trace", "hub", "--listen", str(address), "--run-dir", folder]
-        with subprocess.Popen(command, env={**os.environ, "GRPO_TRACE_TOKEN": TOKEN}, stderr=subprocess.PIPE) as hub:
-            assert hub.stderr
-            hub.stderr.readline()
+        with subprocess.Popen(command, env={**os.environ, "GRPO_TRACE_TOKEN": TOKEN}, stderr=errors) as hub:
             try:
+                while not log.stat().st_size:  # it says that it listens, or why it cannot
+                    time.sleep(0.05)
                 yield psutil.Process(hub.pid), address
+            except BaseException:
+                print(log.read_text()[-2000:], file=sys.stderr)
+                raise
             finally:
                 hub.kill()
 
 
-def measure(hub: psutil.Process, address: Address, ranks: int, arguments: argparse.Namespace) -> str:
-    waiter, culprit = recorded_part(0), recorded_part(1)
-    culprits = tuple(range(ranks)) if arguments.all_stall else (ranks * 2 // 3,)
-    planted = set(culprits)
-    fleet = Fleet(address, [culprit if rank in planted else waiter for rank in range(ranks)])
-    second = 0
+def peak_megabytes(process: psutil.Process) -> float:
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6
 
-    def cpu() -> float:
-        fleet.settle()
-        return sum(hub.cpu_times()[:2])
 
-    def starting(rank: int, part: Part, now: float) -> Iterator[Observation]:
-        yield from (replace(part.identity, rank=rank, world_size=ranks), part.facts)
+def measure(ranks: int, repeats: int) -> Figures:
+    figures: Figures = defaultdict(list)
+    with running_hub() as (hub, address):
+        empty, job = peak_megabytes(hub), Job(hub, address, ranks)
+        job.fill_history()
+        for repeat in range(repeats):
+            figures["cores, healthy"].append(job.train())
+            planted = ranks * (2 + repeat) // (3 + repeat)
+            for name, culprits in (("one", range(planted, planted + 1)), ("all", range(ranks))):
+                cores, delays = job.stall(culprits)
+                figures[f"cores, {name} stalled"].append(cores)
+                figures[f"s to the alarm, {name} stalled"] += [wall for wall, _ in delays]
+                figures[f"CPU s to the alarm, {name} stalled"] += [cpu for _, cpu in delays]
+        figures["peak MB"].append(peak_megabytes(hub))
+        figures["MB beyond an empty hub"].append(peak_megabytes(hub) - empty)
+    return figures
 
-    def training(rank: int, part: Part, now: float) -> Iterator[Observation]:
-        step, into = divmod(second, arguments.step_seconds)
-        if into < BEAT_SECONDS:
-            yield replace(part.digest, rank=rank, step=step + 1, start=now - arguments.step_seconds)
-        if second % SAMPLE_SECONDS == 0:
-            yield replace(part.sample, step=step + 2)
-        yield replace(part.stalled, silence=0.0, step=step + 2, outer_phase=None, outer_age=0)
 
-    def hanging(silence: float, with_evidence: bool) -> Callable[[int, Part, float], Iterator[Observation]]:
-        def observe(rank: int, part: Part, now: float) -> Iterator[Observation]:
-            yield from [part.evidence] if with_evidence else []
-            yield replace(part.stalled, silence=silence)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("ranks", nargs="*", type=int, default=[100, 300, 1000, 3000, 10000])
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    allow_many_open_files()
+    gc.disable()  # a pause of ours would count as the hub's
+    measured = {ranks: measure(ranks, arguments.repeats) for ranks in arguments.ranks}
+    fewest = min(measured)
 
-        return observe
+    def spread(_: int, name: str, values: list[float]) -> str:
+        return f"{median(values):.3g}" + (f" ({min(values):.2g}-{max(values):.2g})" if values[1:] else "")
 
-    fleet.tell(starting)
-    began = cpu()
-    for second in range(0, arguments.seconds, BEAT_SECONDS):  # noqa: B007
-        fleet.tell(training, BEAT_SECONDS)
-    healthy = cpu()
-    for silence in range(5, 15):  # a quiet rank beats every second, and sends its evidence twice in this time
-        fleet.tell(hanging(silence, silence in (5, 10)), 1)
-    stalled, wall = cpu(), time.monotonic()
-    fleet.tell(hanging(31, with_evidence=False))
-    fleet.listen_until(lambda: all(any(f.ranks == culprits for f in agent.findings[-1:]) for agent in fleet.agents))
-    wall, alarm = time.monotonic() - wall, sum(hub.cpu_times()[:2]) - stalled
-    peak = next(
-        int(line.split()[1]) for line in Path(f"/proc/{hub.pid}/status").read_text().splitlines() if "VmHWM" in line
-    )
-    shares = f"{(healthy - began) / arguments.seconds:15.3f}{(stalled - healthy) / 10:15.3f}"
-    return f"{ranks:6}{len(fleet.agents):7}{shares}{alarm:20.2f}{wall:8.1f}{peak / 1024:9.0f}{len(culprits):10}"
+    def for_each_rank(ranks: int, name: str, values: list[float]) -> str:
+        return f"{(median(values) / ranks) / (median(measured[fewest][name]) / fewest):.2f}"
+
+    for title, cell in (("Median (range)", spread), (f"For each rank, against {fewest} ranks", for_each_rank)):
+        print(f"\n{title:38}" + "".join(f"{ranks:>25,}" for ranks in measured))
+        for name in measured[fewest]:
+            print(f"{name:38}" + "".join(f"{cell(ranks, name, own[name]):>25}" for ranks, own in measured.items()))
 
 
 if __name__ == "__main__":

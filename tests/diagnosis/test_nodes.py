@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from grpo_trace.hub.backlog import Backlog
-from grpo_trace.hub.groups import with_members_once
 from grpo_trace.hub.hub import Hub
+from grpo_trace.hub.slimming import slimmed
 from grpo_trace.node.own_view import OwnView
 from grpo_trace.node.unsent import Unsent
 from grpo_trace.records import observations as seen
@@ -159,7 +159,7 @@ def test_a_new_hub_gets_the_gist_of_what_the_last_had_and_no_stall_that_has_ende
 
 def test_only_the_node_of_a_large_groups_first_member_lists_them_all():
     report = Report("a", 0, 0, tuple(start_of(1, groups={"0": range(100), "1": range(8)})))
-    sizes = [[len(g.ranks) for g in with_members_once(report, own).observations[-1].facts.groups] for own in ({0}, {8})]
+    sizes = [[len(g.ranks) for g in slimmed(report, own).observations[-1].facts.groups] for own in ({0}, {8})]
     assert sizes == [[100, 8], [0, 8]]
 
 

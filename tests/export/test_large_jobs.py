@@ -74,7 +74,7 @@ def lags(*beats):
         peers.observe(f"n{rank}", ProcessSeen(time=T0, pid=100, role="rank", command="python", rank=rank))
         progress = (GroupProgress("0", *counts),)
         peers.observe(f"n{rank}", Heartbeat(time=T0 - 600 * rank, pid=100, silence=silence, collectives=progress))
-    return [lag for rank in range(3) for lag in peers.standing(f"n{rank}", ()).lags]
+    return [lag for rank in range(3) for lag in peers.standing(f"n{rank}").lags]
 
 
 def test_a_rank_lags_behind_those_that_wait_for_it_on_other_nodes():

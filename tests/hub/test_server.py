@@ -70,11 +70,13 @@ def test_a_bad_frame_ends_its_connection_and_no_other(hub, reason):
     assert isinstance(good.join("a"), exchange.Welcome)
 
 
-def test_a_job_of_absurd_size_is_refused(hub):
+def test_a_job_of_absurd_size_is_skipped_and_the_node_stays(hub):
     peer = hub.peer()
     peer.join("a")
     peer.start_rank(0, world_size=10**12)
-    assert is_closed(peer.socket)
+    peer.send(exchange.Ping())
+    peer.until(exchange.News, lambda news: news.expects == 1)
+    assert hub.notices == [("node_unreadable", "a")]
 
 
 def test_a_stranger_is_dropped_at_its_first_bytes_and_one_that_says_nothing_in_time(hub, monkeypatch):

@@ -17,7 +17,7 @@ class Attempts:
 
     def renumber(self, node: str, observation: Observation) -> Observation:
         known = self.of_node[node]
-        if isinstance(observation, ProcessSeen):
+        if type(observation) is ProcessSeen:
             if observation.rank is None:  # it belongs to no attempt, and must not begin one
                 return renumbered(observation, {observation.attempt: min(observation.attempt, self._job.attempt)})
             if observation.attempt not in known:

@@ -4,14 +4,19 @@ The sidecar follows the same chain to learn whose progress counts and which chil
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from grpo_trace.diagnosis import code
 from grpo_trace.records.evidence import FailedRequests, OpenCall, ProcessEvidence
 from grpo_trace_collectors.records.inspection import PythonWait, Task
 from grpo_trace_collectors.records.process import FileLock, KernelWait, WaitKind
-from grpo_trace_collectors.records.stacks import Frame, Stack
+from grpo_trace_collectors.records.stacks import Frame, Stack, ThreadStack
+
+_OfThread = TypeVar("_OfThread", ThreadStack, KernelWait, PythonWait)
 
 Blocker = (
     WaitKind | Literal["stopped", "debugger", "request", "retrying", "collective", "polling", "python", "cycle", "disk"]
@@ -21,10 +26,10 @@ Blocker = (
 _LONGEST_BACK_OFF = 120
 # Of several ways that a wait could end, the one most likely to be what holds it up comes first.
 _SUSPICION: tuple[Blocker, ...] = ("debugger", "stopped", "cycle", "request", "retrying", "file_lock", "disk")
+_ENDS = frozenset({"stopped", "debugger", "request", "retrying", "collective", "file_lock", "disk"})
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(Struct, frozen=True, gc=False):
     """One thread, and all that is known of what it waits for."""
 
     process: ProcessEvidence
@@ -40,8 +45,11 @@ class Link:
     @property
     def request(self) -> OpenCall | None:
         """The oldest that was sent; those that wait for a connection wait for it."""
-        requests = [call for call in self.calls if call.kind == "request"]
-        return max(requests, key=lambda call: (call.sent, call.age), default=None)
+        oldest = None
+        for call in self.calls:
+            if call.kind == "request" and (oldest is None or (call.sent, call.age) > (oldest.sent, oldest.age)):
+                oldest = call
+        return oldest
 
     @property
     def is_unloading(self) -> bool:
@@ -53,8 +61,7 @@ class Link:
         return next((call.lock for call in self.calls if call.lock), self.kernel.lock if self.kernel else None)
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(Struct, frozen=True, gc=False):
     links: tuple[Link, ...]
     """From the main thread to the end."""
     certain: bool = True
@@ -72,18 +79,19 @@ class Chain:
 
     @property
     def frame(self) -> Frame | None:
-        return code.locate(link.frames for link in reversed(self.links))
+        return code.locate([link.frames for link in reversed(self.links)])
 
 
-@dataclass
-class _Walk:
+class _Walk(Struct):
     processes: dict[int, ProcessEvidence]
-    members: set[tuple[int, int]] = field(default_factory=set)
+    members: set[tuple[int, int]]
 
     def follow(self, pid: int, tid: int, path: tuple[Link, ...] = (), certain: bool = True) -> Chain:
         self.members.add((pid, tid))
         link = _describe(self.processes[pid], tid)
         path = (*path, link)
+        if link.blocker in _ENDS:
+            return Chain(path, certain)
         onward = list(_successors(link))
         ends = []
         for next_pid, next_tid, sure in onward:
@@ -99,7 +107,7 @@ class _Walk:
 
 
 def follow(processes: Sequence[ProcessEvidence]) -> Chain:
-    walk = _Walk({process.pid: process for process in processes})
+    walk = _Walk({process.pid: process for process in processes}, set())
     chain = walk.follow(processes[0].pid, processes[0].pid)
     servers = [
         process for process in processes[1:] if process.serves and (process.pid, process.pid) not in walk.members
@@ -129,41 +137,57 @@ def peers(link: Link) -> list[int]:
 
 
 def _describe(process: ProcessEvidence, tid: int) -> Link:
-    thread = next((thread for thread in process.threads if thread.tid == tid), None)
-    kernel = next((wait for wait in process.kernel if wait.tid == tid), None)
-    wait = next((wait for wait in process.waits if wait.tid == tid), None)
-    failing = [tries for tries in process.failing if tries.tid == tid and tries.last_age < _LONGEST_BACK_OFF]
+    thread, kernel = _of_thread(process.threads, tid), _of_thread(process.kernel, tid)
+    failing = None
+    if process.failing:
+        recent = (tries for tries in process.failing if tries.tid == tid and tries.last_age < _LONGEST_BACK_OFF)
+        failing = min(recent, key=lambda tries: tries.last_age, default=None)
+    frames, shown = _read_stack(thread.frames if thread else ())
     link = Link(
         process,
         tid,
         thread.name if thread else "",
-        code.own_frames(thread.frames) if thread else (),
+        frames,
         kernel.kind if kernel else "running" if thread and thread.active else "unknown",
         kernel,
-        wait,
-        tuple(call for call in process.calls if call.tid == tid),
-        min(failing, key=lambda tries: tries.last_age, default=None),
+        _of_thread(process.waits, tid),
+        tuple([call for call in process.calls if call.tid == tid]),
+        failing,
     )
-    link = replace(link, blocker=_blocker(link))
-    return replace(link, frames=_awaits(link) + link.frames)
+    link = replace(link, blocker=_blocker(link, shown))
+    return replace(link, frames=_awaits(link) + frames)
 
 
-def _blocker(link: Link) -> Blocker:
-    kinds = {call.kind for call in link.calls}
-    if link.process.state == "traced" or code.is_in_debugger(link.frames):
+def _of_thread(records: tuple[_OfThread, ...], tid: int) -> _OfThread | None:
+    for record in records:
+        if record.tid == tid:
+            return record
+    return None
+
+
+@lru_cache(maxsize=code.STACKS_REMEMBERED)
+def _read_stack(stack: Stack) -> tuple[Stack, Blocker | None]:
+    """The thread's own frames, and the wait that they show by themselves."""
+    own = code.own_frames(stack)
+    return own, "debugger" if code.is_in_debugger(own) else "collective" if code.is_in_collective(own) else None
+
+
+def _blocker(link: Link, shown: Blocker | None) -> Blocker:
+    if link.process.state == "traced" or shown == "debugger":
         return "debugger"
     if link.process.state == "stopped":
         return "stopped"
     if _is_retrying(link):
         return "retrying"
     # A coroutine that computes or blocks holds up its loop, and with it the requests on that loop.
-    if link.request and not (link.request.callers and _blocks_its_loop(link)):
+    if (request := link.request) and not (request.callers and _blocks_its_loop(link)):
         return "request"
-    if any(call.polling for call in link.calls):
+    kinds = {"polling" if call.polling else call.kind for call in link.calls}
+    if "polling" in kinds:
         return "polling"
     if "lock" in kinds:
         return "file_lock"
-    if "collective" in kinds or code.is_in_collective(link.frames):
+    if "collective" in kinds or shown == "collective":
         return "collective"
     if link.kernel and link.kernel.state == "disk":
         return "disk"
@@ -192,8 +216,8 @@ def _awaits(link: Link) -> Stack:
     """The frames that the thread's own stack lacks: a suspended coroutine's, or those of the last failed try."""
     if link.blocker == "retrying" and link.failing and link.failing.callers:
         return link.failing.callers
-    if link.blocker in ("request", "retrying") and link.request:
-        return link.request.callers
+    if link.blocker in ("request", "retrying") and (request := link.request):
+        return request.callers
     if link.wait and link.wait.on == "event_loop":
         task = _last_task([task for task in link.process.tasks if task.tid == link.tid])
         return task.frames if task else ()
@@ -220,18 +244,18 @@ def _last_task(tasks: list[Task]) -> Task | None:
 
 def _successors(link: Link) -> Iterator[tuple[int, int, bool]]:
     """Each as pid, thread id, and whether the link is sure to be waiting for it."""
-    process = link.process
-    others = [thread for thread in process.threads if thread.tid != link.tid]
-    if link.blocker in ("stopped", "debugger", "request", "retrying", "collective", "file_lock", "disk"):
-        return
-    holder = next((thread for thread in others if thread.holds_gil), None)
+    process, wait = link.process, link.wait
+    threads, pids = (wait.threads, wait.pids) if wait else ((), ())
+    is_sure = wait is not None and wait.certain
+    known_to_the_kernel = link.kernel.pids if link.kernel else ()
+    holder = next((thread for thread in process.threads if thread.holds_gil and thread.tid != link.tid), None)
     if process.gil_held and holder and link.blocker in ("futex", "python", "polling"):
         yield process.pid, holder.tid, True
-    elif link.wait and (link.wait.threads or link.wait.pids):
-        yield from ((process.pid, tid, link.wait.certain) for tid in link.wait.threads)
-        yield from ((pid, pid, link.wait.certain) for pid in link.wait.pids)
-    elif link.kernel and link.kernel.pids:
-        yield from ((pid, pid, True) for pid in link.kernel.pids)
+    elif threads or pids:
+        yield from ((process.pid, tid, is_sure) for tid in threads)
+        yield from ((pid, pid, is_sure) for pid in pids)
+    elif known_to_the_kernel:
+        yield from ((pid, pid, True) for pid in known_to_the_kernel)
     elif link.blocker in ("polling", "python", "sleep", "futex", "poll", "unknown"):
         # Nothing says what it waits for, so look at the work that it may have handed off.
         working = {call.tid for call in process.calls if call.kind in ("phase", "reward")}
@@ -239,8 +263,9 @@ def _successors(link: Link) -> Iterator[tuple[int, int, bool]]:
             yield process.pid, tid, False
     else:
         return
-    if not (link.wait and link.wait.certain and link.wait.threads) and not (link.kernel and link.kernel.pids):
-        yield from ((pid, pid, False) for pid in process.helper_children if not link.wait or pid not in link.wait.pids)
+    is_accounted_for = known_to_the_kernel or (is_sure and threads)
+    if not is_accounted_for:  # any child of this phase could then end the wait
+        yield from ((pid, pid, False) for pid in process.helper_children if pid not in pids)
 
 
 def _is_idle(chain: Chain) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from grpo_trace_collectors.records.stacks import Frame, Stack
 
@@ -17,6 +18,8 @@ _DEBUGGER = re.compile(r"/(pdb|bdb)\.py$|/(ipdb|pudb|debugpy|_pydevd_bundle)/")
 _COLLECTIVE = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|elastic/utils/store)\.py$")
 _VLLM_COLLECTIVE = "/vllm/distributed/device_communicators/"
 _COMPILER = re.compile(r"/torch/_(dynamo|inductor|functorch)/|/triton/")
+# Thousands of ranks hang at the same few stacks.
+STACKS_REMEMBERED = 32
 
 
 def has_source(frame: Frame) -> bool:
@@ -24,11 +27,21 @@ def has_source(frame: Frame) -> bool:
 
 
 def is_framework(frame: Frame) -> bool:
-    return bool(_FRAMEWORK.search(frame.file))
+    return _is_frameworks_file(frame.file)
 
 
 def is_users(frame: Frame) -> bool:
-    return has_source(frame) and not _INSTALLED.search(frame.file) and not is_framework(frame)
+    return has_source(frame) and _is_users_file(frame.file)
+
+
+@lru_cache(maxsize=512)
+def _is_frameworks_file(file: str) -> bool:
+    return bool(_FRAMEWORK.search(file))
+
+
+@lru_cache(maxsize=512)
+def _is_users_file(file: str) -> bool:
+    return not (_INSTALLED.search(file) or _is_frameworks_file(file))
 
 
 def is_in_debugger(stack: Stack) -> bool:
@@ -71,7 +84,11 @@ def locate(stacks: Iterable[Stack]) -> Frame | None:
     """The innermost frame of the user's code, else of the framework, in the first stack that has either."""
     stacks = list(stacks)
     for stack in stacks:
-        for belongs in (is_users, is_framework):
-            if frame := next(filter(belongs, stack), None):
-                return frame
+        if frame := _innermost_of_note(stack):
+            return frame
     return next((frame for stack in stacks for frame in stack if has_source(frame)), None)
+
+
+@lru_cache(maxsize=STACKS_REMEMBERED)
+def _innermost_of_note(stack: Stack) -> Frame | None:
+    return next(filter(is_users, stack), None) or next(filter(is_framework, stack), None)

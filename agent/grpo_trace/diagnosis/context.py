@@ -1,10 +1,11 @@
 """What every stall's finding says besides its cause: how the chain runs, and what was ruled out."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from grpo_trace.diagnosis.chain import Chain, Link
 from grpo_trace.diagnosis.explanation import Scene
-from grpo_trace.diagnosis.graph import DEFAULT_GROUP, UNRECORDED
+from grpo_trace.diagnosis.graph import DEFAULT_GROUP, UNRECORDED, WaitGraph
 from grpo_trace.diagnosis.marks import inside_mark
 from grpo_trace.diagnosis.phrases import actor, listed, site
 from grpo_trace.diagnosis.rules.gpu_health import ruled_out_gpus
@@ -61,15 +62,15 @@ def _about_the_machine(job: JobView, process: ProcessView) -> Iterator[Message]:
 def ruled_out(scene: Scene) -> tuple[Message, ...]:
     job = scene.job
     ranks = job.ranks.values()
-    is_probed = bool(ranks) and all(process.identity and process.identity.probed for process in ranks)
     has_rewarded = any(process.step is not None or process.history.has_rewarded for process in ranks)
+    is_probed = bool(ranks) and not has_rewarded and all(p.identity and p.identity.probed for p in ranks)
     # A plugin that blocks at its import may well be calling the scorer.
     has_plugins = scene.process.phase != "plugin_import" and any(p.facts.plugins or p.facts.rewards for p in ranks)
-    imported = [rank for rank, process in job.ranks.items() if process.facts.plugins]
+    imported = [rank for rank, process in job.ranks.items() if process.facts.plugins] if not has_rewarded else []
     is_whole = len(ranks) > 1 and job.sees_every_rank and not any(p.ended or p.is_stopped for p in ranks)
     return messages(
-        message("ruled_out.scorer") if is_probed and has_plugins and not has_rewarded else None,
-        message("ruled_out.plugins", ranks=tuple(imported)) if imported and not has_rewarded else None,
+        message("ruled_out.scorer") if is_probed and has_plugins else None,
+        message("ruled_out.plugins", ranks=tuple(imported)) if imported else None,
         ruled_out_gpus(job),
         _agreement(scene),
         message("ruled_out.deaths" if is_whole else "ruled_out.failure"),
@@ -80,12 +81,18 @@ def _agreement(scene: Scene) -> Message | None:
     """The last collective that the culprit has in common with the others, where their records do agree."""
     meeting = scene.knot.meeting
     group = meeting.group if meeting and meeting != UNRECORDED else DEFAULT_GROUP
-    records = []
-    for process in scene.graph.ranks.values():
-        recent = process.evidence.recorder.recent if process.evidence and process.evidence.recorder else ()
-        if entries := {e.sequence: e.operation for e in recent if e.group == group and e.finished}:
+    return scene.graph.once(_agreement_in, group) if scene.knot.shape == "rank" else None
+
+
+def _agreement_in(graph: WaitGraph, group: str) -> Message | None:
+    # Ranks whose recorders are alike share one at the hub.
+    recorders = [p.evidence.recorder for p in graph.ranks.values() if p.evidence and p.evidence.recorder]
+    holders, records, witnesses = Counter(map(id, recorders)), [], 0
+    for key, recorder in dict(zip(map(id, recorders), recorders, strict=True)).items():
+        if entries := {e.sequence: e.operation for e in recorder.recent if e.group == group and e.finished}:
             records.append(entries)
-    if scene.knot.shape != "rank" or len(records) < 2:
+            witnesses += holders[key]
+    if witnesses < 2:
         return None
     shared = set.intersection(*map(set, records))
     if not shared or any(len({entries[sequence] for entries in records}) > 1 for sequence in shared):

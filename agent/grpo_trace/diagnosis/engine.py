@@ -1,6 +1,5 @@
 """The four stages, joined."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -9,16 +8,14 @@ import msgspec
 from grpo_trace.diagnosis import placement, stalls
 from grpo_trace.diagnosis.contact import named
 from grpo_trace.diagnosis.limits import Limits
-from grpo_trace.diagnosis.rules import SIGNAL_RULES, TREND_RULES, SignalRule
+from grpo_trace.diagnosis.rules import SIGNAL_RULES, SignalRule
 from grpo_trace.diagnosis.tracker import Tracker
+from grpo_trace.diagnosis.trends import Trends
 from grpo_trace.diagnosis.verdict import Verdict, message
 from grpo_trace.diagnosis.view import JobView
 from grpo_trace.records.base import Observation
 from grpo_trace.records.findings import Finding
 
-_TREND_SECONDS = 2
-# Their cost grows with the ranks, so beyond so many they are asked less often.
-_TREND_RANKS = 256
 _MOST_NODES_NAMED = 4
 # An order to kill names the folder for its evidence.
 _KILL_WITHOUT_A_FINDING = "kill"
@@ -39,8 +36,7 @@ class Diagnosis:
         self.job = JobView()
         self.limits = Limits()
         self.tracker = Tracker(job)
-        self._trends: list[Verdict] = []
-        self._trends_judged = -math.inf
+        self._trends = Trends(self.job)
 
     def observe(self, node: str, observation: Observation) -> None:
         self.job.observe(node, observation)
@@ -48,11 +44,10 @@ class Diagnosis:
     def judge(self, now: float) -> Judgement:
         job = self.job
         job.now = now
-        if job.ended or now - self._trends_judged >= _TREND_SECONDS * max(1, len(job.ranks) / _TREND_RANKS):
-            self._trends, self._trends_judged = self._apply(TREND_RULES), now
+        trends = self._trends.judge()
         verdicts = self._apply([lambda job: stalls.judge(job, self.limits), *SIGNAL_RULES])
         verdicts = job.problems.contain(lambda job: placement.overrule(job, verdicts), job) or verdicts
-        changed = self.tracker.update(map(self._with_its_nodes, (*verdicts, *self._trends)), now, job.attempt)
+        changed = self.tracker.update(map(self._with_its_nodes, (*verdicts, *trends)), now, job.attempt)
         ended_well = job.ended is not None and job.ended.code == 0 and not job.signalled
         if not job.is_being_killed and (ended_well or self._is_running()):
             changed += self.tracker.resolve(now, ended_well, self._is_still_silent)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from grpo_trace.diagnosis.chain import Chain
 from grpo_trace.diagnosis.graph import Knot, WaitGraph
@@ -11,22 +12,19 @@ from grpo_trace.records.findings import Message
 from grpo_trace_collectors.records.stacks import Frame
 
 
-@dataclass(frozen=True)
-class Scene:
+class Scene(Struct, frozen=True, gc=False):
     job: JobView
     graph: WaitGraph
     knot: Knot
     process: ProcessView
     """The process at the end; of a knot with several, the one that went quiet last."""
+    chain: Chain | None
+    """The waits inside the process, where it waits for no other rank."""
+    wants_words: bool = True
+    """Thousands of ends may be one fault, and only one speaks for it. Of the others a rule may leave the words out."""
 
-    @property
-    def chain(self) -> Chain | None:
-        """The waits inside the process, where it waits for no other rank."""
-        return self.process.chain if self.knot.shape == "rank" else None
 
-
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Struct, frozen=True, gc=False):
     cause: str
     summary: Message
     """It may use `ranks` and `silence`, which are filled in later."""

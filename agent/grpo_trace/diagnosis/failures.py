@@ -66,8 +66,7 @@ def was_told_to_end(process: ProcessView) -> bool:
 
 def timed_out_rank(job: JobView) -> int | None:
     """The first rank to fail, where it gave up waiting for others: by an exception, or by NCCL's watchdog's abort."""
-    failed = [process for process in job.ranks.values() if process.has_failed]
-    first = min(failed, key=failed_at, default=None)
+    first = min(job.failed_ranks, key=failed_at, default=None)
     if first is None or first.rank is None or job.before_failure is None:
         return None
     aborted = first.fatal is None and first.ended is not None and first.ended.code == -signal.SIGABRT

@@ -4,15 +4,21 @@ A collective is a vertex of its own, between the ranks that wait in it and those
 no more edges than ranks and groups.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Set as AbstractSet
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from grpo_trace.diagnosis.chain import peers
 from grpo_trace.diagnosis.code import is_framework, is_users
 from grpo_trace.diagnosis.view import ProcessView
 from grpo_trace_collectors.records.collectives import GroupProgress
+
+_Fact = TypeVar("_Fact")
 
 DEFAULT_GROUP = "0"
 
@@ -35,10 +41,12 @@ UNRECORDED = Meeting("", 0)
 """Any wait for other ranks that the recorder does not show: the rendezvous, a communicator's set-up, a receive."""
 
 Vertex = int | Meeting
+Vertices = AbstractSet[Vertex]
+_NOTHING: Vertices = frozenset()
+_ONLY_UNRECORDED: Vertices = frozenset({UNRECORDED})
 
 
-@dataclass(frozen=True)
-class Knot:
+class Knot(Struct, frozen=True, gc=False):
     """An end of the graph, and all that it holds up."""
 
     shape: Literal["rank", "meeting", "cycle", "unobserved", "unclear"]
@@ -58,35 +66,38 @@ class WaitGraph:
     def __init__(self, ranks: Mapping[int, ProcessView], world_size: int, out_of_touch: Container[str] = ()) -> None:
         self.ranks = ranks
         self._out_of_touch = out_of_touch
-        self._latest = max((process.heartbeat.time for process in ranks.values() if process.heartbeat), default=0.0)
-        self._world = tuple(range(world_size))
-        self._groups: dict[str, tuple[int, ...]] = {}
-        for process in ranks.values():
-            recorder = process.evidence.recorder if process.evidence else None
-            for group in (*process.facts.groups, *(recorder.groups if recorder else ())):
-                if group.ranks:
-                    self._groups[group.group] = group.ranks
-        self._by_pid = {(process.node, process.pid): rank for rank, process in ranks.items()}
-        self._edges: dict[Vertex, set[Vertex]] = {}
+        self._latest = max([process.heartbeat.time for process in ranks.values() if process.heartbeat], default=0.0)
+        self._world = _all_ranks(world_size)
+        self._observed = {rank for rank, process in ranks.items() if self._is_observed(process)}
+        self._facts: dict[Hashable, Any] = {}
+        self._edges: dict[Vertex, Vertices] = {}
         self._held_up: dict[frozenset[Vertex], tuple[int, ...]] = {}
         for rank, process in ranks.items():
             self._edges[rank] = self._awaited_by(rank, process)
         self._add_waits_inside_vllm()
         if any(UNRECORDED in targets for targets in self._edges.values()):
-            self._edges[UNRECORDED] = {rank for rank in self._world if not self._edges.get(rank) and self._is_in(rank)}
+            self._edges[UNRECORDED] = self._missing_from_the_unrecorded()
         self._waiters: dict[Vertex, set[Vertex]] = defaultdict(set)
         for vertex, targets in self._edges.items():
             for target in targets:
                 self._waiters[target].add(vertex)
 
+    def once(self, find: Callable[..., _Fact], *given: Hashable) -> _Fact:
+        """`find(graph, *given)`, for what takes a look at every rank and may be asked for every rank."""
+        key = (find, given)
+        if key not in self._facts:
+            self._facts[key] = find(self, *given)
+        fact: _Fact = self._facts[key]
+        return fact
+
     def members(self, meeting: Meeting) -> tuple[int, ...]:
-        if meeting.group in self._groups:
-            return self._groups[meeting.group]
+        if members := self.once(_groups).get(meeting.group):
+            return members
         if meeting.group == DEFAULT_GROUP:
             return self._world
         if meeting == UNRECORDED:
             return _ranks_among(self._waiters[UNRECORDED])
-        return tuple(rank for rank, process in self.ranks.items() if _progress(process, meeting.group))
+        return tuple(self.once(_counting_in).get(meeting.group, ()))
 
     def meeting_of(self, rank: int) -> Meeting | None:
         return min((target for target in self._edges.get(rank, ()) if isinstance(target, Meeting)), default=None)
@@ -94,8 +105,8 @@ class WaitGraph:
     def knots(self) -> list[Knot]:
         vertices: list[Vertex] = [*self._world, *self._meetings()]
         ends = [vertex for vertex in vertices if not self._edges.get(vertex)]
-        unobserved = [end for end in ends if isinstance(end, int) and not self._is_observed(end)]
-        unclear = [end for end in ends if isinstance(end, int) and self._is_observed(end) and self._is_unclear(end)]
+        unobserved = [end for end in ends if isinstance(end, int) and end not in self._observed]
+        unclear = [end for end in ends if isinstance(end, int) and end in self._observed and self._is_unclear(end)]
         obscure = {*unobserved, *unclear}
         knots = [self._knot(end) for end in ends if end not in obscure]
         knots += self._cycles(ends)
@@ -112,10 +123,9 @@ class WaitGraph:
 
     def _add_waits_inside_vllm(self) -> None:
         """Its tensor-parallel ranks wait for each other outside torch's groups, spinning wherever they next sync."""
-        ends = {rank for rank in self.ranks if not self._edges[rank] and not self.ranks[rank].ended}
-        spinning = {rank for rank in ends if _spins_in_vllm(self.ranks[rank])}
-        for rank in spinning:
-            self._edges[rank] = {*(ends - spinning)}
+        ends = {rank for rank, process in self.ranks.items() if not (self._edges[rank] or process.ended)}
+        if spinning := {rank for rank in ends if _spins_in_vllm(self.ranks[rank])}:
+            self._edges.update(dict.fromkeys(spinning, ends - spinning))
 
     def _meetings(self) -> list[Meeting]:
         return sorted(vertex for vertex in self._waiters if isinstance(vertex, Meeting))
@@ -123,44 +133,45 @@ class WaitGraph:
     def _knot(self, end: Vertex) -> Knot:
         if isinstance(end, Meeting):
             return Knot("meeting", self.members(end), self._upstream([end]), end)
-        if not (waiters := frozenset(self._waiters.get(end, ()))):
+        if end not in self._waiters:
             return Knot("rank", (end,), ())
+        waiters = frozenset(self._waiters[end])
         if waiters not in self._held_up:  # thousands may be missing from one collective
             self._held_up[waiters] = self._upstream([end])
         missed = (vertex for vertex in waiters if isinstance(vertex, Meeting))
         return Knot("rank", (end,), self._held_up[waiters], min(missed, default=None))
 
-    def _awaited_by(self, rank: int, process: ProcessView) -> set[Vertex]:
-        beat, chain = process.heartbeat, process.chain
-        if (
-            beat is None
-            or not self._is_observed(rank)
-            or process.ended
-            or process.is_stopped
-            or beat.silence < _SETTLED_SECONDS
-        ):
-            return set()
-        blocker = chain.end.blocker if chain else "collective" if beat.in_collective else "unknown"
-        if chain and blocker == "file_lock" and chain.end.lock:
-            return self._ranks_with(process.node, (holder.pid for holder in chain.end.lock.holders)) - {rank}
+    def _awaited_by(self, rank: int, process: ProcessView) -> Vertices:
+        beat = process.heartbeat
+        if not beat or beat.silence < _SETTLED_SECONDS or rank not in self._observed:
+            return _NOTHING
+        if process.ended or process.is_stopped:
+            return _NOTHING
+        end = chain.end if (chain := process.chain) else None
+        blocker = end.blocker if end else "collective" if beat.in_collective else "unknown"
         if blocker in ("request", "retrying", "debugger", "stopped", "cycle", "disk"):
-            return set()
-        if chain and blocker == "polling":
-            return set() if chain.end.process.exceptions or len(self._world) == 1 else {UNRECORDED}
-        pending = [Meeting(g.group, g.completed + 1) for g in beat.collectives or () if g.enqueued > g.completed]
+            return _NOTHING
+        if end and blocker == "file_lock" and end.lock:
+            return self._ranks_with(process.node, (holder.pid for holder in end.lock.holders)) - {rank}
+        if end and blocker == "polling":
+            return _NOTHING if end.process.exceptions or len(self._world) == 1 else _ONLY_UNRECORDED
+        is_winding_up = beat.saving or beat.phase == "shutdown"
+        may_wait = blocker == "collective" or (blocker in _MAY_HIDE_A_COLLECTIVE and not is_winding_up)
+        if awaited := self.once(WaitGraph._awaited_meetings, beat.collectives or (), may_wait):
+            return awaited
+        if len(self._world) > 1 and (blocker == "collective" or self._waits_on_the_store(process)):
+            return _ONLY_UNRECORDED
+        return _NOTHING
+
+    def _awaited_meetings(self, groups: tuple[GroupProgress, ...], may_wait: bool) -> Vertices:
+        pending = [Meeting(g.group, g.completed + 1) for g in groups if g.enqueued > g.completed]
         for meeting in pending:
             if meeting not in self._edges:
                 self._edges[meeting] = set(self._missing_from(meeting))
-        is_winding_up = beat.saving or beat.phase == "shutdown"
-        may_wait = blocker == "collective" or (blocker in _MAY_HIDE_A_COLLECTIVE and not is_winding_up)
         # The last numbers of a rank that has exited may be old, so its absence alone shows no wait.
         awaited = {meeting for meeting in pending if may_wait or any(map(self._may_yet_come, self._edges[meeting]))}
-        if awaited:
-            # A rank that has yet to arrive explains more than a collective that is merely queued behind it.
-            return {meeting for meeting in awaited if self._edges[meeting]} or set(awaited)
-        if len(self._world) > 1 and (blocker == "collective" or self._waits_on_the_store(process)):
-            return {UNRECORDED}
-        return set()
+        # A rank that has yet to arrive explains more than a collective that is merely queued behind it.
+        return {meeting for meeting in awaited if self._edges[meeting]} or awaited
 
     def _may_yet_come(self, vertex: Vertex) -> bool:
         return not (isinstance(vertex, int) and vertex in self.ranks and self.ranks[vertex].ended)
@@ -180,27 +191,24 @@ class WaitGraph:
         return is_master or bool(self._ranks_with(process.node, peers(end)) - {process.rank})
 
     def _ranks_with(self, node: str, pids: Iterable[int]) -> set[Vertex]:
-        return {self._by_pid[node, pid] for pid in pids if (node, pid) in self._by_pid}
+        by_pid = self.once(_by_pid)
+        return {by_pid[node, pid] for pid in pids if (node, pid) in by_pid}
 
-    def _is_observed(self, rank: int) -> bool:
-        process = self.ranks.get(rank)
-        if process is None or process.heartbeat is None:
-            return bool(process and process.ended)
-        if process.node in self._out_of_touch:
+    def _is_observed(self, process: ProcessView) -> bool:
+        if process.heartbeat is None or process.node in self._out_of_touch:
             return bool(process.ended)
         return bool(process.ended) or self._latest - process.heartbeat.time < _STALE_SECONDS
 
-    def _is_in(self, rank: int) -> bool:
+    def _missing_from_the_unrecorded(self) -> Vertices:
         """A rank that has finished is missed only where no other can be."""
-        process = self.ranks.get(rank)
-        return not (process and process.ended) or all(
-            other.ended or self._edges[number] for number, other in self.ranks.items()
-        )
+        ends = {rank for rank in self._world if not self._edges.get(rank)}
+        finished = {rank for rank, process in self.ranks.items() if process.ended}
+        return ends - finished if (ends - finished) & self.ranks.keys() else ends
 
     def _is_unclear(self, rank: int) -> bool:
         process = self.ranks[rank]
         beat = process.heartbeat
-        if len(self._world) == 1 or process.ended or process.is_stopped or not beat or beat.collectives is not None:
+        if not beat or beat.collectives is not None or len(self._world) == 1 or process.ended or process.is_stopped:
             return False
         if process.facts.backend == "gloo" and beat.phase != "backward":  # its other waits are seen as calls
             return False
@@ -233,8 +241,41 @@ def held_up_by(knots: Iterable[Knot]) -> set[int]:
     return set().union(*{id(knot.waiting): knot.waiting for knot in knots}.values())
 
 
+def shortest_silence(graph: WaitGraph) -> float:
+    """Of the ranks that are alive."""
+    return min((process.silence for process in graph.ranks.values() if not process.ended), default=math.inf)
+
+
+@lru_cache(maxsize=1)  # the findings then share these numbers too
+def _all_ranks(world_size: int) -> tuple[int, ...]:
+    return tuple(range(world_size))
+
+
+def _groups(graph: WaitGraph) -> dict[str, tuple[int, ...]]:
+    members = {}
+    for process in graph.ranks.values():
+        recorder = process.evidence.recorder if process.evidence else None
+        for group in process.facts.groups + (recorder.groups if recorder else ()):
+            if group.ranks:
+                members[group.group] = group.ranks
+    return members
+
+
+def _counting_in(graph: WaitGraph) -> dict[str, list[int]]:
+    """By group, the ranks that have numbers for it."""
+    ranks = defaultdict(list)
+    for rank, process in graph.ranks.items():
+        for progress in (process.heartbeat.collectives if process.heartbeat else None) or ():
+            ranks[progress.group].append(rank)
+    return ranks
+
+
+def _by_pid(graph: WaitGraph) -> dict[tuple[str, int], int]:
+    return {(process.node, process.pid): rank for rank, process in graph.ranks.items()}
+
+
 def _spins_in_vllm(process: ProcessView) -> bool:
-    end = process.chain.end if process.chain else None
+    end = chain.end if (chain := process.chain) else None
     if end is None or end.blocker != "running" or process.facts.backend == "gloo":
         return False
     frame = next((frame for frame in end.frames if is_users(frame) or is_framework(frame)), None)
@@ -243,18 +284,21 @@ def _spins_in_vllm(process: ProcessView) -> bool:
 
 def _progress(process: ProcessView | None, group: str) -> GroupProgress | None:
     groups = process.heartbeat.collectives if process and process.heartbeat else None
-    return next((progress for progress in groups or () if progress.group == group), None)
+    for progress in groups or ():
+        if progress.group == group:
+            return progress
+    return None
 
 
 def _ranks_among(vertices: Iterable[Vertex]) -> tuple[int, ...]:
-    return tuple(sorted(vertex for vertex in vertices if isinstance(vertex, int)))
+    return tuple(sorted([vertex for vertex in vertices if isinstance(vertex, int)]))
 
 
-def _reachable(starts: Iterable[Vertex], edges: Mapping[Vertex, set[Vertex]]) -> set[Vertex]:
+def _reachable(starts: Iterable[Vertex], edges: Mapping[Vertex, Vertices]) -> set[Vertex]:
     reached = set(starts)
     frontier = list(reached)
     while frontier:
-        fresh = edges.get(frontier.pop(), set()) - reached
-        reached |= fresh
-        frontier += fresh
+        if onward := edges.get(frontier.pop()):
+            frontier += onward - reached
+            reached |= onward
     return reached

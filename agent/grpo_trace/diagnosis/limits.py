@@ -1,7 +1,9 @@
 """How long a phase may be silent: learned from the silences that ended well."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from grpo_trace.diagnosis.history import PhaseKey, phase_key
 from grpo_trace.diagnosis.view import JobView, ProcessView
@@ -14,14 +16,12 @@ PLAUSIBLE_LIMIT = 600.0
 _MARGIN = 3
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(Struct, frozen=True):
     seconds: float
     is_new_phase: bool = False
 
 
-@dataclass(frozen=True)
-class Silence:
+class Silence(Struct, frozen=True, gc=False):
     """A silence under way at an end of the graph. A rank that merely waits for another teaches nothing."""
 
     phase: PhaseKey
@@ -75,4 +75,4 @@ class Limits:
                     self._longest[silence.phase] = max(self._longest.get(silence.phase, 0.0), silence.seconds)
         for process, silence in silences.items():
             earlier = self._under_way.get(process)
-            self._under_way[process] = replace(silence, alarmed=silence.alarmed or bool(earlier and earlier.alarmed))
+            self._under_way[process] = replace(silence, alarmed=True) if earlier and earlier.alarmed else silence

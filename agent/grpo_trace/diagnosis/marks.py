@@ -14,9 +14,11 @@ OUR_PHASES = frozenset(
 
 def trainers_phase(process: ProcessView) -> str | None:
     """A mark within `reward` is still the reward's work, and a rule must judge it so."""
-    calls = process.chain.links[0].calls if process.chain and process.phase not in OUR_PHASES else ()
+    if (phase := process.phase) in OUR_PHASES:
+        return phase
+    calls = process.chain.links[0].calls if process.chain else ()
     around = [call for call in calls if call.kind == "phase" and call.name in OUR_PHASES]
-    return min(around, key=lambda call: call.age).name if around else process.phase
+    return min(around, key=lambda call: call.age).name if around else phase
 
 
 def inside_mark(chain: Chain, process: ProcessView) -> Message | None:

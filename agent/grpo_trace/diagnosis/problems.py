@@ -16,12 +16,16 @@ class Problems:
     def contain(self, rule: Callable[[_Input], _Answer], given: _Input) -> _Answer | None:
         try:
             return rule(given)
-        except Exception as error:  # noqa: BLE001  # each place is told of once
-            frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-            if (place := (frame.f_code.co_filename, line)) not in self._places:
-                self._places.add(place)
-                self._new.append(f"{type(error).__name__} at {place[0]}:{line}")
+        except Exception as error:  # noqa: BLE001  # the user is told
+            self.note(error)
             return None
+
+    def note(self, error: Exception) -> None:
+        """Each place is told of once."""
+        frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+        if (place := (frame.f_code.co_filename, line)) not in self._places:
+            self._places.add(place)
+            self._new.append(f"{type(error).__name__} at {place[0]}:{line}")
 
     def take(self) -> tuple[str, ...]:
         new, self._new = self._new, []

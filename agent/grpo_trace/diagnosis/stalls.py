@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
@@ -26,8 +26,7 @@ _EVIDENCE_GRACE_SECONDS = 2.0
 _WORTH_A_LOOK_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class _Stall:
+class _Stall(msgspec.Struct, frozen=True, gc=False):
     scene: Scene
     explanation: Explanation
     silence: float
@@ -46,8 +45,8 @@ class _Stall:
 
 
 def is_suspended(job: JobView) -> bool:
-    alive = [process for process in job.ranks.values() if not process.ended]
-    return bool(alive) and all(process.is_stopped for process in alive)
+    ranks = job.ranks.values()
+    return all(process.is_stopped or process.ended for process in ranks) and not all(p.ended for p in ranks)
 
 
 def judge(job: JobView, limits: Limits) -> Iterator[Verdict]:
@@ -57,10 +56,11 @@ def judge(job: JobView, limits: Limits) -> Iterator[Verdict]:
     if job.ended or job.is_being_killed or _is_breaking_up(job) or is_suspended(job):
         limits.learn({})
         return
-    stalls = list(_stalls(job, job.ranks, limits))
+    # A shorter silence neither alarms nor raises a limit.
+    stalls = list(_stalls(job, job.ranks, limits, min(PROOF_SECONDS, job.stall_after or PROOF_SECONDS)))
     telling = (s for s in stalls if not (s.scene.process.is_stopped or job.nodes[s.scene.process.node].lost))
     limits.learn({stall.scene.process: _silence(stall) for stall in telling})
-    for fault in _faults(stalls):
+    for fault in _faults(stalls) if any(stall.severity for stall in stalls) else ():
         if any(stall.severity for stall in fault):
             yield _verdict(fault)
 
@@ -86,23 +86,36 @@ def _after_a_timeout(job: JobView, ranks: Mapping[int, ProcessView], limits: Lim
     yield replace(verdict, severity="critical", wording=wording, may_kill=False)
 
 
-def _stalls(job: JobView, ranks: Mapping[int, ProcessView], limits: Limits) -> Iterator[_Stall]:
+def _stalls(job: JobView, ranks: Mapping[int, ProcessView], limits: Limits, least: float = 0.0) -> Iterator[_Stall]:
+    """None, unless some rank has been silent for `least` seconds."""
     silences = [process.silence for process in ranks.values() if not process.ended]
-    if silences and max(silences) < _WORTH_A_LOOK_SECONDS:
+    if silences and max(silences) < max(least, _WORTH_A_LOOK_SECONDS):
         return
     graph = WaitGraph(ranks, job.world_size, job.out_of_touch)
     if silences:
-        scenes = [Scene(job, graph, knot, process) for knot in graph.knots() if (process := _witness(knot, ranks))]
+        ends = [(knot, process) for knot in graph.knots() if (process := _witness(knot, ranks))]
     else:
-        scenes = [Scene(job, graph, Knot("rank", (), ()), process) for process in _last_launchers(job)]
-    for scene in scenes:
+        ends = [(Knot("rank", (), ()), process) for process in _last_launchers(job)]
+    for knot, process in ends:
+        is_alone = knot.shape == "rank"
+        scene = Scene(job, graph, knot, process, process.chain if is_alone else None, wants_words=not is_alone)
         silence = _silence_of(scene)
         if silence >= _WORTH_A_LOOK_SECONDS and not _is_at_rest(scene):
-            explanation = next(filter(None, (job.problems.contain(rule, scene) for rule in END_RULES)))
+            explanation = _explained(scene)
             if explanation.culprits:
-                scene = replace(scene, process=ranks.get(explanation.culprits[0], scene.process))
+                scene = msgspec.structs.replace(scene, process=ranks.get(explanation.culprits[0], scene.process))
             limit = limits.of(job, scene.process, explanation.is_first_of_its_kind)
             yield _Stall(scene, explanation, silence, limit, _severity(scene, explanation, silence, limit))
+
+
+def _explained(scene: Scene) -> Explanation:
+    for rule in END_RULES:
+        try:
+            if explanation := rule(scene):
+                return explanation
+        except Exception as error:  # noqa: BLE001  # the next rule may know
+            scene.job.problems.note(error)
+    raise LookupError("no rule explains this wait")
 
 
 def _last_launchers(job: JobView) -> list[ProcessView]:
@@ -120,6 +133,8 @@ def _last_launchers(job: JobView) -> list[ProcessView]:
 
 def _witness(knot: Knot, ranks: Mapping[int, ProcessView]) -> ProcessView | None:
     """The process whose silence stands for the knot's: of those in it, or else of those that it holds up."""
+    if len(knot.ranks) == 1 and knot.shape == "rank" and not ranks[knot.ranks[0]].ended:
+        return ranks[knot.ranks[0]]
     for numbers in (knot.seen_ranks, knot.waiting):
         alive = [ranks[n] for n in numbers if n in ranks and ranks[n].heartbeat and not ranks[n].ended]
         if alive:
@@ -136,19 +151,20 @@ def _silence_of(scene: Scene) -> float:
 
 def _is_at_rest(scene: Scene) -> bool:
     """A debugger's prompt, or a server with nothing to do."""
-    process, chain = scene.process, scene.process.chain
+    process, chain = scene.process, scene.chain or scene.process.chain
     if process.heartbeat and process.heartbeat.state == "traced":
         return True
     if chain is None:
         return False
-    if chain.end.blocker == "debugger":
+    if (end := chain.end).blocker == "debugger":
         return True
     servers = [link.process for link in chain.links if link.process.serves]
     if servers:
         is_busy = any(call.kind in ("serving", "phase") for server in servers for call in server.calls)
-        return not is_busy and chain.end.blocker != "stopped"
-    is_trainer = process.identity is not None and process.rank is not None and not process.identity.presumed
-    return not is_trainer and chain.end.blocker in ("accept", "terminal") and not chain.end.calls
+        return not is_busy and end.blocker != "stopped"
+    if end.blocker not in ("accept", "terminal") or end.calls:
+        return False
+    return process.identity is None or process.rank is None or process.identity.presumed
 
 
 def _severity(scene: Scene, explanation: Explanation, silence: float, limit: Limit) -> Severity | None:
@@ -191,11 +207,13 @@ def _place(stall: _Stall) -> Hashable:
 
 
 def _verdict(fault: list[_Stall]) -> Verdict:
-    first = fault[0]
-    scene, explanation, process = first.scene, first.explanation, first.scene.process
+    first, scene, process = fault[0], fault[0].scene, fault[0].scene.process
+    explanation = (
+        first.explanation if scene.wants_words else _explained(msgspec.structs.replace(scene, wants_words=True))
+    )
     culprits = tuple(sorted({rank for stall in fault for rank in stall.culprits}))
     knots = [stall.scene.knot for stall in fault]
-    waiting = without(held_up_by(knots).union(*(knot.seen_ranks for knot in knots)), culprits)
+    waiting = without(held_up_by(knots).union(rank for knot in knots for rank in knot.seen_ranks), culprits)
     values = {"ranks": culprits or waiting, "silence": first.silence, **explanation.summary.values}
     summary = Message(explanation.summary.key, values)
     if culprits and waiting:

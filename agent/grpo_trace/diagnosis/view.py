@@ -4,14 +4,11 @@ import copy
 import math
 from collections import deque
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TypeVar
-
-from msgspec.structs import replace
 
 from grpo_trace.diagnosis.agreement.register import Register
 from grpo_trace.diagnosis.chain import Chain, follow
-from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.history import GpuHistory, PhaseHistory, RankHistory
 from grpo_trace.diagnosis.learning.ledger import Ledger
 from grpo_trace.diagnosis.logs.book import LogBook
@@ -22,34 +19,24 @@ from grpo_trace.records.evidence import Evidence
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.nodes import ContactLost, HubLost, NodePlaced, Placement
 from grpo_trace_collectors.records.journal import Facts
-from grpo_trace_collectors.records.stacks import Frame, ThreadStack
+from grpo_trace_collectors.records.stacks import Frame
 
 _Seen = TypeVar("_Seen", bound=Observation)
 _FRESH_SECONDS = 6
-_SAMPLES_KEPT = 100
 _EXCEPTIONS_KEPT = 16
 _UNWINDING_SECONDS = 2
 # An agent that died is back within this time, and until then its last word stands.
 _RESTART_SECONDS = 5
 _WIND_DOWN_SECONDS = 60
+# Most of what the hub hears is of these kinds.
+_IN_NO_BOOK = frozenset({seen.Heartbeat, seen.StackSample, Evidence, seen.GpuSample, seen.ChildMemory})
 
 
 def _newer(old: _Seen | None, new: _Seen) -> _Seen:
     return new if old is None or new.time >= old.time else old
 
 
-def _in_brief(thread: ThreadStack) -> ThreadStack:
-    """Of a sample, the rules want only the line that a finding would name."""
-    frame = locate([thread.frames])
-    return ThreadStack(thread.tid, (_shared(frame),) if frame else ())
-
-
-@lru_cache(maxsize=4096)
-def _shared(frame: Frame) -> Frame:
-    return frame
-
-
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class ProcessView:
     node: str
     pid: int
@@ -63,9 +50,11 @@ class ProcessView:
     ended: seen.ProcessEnded | None = None
     checkpoint: seen.CheckpointSaved | None = None
     stopped_since: float | None = None
-    samples: deque[seen.StackSample] = field(default_factory=lambda: deque(maxlen=_SAMPLES_KEPT))
+    sample: seen.StackSample | None = None
     history: RankHistory = field(default_factory=RankHistory)
-    _evidence: Evidence | None = None
+    evidence: Evidence | None = None
+    """Only what was gathered during the present silence."""
+    _last_evidence: Evidence | None = None
     _chain: Chain | None = None
     _last_quiet: seen.Heartbeat | None = None
 
@@ -91,17 +80,11 @@ class ProcessView:
         return self.stopped_since is not None
 
     @property
-    def evidence(self) -> Evidence | None:
-        """Only what was gathered during the present silence."""
-        if self._evidence and self.heartbeat and self._evidence.time >= self.heartbeat.time - self.heartbeat.silence:
-            return self._evidence
-        return None
-
-    @property
     def chain(self) -> Chain | None:
         if self.evidence is None:
             return None
-        self._chain = self._chain or follow(self.evidence.processes)
+        if self._chain is None:
+            self._chain = follow(self.evidence.processes)
         return self._chain
 
     @property
@@ -119,30 +102,33 @@ class ProcessView:
             earlier.ended = None
         if self._last_quiet and failure - self._last_quiet.time < 2 * _UNWINDING_SECONDS:
             earlier.heartbeat = self._last_quiet
+            earlier._date_the_evidence()
         return earlier
 
     def observe(self, observation: ProcessObservation) -> None:
         match observation:
-            case seen.ProcessSeen():
-                self.identity = _newer(self.identity, observation)
-                self.history.fit(max(observation.world_size or 1, 1))
-                self.samples = deque(self.samples, min(self.history.steps.maxlen or _SAMPLES_KEPT, _SAMPLES_KEPT))
-            case seen.ProcessFacts():
-                self.facts = observation.facts
             case seen.Heartbeat():
-                if self.silence > observation.silence + _UNWINDING_SECONDS:
+                if self.heartbeat and self.heartbeat.silence > observation.silence + _UNWINDING_SECONDS:
                     self._last_quiet = self.heartbeat
                 self.heartbeat = _newer(self.heartbeat, observation)
                 stopped = self.heartbeat.state == "stopped"
                 self.stopped_since = (self.stopped_since or self.heartbeat.time) if stopped else None
+                self._date_the_evidence()
             case Evidence():
-                self._evidence, self._chain = _newer(self._evidence, observation), None
+                self._last_evidence, self._chain = _newer(self._last_evidence, observation), None
+                self._date_the_evidence()
             case seen.StackSample():
-                self.samples.append(replace(observation, threads=tuple(map(_in_brief, observation.threads[:1]))))
+                self.sample = observation
+                self.history.add_sample(observation)
             case seen.StepDigest():
                 self.history.add_step(observation)
             case seen.ChildMemory():
                 self.history.child_memory.append(observation)
+            case seen.ProcessSeen():
+                self.identity = _newer(self.identity, observation)
+                self.history.fit(observation.world_size or 1)
+            case seen.ProcessFacts():
+                self.facts = observation.facts
             case seen.ExceptionSeen() if observation.raised.fate == "fatal":
                 self.fatal = self.fatal or observation
             case seen.ExceptionSeen():
@@ -153,6 +139,10 @@ class ProcessView:
                 self.ended = observation
             case seen.CheckpointSaved():
                 self.checkpoint = _newer(self.checkpoint, observation)
+
+    def _date_the_evidence(self) -> None:
+        last, beat = self._last_evidence, self.heartbeat
+        self.evidence = last if last and beat and last.time >= beat.time - beat.silence else None
 
 
 @dataclass
@@ -209,6 +199,10 @@ class JobView:
         current = filter(self.is_current_rank, self.processes.values())
         return dict(sorted(((p.rank or 0, p) for p in current), key=lambda pair: pair[0]))
 
+    @property
+    def failed_ranks(self) -> list[ProcessView]:
+        return [p for p in self.ranks.values() if (p.fatal or p.ended) and p.has_failed]
+
     def is_current_rank(self, process: ProcessView) -> bool:
         identity = process.identity
         return identity is not None and identity.rank is not None and identity.attempt == self.attempt
@@ -226,7 +220,7 @@ class JobView:
     @property
     def launchers(self) -> list[ProcessView]:
         """The job's other processes, the command among them."""
-        return [process for process in self.processes.values() if process.identity and process.rank is None]
+        return [p for p in self.processes.values() if p.identity and p.identity.rank is None]
 
     @cached_property
     def world_size(self) -> int:
@@ -248,21 +242,27 @@ class JobView:
         return next((gpu for gpu in gpus if rank in gpu.ranks), None)
 
     def observe(self, node_name: str, observation: Observation) -> None:
-        if isinstance(observation, ContactLost):
+        if type(observation) is ContactLost:
             self._lose(observation)
             return
         node = self.nodes.get(node_name)
         if node is None:
             node, self.ended = self.nodes.setdefault(node_name, NodeView()), None
-        node.heard = max(node.heard, observation.time)
+        if observation.time > node.heard:
+            node.heard = observation.time
         if node.lost and observation.time > node.lost.time:
             node.lost = None
             self._take_stock_of_ends()
-        for book in (self.learning, self.agreement, self.logs):
-            book.observe(observation)
+        if type(observation) not in _IN_NO_BOOK:
+            for book in (self.learning, self.agreement, self.logs):
+                book.observe(observation)
         match observation:
             case ProcessObservation():
                 self._observe_process(node_name, observation)
+            case seen.GpuSample(gpu=gpu):
+                if gpu.uuid not in node.gpus:
+                    node.gpus[gpu.uuid] = GpuHistory(gpu)
+                node.gpus[gpu.uuid].add(observation)
             case seen.NodeStarted():
                 node.start = observation
                 self.stall_after = max(filter(None, (self.stall_after, observation.stall_after)), default=None)
@@ -271,8 +271,6 @@ class JobView:
                 node.placed, node.placed_at = observation, min(node.placed_at, observation.time)
             case seen.GpusFound():
                 node.driver = observation
-            case seen.GpuSample():
-                node.gpus.setdefault(observation.gpu.uuid, GpuHistory(observation.gpu)).add(observation)
             case seen.HostSample():
                 node.memory.append(observation)
             case seen.JobSignalled():
@@ -296,7 +294,7 @@ class JobView:
 
     def _observe_process(self, node: str, observation: ProcessObservation) -> None:
         key = (node, observation.pid)
-        if isinstance(observation, seen.ProcessSeen):
+        if type(observation) is seen.ProcessSeen:
             if observation.attempt > self.attempt:
                 self._begin_attempt(observation.attempt)
             known = self.processes.get(key)
@@ -304,14 +302,20 @@ class JobView:
                 del self.processes[key]  # the pid has been used again
         process = self.processes.get(key) or self.processes.setdefault(key, ProcessView(*key))
         process.observe(observation)
-        if isinstance(observation, seen.ProcessSeen):
+        if type(observation) is seen.ProcessSeen:
             for stale in ("ranks", "world_size"):
                 vars(self).pop(stale, None)
             if self.is_current_rank(process) and (observation.world_size or 0) > 1:
                 self.nodes[node].world_size = observation.world_size
-        if isinstance(observation, seen.StepDigest):
+        if type(observation) is seen.StepDigest:
             self.phases.add(observation)
-        if process.has_failed and self.before_failure is None and self.ranks.get(process.rank or 0) is process:
+        is_an_end = process.fatal or process.ended
+        if (
+            is_an_end
+            and process.has_failed
+            and self.before_failure is None
+            and self.ranks.get(process.rank or 0) is process
+        ):
             self.before_failure = {rank: other.just_before(observation.time) for rank, other in self.ranks.items()}
 
     def _begin_attempt(self, attempt: int) -> None:

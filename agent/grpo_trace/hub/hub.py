@@ -15,10 +15,12 @@ from grpo_trace.records.observations import StepDigest, WarningLogged
 from grpo_trace.records.standing import Standing
 from grpo_trace.records.traces import RankTrace
 
+_BULK = frozenset({RankTrace, WarningLogged})
+
 
 def is_for_the_hub(observation: Observation) -> bool:
     """Bulk data goes from each node straight to the store and the exporters."""
-    return not isinstance(observation, RankTrace | WarningLogged)
+    return type(observation) not in _BULK
 
 
 def for_the_hub(report: Report) -> Report:
@@ -49,20 +51,20 @@ class Hub:
         self._sequences[report.node] = report.sequence
         for given in filter(is_for_the_hub, report.observations):
             observation = self.attempts.renumber(report.node, given)
-            self.diagnosis.observe(report.node, observation)
+            self.diagnosis.job.observe(report.node, observation)
             self._peers.observe(report.node, observation)
-            if isinstance(observation, StepDigest):
+            if type(observation) is StepDigest:
                 self.roots.add(observation)
         return True
 
     def judge(self, now: float) -> Reply:
         judgement = self.diagnosis.judge(now)
         steps = self.roots.due(self.diagnosis.job)
-        self._peers.standing("", steps)  # each node asks for its own later
+        self._peers.compare(steps)
         return Reply(judgement.findings, steps, judgement.sample, judgement.kill, judgement.problems)
 
     def standing(self, node: str) -> Standing:
-        return self._peers.standing(node, ())
+        return self._peers.standing(node)
 
 
 def replay(job: str, reports: Iterable[Report]) -> Iterator[Finding]:

@@ -16,9 +16,10 @@ import msgspec
 from grpo_trace.console import describe_error
 from grpo_trace.hub import wire
 from grpo_trace.hub.address import Address
+from grpo_trace.hub.parcels import pack
 from grpo_trace.hub.token import NoTokenError
 from grpo_trace.records import exchange
-from grpo_trace.records.messages import Report, encode
+from grpo_trace.records.messages import UNREADABLE, Report, encode
 from grpo_trace.records.nodes import Loss
 
 _PING_SECONDS = 2.0
@@ -45,15 +46,16 @@ class Line:
         self._outbox.put(message)
 
     def send_reports(self, reports: Iterable[Report]) -> None:
-        batch: list[msgspec.Raw] = []
+        batch: list[tuple[msgspec.Raw, exchange.Enclosures]] = []
         size = 0
-        for line in map(_encoded, reports):
-            if batch and size + len(line) > _BATCH_BYTES:
-                self.send(exchange.Reports(tuple(batch)))
+        for packed, length in map(_packed, reports):
+            if batch and size + length > _BATCH_BYTES:
+                self.send(exchange.Reports(*zip(*batch, strict=True)))
                 batch, size = [], 0
-            batch.append(msgspec.Raw(line))
-            size += len(line)
-        self.send(exchange.Reports(tuple(batch)))
+            batch.append(packed)
+            size += length
+        if batch:
+            self.send(exchange.Reports(*zip(*batch, strict=True)))
 
     def receive(self, timeout: float) -> Iterator[exchange.FromHub]:
         poller = select.poll()
@@ -143,7 +145,7 @@ class HubLink:
                 self._converse(line)
         except wire.TokenMismatchError:
             return Unreached(None, "hub_token", str(self.address))
-        except (wire.WireError, msgspec.DecodeError):
+        except (wire.WireError, *UNREADABLE):
             return Unreached(None, "hub_stranger", str(self.address))
         except OSError as error:  # whether silence was the network's or the process's, the next try shows
             return Unreached(None if wire.is_unanswered(error) else "closed")
@@ -213,9 +215,9 @@ def _some(connection: socket.socket, most: int) -> bytes:
     raise ConnectionResetError
 
 
-def _encoded(report: Report) -> bytes:
-    """One that the hub would refuse, again and again, goes without its largest observations."""
-    while len(line := encode(report)) > wire.LARGEST_FRAME - _BATCH_BYTES:
+def _packed(report: Report) -> tuple[tuple[msgspec.Raw, exchange.Enclosures], int]:
+    """With its size. One that the hub would refuse, again and again, goes without its largest observations."""
+    while (length := len(msgspec.json.encode(packed := pack(report)))) > wire.LARGEST_FRAME - _BATCH_BYTES:
         largest = max(report.observations, key=lambda each: len(encode(each)))
         report = msgspec.structs.replace(report, observations=tuple(o for o in report.observations if o is not largest))
-    return line
+    return packed, length

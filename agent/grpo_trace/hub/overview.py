@@ -23,7 +23,7 @@ class Overview:
 
     def note(self, report: Report) -> None:
         for observation in report.observations:
-            if isinstance(observation, StepDigest) and observation.step is not None:
+            if type(observation) is StepDigest and observation.step is not None:
                 self._digests[observation.rank] = observation
 
     def is_due(self, now: float) -> bool:
@@ -44,6 +44,4 @@ class Overview:
 
     def _of_rank(self, rank: int, process: ProcessView) -> Iterator[Observation | None]:
         yield from (process.identity, self._digests.get(rank), process.heartbeat)
-        if process.samples:
-            yield process.samples[-1]
-        yield process.ended
+        yield from (process.sample, process.ended)

@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from statistics import median
 
 from grpo_trace.records.base import Observation
@@ -42,15 +41,17 @@ class Peers:
         self._completed: dict[str, int] = {}
         self._awaited: defaultdict[str, dict[int, int]] = defaultdict(dict)
         """By group: the furthest collective that has completed anywhere, and the last of each rank that is silent."""
+        self._furthest_awaited: dict[str, int] = {}
         self._steps: dict[tuple[int, int | None], _Step] = {}
         self._untold: defaultdict[str, deque[Outliers]] = defaultdict(lambda: deque(maxlen=_STEPS_KEPT))
 
     def observe(self, node: str, observation: Observation) -> None:
         match observation:
+            case Heartbeat():
+                if (rank := self._ranks[node].get(observation.pid)) is not None:
+                    self._beat(rank, observation)
             case ProcessSeen():
                 self._seen(node, observation)
-            case Heartbeat() if (rank := self._ranks[node].get(observation.pid)) is not None:
-                self._beat(rank, observation)
             case StepDigest() if self._is_large:
                 step = self._step(observation.attempt, observation.step)
                 for time in observation.phases:
@@ -60,8 +61,9 @@ class Peers:
             case UpdateSeen() if self._is_large and observation.update.non_finite:
                 self._step(observation.attempt, observation.update.step).non_finite.add(observation.rank)
 
-    def standing(self, node: str, ended: Iterable[JobStep]) -> Standing:
-        """`ended` are the steps that have become due since the last call, for whichever node."""
+    def compare(self, ended: Iterable[JobStep]) -> None:
+        """`ended` are the steps that have become due since the last call."""
+        self._furthest_awaited.clear()
         for root in ended:
             if step := self._steps.pop((root.attempt, root.step), None):
                 troubled = (sorted(ranks)[:_MOST_TROUBLED] for ranks in (step.failed, step.non_finite))
@@ -69,6 +71,8 @@ class Peers:
                 for name, ranks in self._ranks.items():
                     own = tuple(sorted(odd.intersection(ranks.values())))
                     self._untold[name].append(Outliers(root.attempt, root.step, own))
+
+    def standing(self, node: str) -> Standing:
         return Standing(tuple(self._lags(node)), tuple(self._untold.pop(node, ())))
 
     def _seen(self, node: str, process: ProcessSeen) -> None:
@@ -77,7 +81,7 @@ class Peers:
             return
         if process.attempt > self._attempt:  # its groups count from 0 again
             self._attempt = process.attempt
-            for known in (self._ranks, self._beats, self._completed, self._awaited):
+            for known in (self._ranks, self._beats, self._completed, self._awaited, self._furthest_awaited):
                 known.clear()
         if process.attempt == self._attempt:
             self._ranks[node][process.pid] = process.rank
@@ -85,32 +89,43 @@ class Peers:
 
     def _beat(self, rank: int, beat: Heartbeat) -> None:
         before, self._beats[rank] = self._beats.get(rank), beat
+        if before and before.collectives == beat.collectives and _is_waiting(before) == _is_waiting(beat):
+            return
         earlier = {each.group: each.enqueued for each in before.collectives or ()} if before else {}
         for each in beat.collectives or ():
             is_made_again = each.enqueued < earlier.get(each.group, 0)
             completed = 0 if is_made_again else self._completed.get(each.group, 0)
             self._completed[each.group] = max(completed, each.completed)
-            self._awaited[each.group][rank] = each.enqueued if beat.silence >= _WAITING_SECONDS else 0
+            self._awaited[each.group][rank] = each.enqueued if _is_waiting(beat) else 0
 
     def _lags(self, node: str) -> Iterator[Lag]:
-        awaited = cache(lambda group: max(self._awaited[group].values()))
+        furthest = self._furthest_awaited
         for rank in self._ranks[node].values():
             for each in (self._beats[rank].collectives or ()) if rank in self._beats else ():
+                if each.group not in furthest:
+                    furthest[each.group] = max(self._awaited[each.group].values())
                 # What has completed anywhere, this rank has entered, however old its own reading is.
-                if (behind := awaited(each.group) - max(each.enqueued, self._completed[each.group])) > 0:
+                if (behind := furthest[each.group] - max(each.enqueued, self._completed[each.group])) > 0:
                     yield Lag(rank, each.group, behind)
 
     def _step(self, attempt: int, step: int | None) -> _Step:
-        if len(self._steps) > _STEPS_KEPT:
-            del self._steps[next(iter(self._steps))]
-        return self._steps.setdefault((attempt, step), _Step())
+        if (attempt, step) not in self._steps:
+            if len(self._steps) > _STEPS_KEPT:
+                del self._steps[next(iter(self._steps))]
+            self._steps[attempt, step] = _Step()
+        return self._steps[attempt, step]
+
+
+def _is_waiting(beat: Heartbeat) -> bool:
+    return beat.silence >= _WAITING_SECONDS
 
 
 def _slow(step: _Step, seconds: float) -> Iterator[int]:
     """The ranks whose own work in some phase is far beyond the job's spread, and enough to matter to the step."""
     ranks = {rank for own in step.own.values() for rank in own}
     for own in step.own.values():
-        usual = median(own[rank] for rank in ranks)
-        spread = median(abs(own[rank] - usual) for rank in ranks)
+        times = [*own.values(), *[0.0] * (len(ranks) - len(own))]
+        usual = median(times)
+        spread = median([abs(time - usual) for time in times])
         limit = max(usual * _LEAST_RATIO, usual + _LEAST_DEVIATIONS * spread, usual + _LEAST_EXCESS_SHARE * seconds)
-        yield from (rank for rank in ranks if own[rank] > limit)
+        yield from [rank for rank, time in own.items() if time > limit]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import re
 import socket
 import time
@@ -9,24 +10,29 @@ from collections.abc import Callable
 from typing import cast
 
 import msgspec
+from msgspec.structs import replace
 
 from grpo_trace.console import describe_error
 from grpo_trace.hub import wire
 from grpo_trace.hub.job import HostedJob
 from grpo_trace.hub.jobs import Jobs
 from grpo_trace.hub.member import Member
+from grpo_trace.hub.parcels import unpack
 from grpo_trace.open_files import allow_many_open_files
 from grpo_trace.records import exchange
-from grpo_trace.records.messages import Report, decode_report, encode
-from grpo_trace.records.nodes import NodePlaced
-from grpo_trace.records.observations import ProcessSeen
+from grpo_trace.records.findings import Finding
+from grpo_trace.records.messages import UNREADABLE, encode
+from grpo_trace.records.runs import folded
 
 MOST_STRANGERS = 2048
 MOST_STRANGERS_OF_AN_ADDRESS = 256
 FRAME_SECONDS = 30
 MOST_UNREAD_BYTES = 16 << 20
-MOST_RANKS = 1 << 20
 _TICK_SECONDS = 0.1
+_READING_SECONDS = 0.5
+_FINDINGS_FOLDED = 64
+# A judgement makes objects for every rank. By default Python would stop a hundred times to look for cycles in them.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _WAITING_CONNECTIONS = 4096
 # These name folders.
 _JOB_NAME = re.compile(r"[0-9a-z]{1,32}")
@@ -49,17 +55,27 @@ class HubServer:
         self.unfinished: dict[_Connection, float] = {}
         """By when each must have finished its handshake or its frame."""
         self.connections: set[_Connection] = set()
-        self.refused = 0
+        self.refused = self.reads = 0
+        self._folded: dict[int, tuple[Finding, msgspec.Raw]] = {}
         self._listener = listener
         self._is_stopping = False
 
     def run(self) -> None:
         allow_many_open_files()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         asyncio.run(self._serve())
 
     def stop(self) -> None:
         """For any thread, or a signal's handler."""
         self._is_stopping = True
+
+    def fold(self, finding: Finding) -> msgspec.Raw:
+        """Once for all nodes."""
+        if id(finding) not in self._folded:
+            if len(self._folded) >= _FINDINGS_FOLDED:
+                del self._folded[next(iter(self._folded))]
+            self._folded[id(finding)] = finding, folded(finding)
+        return self._folded[id(finding)][1]
 
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
@@ -68,6 +84,7 @@ class HubServer:
         while not self._is_stopping:
             began = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS)
+            await self._read_what_has_come()
             try:
                 self._tick(time.monotonic() - began - _TICK_SECONDS)
             except Exception as error:  # noqa: BLE001  # one faulty judgement must not end the hub
@@ -77,6 +94,14 @@ class HubServer:
             connection.close()
         await asyncio.sleep(0)
         self.jobs.close()
+
+    async def _read_what_has_come(self) -> None:
+        """In a stall all nodes send their evidence at once, and a judgement of half of it would only delay the next."""
+        deadline, reads = time.monotonic() + _READING_SECONDS, -1
+        while reads != self.reads and time.monotonic() < deadline:
+            reads = self.reads
+            for _ in range(2):  # the loop resumes us before it reads
+                await asyncio.sleep(0)
 
     def _tick(self, late: float) -> None:
         now = time.monotonic()
@@ -113,6 +138,7 @@ class _Connection(asyncio.Protocol):
         self._transport.write(self._asked)
 
     def data_received(self, data: bytes) -> None:
+        self._server.reads += 1
         try:
             if self._channel:
                 self._read_frames(self._channel, data)
@@ -123,7 +149,7 @@ class _Connection(asyncio.Protocol):
             self._server.refused += 1
             self._transport.write(wire.REFUSED)
             self.close()
-        except (wire.WireError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except (wire.WireError, *UNREADABLE) as error:
             self.drop(str(error))
         except Exception as error:  # noqa: BLE001  # the agent connects again, and the report is not asked for twice
             self._server.notify("internal", describe_error(error))
@@ -184,8 +210,8 @@ class _Connection(asyncio.Protocol):
             case exchange.Ping():
                 job.ping(member, message)
             case exchange.Reports():
-                for line in message.reports:
-                    job.take(member, _within_bounds(decode_report(line)))
+                for report in unpack(message, lambda *_: self._server.notify("node_unreadable", member.name)):
+                    job.take(member, report)
             case exchange.Flush():
                 job.flush(member, message, now)
             case _:
@@ -207,17 +233,10 @@ class _Connection(asyncio.Protocol):
 
     def _send(self, message: exchange.FromHub) -> None:
         assert self._channel
+        if isinstance(message, exchange.News) and (findings := message.reply.findings):
+            reply = replace(message.reply, findings=())
+            message = replace(message, reply=reply, folded=tuple(map(self._server.fold, findings)))
         if self._transport.get_write_buffer_size() > MOST_UNREAD_BYTES:
             self.drop("it does not read")
         elif not self._transport.is_closing():
             self._transport.write(self._channel.seal(encode(message)))
-
-
-def _within_bounds(report: Report) -> Report:
-    """Diagnosis makes lists of these lengths."""
-    for each in report.observations:
-        if isinstance(each, ProcessSeen | NodePlaced):
-            sizes = (each.rank, each.world_size) if isinstance(each, ProcessSeen) else (each.placement.nodes,)
-            if not all(0 <= (size or 0) <= MOST_RANKS for size in sizes):
-                raise wire.WireError(f"it tells of more than {MOST_RANKS} ranks")
-    return report

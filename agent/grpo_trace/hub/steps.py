@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from grpo_trace.diagnosis.crowds import room_for
 from grpo_trace.diagnosis.view import JobView
 from grpo_trace.records.exchange import StepKey
 from grpo_trace.records.observations import StepDigest
 from grpo_trace.records.traces import JobStep
 
 # Ranks that do not keep step with each other must not hold roots back without end.
-_MOST_PENDING = 1000
+_FEWEST_PENDING, _MOST_PENDING = 8, 1000
 
 
 @dataclass
@@ -40,7 +41,7 @@ class StepRoots:
         key = (digest.attempt, digest.step)
         if key in self._sent or _ordered(key) <= self._sent_before:
             return
-        pending = self._pending.setdefault(key, _Pending(digest.start, digest.time))
+        pending = self._pending.get(key) or self._pending.setdefault(key, _Pending(digest.start, digest.time))
         pending.start, pending.end = min(pending.start, digest.start), max(pending.end, digest.time)
         pending.finding = pending.finding or digest.finding
         if digest.whole or digest.finding:
@@ -52,7 +53,7 @@ class StepRoots:
             return ()
         away = job.out_of_touch
         reporting = {rank for rank, p in job.ranks.items() if p.identity and p.identity.probed and p.node not in away}
-        overdue = set(list(self._pending)[:-_MOST_PENDING])
+        overdue = set(list(self._pending)[: -room_for(2 * len(job.ranks), _FEWEST_PENDING, _MOST_PENDING)])
         steps = []
         for key, pending in list(self._pending.items()):
             is_over = job.ended is not None or key[0] < job.attempt or key in overdue

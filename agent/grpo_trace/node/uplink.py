@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from grpo_trace.hub.backlog import Backlog
-from grpo_trace.hub.groups import with_members_once
 from grpo_trace.hub.hub import for_the_hub
 from grpo_trace.hub.link import ClockMoved, Event, HubLink, Line, Reached, Unreached
+from grpo_trace.hub.slimming import slimmed
 from grpo_trace.launch.settings import Runtime
 from grpo_trace.node.deputies import is_deputy_unasked
 from grpo_trace.node.hosting import Hosting, hub_address
@@ -243,7 +243,7 @@ class Uplink:
 
     def _on_the_hubs_clock(self, report: Report) -> Report:
         """The hub numbers the attempts itself."""
-        slim = with_members_once(for_the_hub(report), self._own.job.ranks)
+        slim = slimmed(for_the_hub(report), self._own.job.ranks)
         return aligned(slim, Alignment("", self._node, self._offset))
 
     def _realign(self, **changes: object) -> None:

@@ -1,13 +1,16 @@
 """What an agent and a hub on another node say to each other. Times are on the hub's clock."""
 
 import msgspec
+from msgspec.structs import replace
 
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.messages import Reply
 from grpo_trace.records.nodes import ContactLost, Lesson
+from grpo_trace.records.runs import unfolded
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64, Rank, Time
 
-StepKey = tuple[int, int]
+StepKey = tuple[Int64, Int64]
 """An attempt and a step; start-up is step -1."""
 
 
@@ -16,7 +19,7 @@ class Meeting(Record, frozen=True):
 
     hosts: tuple[str, ...] = ()
     """The master's names and addresses, since each node may spell it differently."""
-    port: int = 0
+    port: Int64 = 0
     run_id: str = ""
     resolved: tuple[str, ...] = ()
     """The routable addresses that the master's name has on this node. Jobs in two namespaces can use one name."""
@@ -44,7 +47,7 @@ class FromNode(Record, frozen=True, tag=True):
 
 
 class Ping(FromNode, frozen=True):
-    heard: int = 0
+    heard: Int64 = 0
     """The last `News.announced`."""
 
 
@@ -58,9 +61,9 @@ class Hello(FromNode, frozen=True):
     is_host: bool = False
     has_webhooks: bool = False
     has_otlp: bool = False
-    nodes: int = 0
+    nodes: Rank = 0
     """How many the last hub had."""
-    attempts: tuple[tuple[int, int], ...] = ()
+    attempts: tuple[tuple[Int64, Int64], ...] = ()
     findings: tuple[Announcement, ...] = ()
     lessons: tuple[Lesson, ...] = ()
     rooted: StepKey | None = None
@@ -71,8 +74,17 @@ class Hello(FromNode, frozen=True):
     """It has tried to reach the hub before."""
 
 
+class Enclosures(Record, frozen=True):
+    """The settings, stacks and recorders that were taken out of one report, each distinct one once."""
+
+    parts: tuple[msgspec.Raw, ...] = ()
+    places: tuple[Int64, ...] = ()
+    """Of each that was taken out, in order, its place among those."""
+
+
 class Reports(FromNode, frozen=True):
     reports: tuple[msgspec.Raw, ...]
+    enclosures: tuple[Enclosures, ...] = ()
 
 
 class Flush(FromNode, frozen=True):
@@ -86,13 +98,13 @@ class FromHub(Record, frozen=True, tag=True):
 
 
 class Pong(FromHub, frozen=True):
-    time: float
+    time: Time
 
 
 class Welcome(FromHub, frozen=True):
     job: str
     node: str
-    expects: int
+    expects: Int64
     """The number of the first report that it lacks."""
 
 
@@ -102,20 +114,22 @@ class Refusal(FromHub, frozen=True):
 
 class News(FromHub, frozen=True):
     reply: Reply
-    expects: int
-    nodes: int
+    expects: Int64
+    nodes: Rank
     host: str = ""
     """The node whose agent is the hub."""
     is_deputy: bool = False
     """It is to speak for the job if the hub is gone for long."""
-    attempts: tuple[tuple[int, int], ...] = ()
+    attempts: tuple[tuple[Int64, Int64], ...] = ()
     lessons: tuple[Lesson, ...] = ()
     rooted: StepKey | None = None
     """The last step whose root span was given out."""
     announcements: tuple[Announcement, ...] = ()
-    announced: int = 0
+    announced: Int64 = 0
     losses: tuple[ContactLost, ...] = ()
     """These three, and the reply's steps, go only to the one agent that speaks for the job."""
+    folded: tuple[msgspec.Raw, ...] = ()
+    """On the wire alone: the reply's findings, with their ranks as runs."""
 
 
 class Flushed(FromHub, frozen=True):
@@ -137,4 +151,7 @@ def decode_from_node(body: bytes) -> FromNode:
 
 def decode_from_hub(body: bytes) -> FromHub:
     message: FromHub = _FROM_HUB.decode(body)
+    if isinstance(message, News) and message.folded:
+        reply = replace(message.reply, findings=tuple(map(unfolded, message.folded)))
+        return replace(message, reply=reply, folded=())
     return message

@@ -9,6 +9,7 @@ from grpo_trace.records.base import Observation, RankObservation
 from grpo_trace.records.observations import LastWords, ProcessSeen, StepDigest
 from grpo_trace.records.traces import RankTrace
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64, Rank, Seconds
 
 
 class Placement(Record, frozen=True):
@@ -17,10 +18,10 @@ class Placement(Record, frozen=True):
     master: str = ""
     """The rendezvous, as `host:port`."""
     run_id: str = ""
-    nodes: int | None = None
+    nodes: Rank | None = None
     """The fewest with which the job starts."""
     node_rank: int | None = None
-    ranks_here: int | None = None
+    ranks_here: Int64 | None = None
     is_alone: bool = False
     """The job has no other node."""
 
@@ -56,11 +57,12 @@ class Lesson(Record, frozen=True, array_like=True):
 
     phase: str
     in_step: bool
-    silence: float
+    silence: Seconds
     """The longest that ended well."""
 
 
 AnyOfNodes = NodePlaced | ContactLost
+OF_AN_ATTEMPT = (RankObservation, ProcessSeen)
 
 
 class Alignment(Record, frozen=True):
@@ -68,11 +70,11 @@ class Alignment(Record, frozen=True):
 
     job: str
     node: str
-    clock_offset: float = 0.0
+    clock_offset: Seconds = 0.0
     """Seconds to add to the node's times, to have them on the hub's clock."""
-    attempts: tuple[tuple[int, int], ...] = ()
+    attempts: tuple[tuple[Int64, Int64], ...] = ()
     """Each of the node's attempts, with the job's number for it."""
-    since: int = 0
+    since: Int64 = 0
 
 
 def shifted(observation: Observation, seconds: float) -> Observation:
@@ -90,7 +92,7 @@ def shifted(observation: Observation, seconds: float) -> Observation:
 
 
 def renumbered(observation: Observation, attempts: Mapping[int, int]) -> Observation:
-    if isinstance(observation, RankObservation | ProcessSeen):
+    if isinstance(observation, OF_AN_ATTEMPT):
         attempt = attempts.get(observation.attempt, observation.attempt)
         if attempt != observation.attempt:
             return replace(observation, attempt=attempt)

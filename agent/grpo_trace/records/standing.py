@@ -1,6 +1,7 @@
 """How a node's ranks compare with the whole job's, which only the hub can know."""
 
 from grpo_trace_collectors.records.base import Record
+from grpo_trace_collectors.records.numbers import Int64, Rank
 
 MOST_RANKS_IN_FULL = 64
 """A trace of a larger job holds a summary for each node, and only some ranks in full."""
@@ -9,17 +10,17 @@ MOST_RANKS_IN_FULL = 64
 class Lag(Record, frozen=True, array_like=True):
     """Others have waited for some seconds in so many collectives that this rank has not entered."""
 
-    rank: int
+    rank: Rank
     group: str
-    collectives: int
+    collectives: Int64
 
 
 class Outliers(Record, frozen=True, array_like=True):
     """A step is over on all nodes, and these of the node's ranks stood out in it."""
 
-    attempt: int
-    step: int | None
-    ranks: tuple[int, ...]
+    attempt: Int64
+    step: Int64 | None
+    ranks: tuple[Rank, ...]
 
 
 class Standing(Record, frozen=True):

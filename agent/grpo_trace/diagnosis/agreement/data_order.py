@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from grpo_trace.diagnosis.agreement.camps import Camps, camps_of
-from grpo_trace.diagnosis.agreement.rounds import Rounds
+from grpo_trace.diagnosis.gathering import InAnyOrder
 from grpo_trace_collectors.records.agreement import Shuffled
 from grpo_trace_collectors.records.signals import Rollout
 
 Order = tuple[int, int | None]
 """The rows and the seed."""
-_PASSES_KEPT = 16
+_PASSES_KEPT, _UNJUDGED_PASSES_KEPT = 16, 256
 ROLLOUTS = 3
 """A trainer may replace one prompt that it cannot encode, so one rollout proves nothing."""
 
@@ -35,6 +35,8 @@ class Shuffles:
         own = self._passes.setdefault((seen.step, seen.shards), {}).setdefault(rank, [])
         if seen not in own and len(own) < _PASSES_KEPT:
             own.append(seen)
+        if len(self._passes) > _UNJUDGED_PASSES_KEPT:  # a node's own view is judged only while it has no hub
+            del self._passes[min(self._passes)]
 
     def step_ended(self, rank: int, step: int) -> None:
         self._finished[rank] = step
@@ -80,10 +82,11 @@ class MixedGroups:
 @dataclass
 class Groups:
     mixed: MixedGroups | None = None
-    _rounds: Rounds[Rollout] = field(default_factory=Rounds)
+    _rounds: InAnyOrder[Rollout] = field(default_factory=InAnyOrder)
 
     def add(self, rank: int, seen: Rollout) -> None:
-        if heard := self._rounds.add(seen.number, rank, seen, seen.ranks):
+        prompts_alone = Rollout(seen.step, seen.number, seen.prompts, sampling=seen.sampling)
+        if heard := self._rounds.add(seen.number, seen.ranks, rank, prompts_alone):
             self._compare(heard)
 
     def settle(self, now: float, is_over: bool) -> None:
@@ -109,5 +112,5 @@ def _split_groups(heard: dict[int, Rollout], size: int) -> Iterator[Camps[int]]:
     for start in range(0, len(row), size):
         held = set(row[start : start + size])
         # Where one rank's own copies differ, the dataset varies its prompts on purpose.
-        if len(held) == len(dict(held)) and (camps := camps_of(dict(held))).is_split:
+        if 1 < len(held) == len(dict(held)) and (camps := camps_of(dict(held))).is_split:
             yield camps

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from grpo_trace.diagnosis.agreement.command_line import flags_of
 from grpo_trace_collectors.records.agreement import Configured
 from grpo_trace_probe.secret_names import is_secret_name
@@ -24,6 +26,13 @@ class Profile:
     is_alone: bool
 
 
+def without_own_values(configured: Configured) -> Configured:
+    """It has the same profile, and is the same on all ranks that agree."""
+    settings = ((name, "" if _is_a_ranks_own(name) else value) for name, value in configured.settings)
+    return replace(configured, settings=tuple(settings))
+
+
+@lru_cache(maxsize=4)
 def profile_of(configured: Configured) -> Profile:
     settings, flags = dict(configured.settings), flags_of(configured.arguments)
     leading = (word.partition("=") for word in takewhile(lambda word: word[:2] != "--", configured.arguments))

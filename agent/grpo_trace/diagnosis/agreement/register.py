@@ -9,7 +9,8 @@ from grpo_trace.diagnosis.agreement.replicas import Replicas
 from grpo_trace.diagnosis.verdict import Verdict
 from grpo_trace.records import agreement
 from grpo_trace.records.base import Observation, RankObservation
-from grpo_trace.records.observations import ProcessFacts, ProcessSeen, StepDigest
+from grpo_trace.records.nodes import OF_AN_ATTEMPT
+from grpo_trace.records.observations import ProcessFacts, StepDigest
 from grpo_trace.records.signals import RolloutSeen
 from grpo_trace_collectors.records.agreement import Scheduled
 
@@ -76,7 +77,7 @@ class Register:
         self.present = Attempt()
 
     def observe(self, observation: Observation) -> None:
-        if isinstance(observation, RankObservation | ProcessSeen) and observation.attempt > self.present.number:
+        if isinstance(observation, OF_AN_ATTEMPT) and observation.attempt > self.present.number:
             self.present = Attempt(observation.attempt)
         if isinstance(observation, RankObservation) and observation.attempt == self.present.number:
             self.present.observe(observation)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from grpo_trace.diagnosis.agreement.camps import Camps, camps_of
-from grpo_trace.diagnosis.agreement.rounds import Rounds
+from grpo_trace.diagnosis.gathering import InAnyOrder
 from grpo_trace_collectors.records.agreement import Fingerprint
 from grpo_trace_probe.agreement import MODULUS
 
@@ -12,6 +12,7 @@ Sums = tuple[int, int]
 _MOST_PLACES = 1 << 20
 # A skipped update changes every share at once.
 _UPDATES_TO_SHOW = 2
+_HEALED_KEPT = 256
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class _Share:
 
 @dataclass
 class Replicas:
-    _rounds: Rounds[Fingerprint] = field(default_factory=Rounds)
+    _rounds: InAnyOrder[Fingerprint] = field(default_factory=InAnyOrder)
     _shares: dict[tuple[str, int, bool], _Share] = field(default_factory=dict)
     _partings: dict[str, Parting | None] = field(default_factory=dict)
     _healed: list[Drift] = field(default_factory=list)
@@ -66,7 +67,7 @@ class Replicas:
     def add(self, rank: int, seen: Fingerprint) -> None:
         if seen.names:
             self._share_of(seen).names = seen.names
-        if heard := self._rounds.add((seen.group, seen.number, seen.is_frozen), rank, seen, seen.replicas):
+        if heard := self._rounds.add((seen.group, seen.number, seen.is_frozen), seen.replicas, rank, seen):
             self._compare(heard)
 
     def settle(self, now: float, is_over: bool) -> None:
@@ -89,7 +90,7 @@ class Replicas:
         if share.drift and not heard.keys() >= set(share.drift.camps.everyone):
             return  # Those that are missing may be the ones that differ.
         if not camps.is_split:
-            self._healed += [share.drift] if share.drift else []
+            self._healed += [share.drift] if share.drift and len(self._healed) < _HEALED_KEPT else []
             share.agreed, share.drift = (*share.agreed[-1:], first), None
             return
         agreed = next((seen for seen in reversed(share.agreed) if seen.number < first.number), None)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
+from grpo_trace.diagnosis.crowds import shared
 from grpo_trace_collectors.records.signals import Failures, Rollout, Sampling, Site
 
 # The trainer holds rewards in float32.
@@ -82,7 +83,7 @@ def put_together(shares: Mapping[int, Rollout], time: float) -> Scored:
     return Scored(
         step=first.step,
         time=time,
-        ranks=tuple(shares),
+        ranks=shared(tuple(shares)),
         sampling=next(seeded, sampling),
         resampled=first.resampled,
         completions=len(rows),

@@ -3,8 +3,8 @@
 import math
 from collections import deque
 
+from grpo_trace.diagnosis.gathering import InOrder
 from grpo_trace.diagnosis.learning import groups, steps
-from grpo_trace.diagnosis.learning.gathering import Gathering
 from grpo_trace.diagnosis.learning.rollouts import Rollouts
 from grpo_trace.diagnosis.learning.updates import Updates
 from grpo_trace.records.base import Observation
@@ -23,17 +23,15 @@ class Ledger:
         self._begin_attempt(0)
 
     def observe(self, observation: Observation) -> None:
-        if isinstance(observation, ProcessSeen | RolloutSeen | UpdateSeen) and observation.attempt > self._attempt:
+        if isinstance(observation, (ProcessSeen, RolloutSeen, UpdateSeen)) and observation.attempt > self._attempt:
             self._begin_attempt(observation.attempt)
         match observation:
             case RolloutSeen(rollout=rollout) if observation.attempt == self._attempt:
-                self._shares.add(rollout.number, rollout.ranks, observation.rank, rollout, observation.time)
-                if self._shares.is_whole(rollout.number):
+                if self._shares.add(rollout.number, rollout.ranks, observation.rank, rollout, observation.time):
                     self._release_rollouts(observation.time)
             case UpdateSeen(update=update) if observation.attempt == self._attempt:
                 number = update.number or update.step
-                self._updates.add(number, update.ranks, observation.rank, update, observation.time)
-                if self._updates.is_whole(number):
+                if self._updates.add(number, update.ranks, observation.rank, update, observation.time):
                     self._release_updates(observation.time)
             case CheckpointSaved(step=int(step)) if all(step != known for known, _ in self._checkpoints):
                 self._checkpoints.append((step, observation.path))
@@ -52,13 +50,13 @@ class Ledger:
 
     def _begin_attempt(self, attempt: int) -> None:
         self._attempt = attempt
-        self._shares: Gathering[Rollout] = Gathering()
-        self._updates: Gathering[Update] = Gathering()
+        self._shares: InOrder[Rollout] = InOrder()
+        self._updates: InOrder[Update] = InOrder()
         self.rollouts, self.updates = Rollouts(), Updates()
 
     def _release_rollouts(self, now: float) -> None:
-        for shares in self._shares.release(now):
-            scored = groups.put_together(shares.by_rank, shares.since)
+        for shares, since in self._shares.release(now):
+            scored = groups.put_together(shares, since)
             self.rollouts.add(scored)
             before = self.count_groups(self._attempt, scored.step)
             counts = before[0] + scored.groups, before[1] + scored.flat, before[2] + scored.identical
@@ -67,7 +65,7 @@ class Ledger:
                 del self._counts[next(iter(self._counts))]
 
     def _release_updates(self, now: float) -> None:
-        for shares in self._updates.release(now):
-            stepped = steps.put_together(shares.by_rank)
+        for shares, _ in self._updates.release(now):
+            stepped = steps.put_together(shares)
             earlier = (scored for scored in reversed(self.rollouts.recent) if scored.step <= stepped.step)
             self.updates.add(stepped, next(earlier, None))

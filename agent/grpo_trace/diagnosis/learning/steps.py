@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
+from msgspec import Struct
+
+from grpo_trace.diagnosis.crowds import shared
 from grpo_trace_collectors.records.signals import Tensor, Update
 
 MASK_PADDING = "mask-padding"
 
 
-@dataclass(frozen=True)
-class Exponent:
+class Exponent(Struct, frozen=True):
     """The largest log-ratio that the trainer passes to `exp` as it is."""
 
     value: float
@@ -84,7 +86,7 @@ def put_together(shares: Mapping[int, Update]) -> Stepped:
 
     return Stepped(
         step=sample.step,
-        ranks=tuple(sorted(shares)),
+        ranks=shared(tuple(sorted(shares))),
         sample=sample,
         loss=fmean(losses) if losses else None,
         tokens=sum(update.tokens for update in updates),

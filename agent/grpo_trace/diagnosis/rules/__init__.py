@@ -59,5 +59,7 @@ SignalRule = Callable[[JobView], Iterable[Verdict]]
 SIGNAL_RULES: tuple[SignalRule, ...] = (*learning.RULES, *logs.RULES, crash.judge, long_phase.judge, gpu_health.judge)
 """These judge what is not a silence."""
 
-TREND_RULES: tuple[SignalRule, ...] = (straggler.judge, memory_growth.judge, offload_imbalance.judge, *agreement.RULES)
-"""So do these, from many steps of every rank. They cost more, and are asked every few seconds."""
+TrendRule = Callable[[JobView], Iterable[Verdict | None]]
+
+TREND_RULES: tuple[TrendRule, ...] = (straggler.judge, memory_growth.judge, offload_imbalance.judge, *agreement.RULES)
+"""So do these, from many steps of every rank. They cost more, so each gives None wherever it can be paused."""

@@ -34,7 +34,7 @@ _DESERTED_SECONDS = 20
 def judge(job: JobView) -> Iterator[Verdict]:
     if job.is_being_killed or timed_out_rank(job) is not None:
         return
-    failed = sorted((process for process in job.ranks.values() if process.has_failed), key=failed_at)
+    failed = sorted(job.failed_ranks, key=failed_at)
     first_failure = failed_at(failed[0]) if failed else job.now
     if job.signalled and 0 <= first_failure + 1 - job.signalled.time < _AFTER_A_SIGNAL_SECONDS:
         yield _terminated(job, job.signalled.signal)
@@ -170,7 +170,7 @@ def outwaited(job: JobView, graph: WaitGraph, victim: int) -> Verdict:
     knots = [knot for knot in graph.knots() if victim in knot.waiting and knot.shape == "rank"]
     busy = tuple(rank for knot in knots for rank in knot.ranks)
     process = graph.ranks[busy[0] if busy else victim]
-    sample = process.samples[-1] if process.samples else None
+    frame, source = process.history.last_line
     death = Death(
         "collective_timeout",
         message("timeout.summary" if busy else "crash.lost_peer", ranks=busy or (victim,)),
@@ -178,8 +178,8 @@ def outwaited(job: JobView, graph: WaitGraph, victim: int) -> Verdict:
         (message("timeout.advice"),),
         process.step,
         process.phase,
-        locate([sample.threads[0].frames]) if sample and sample.threads else None,
-        sample.source if sample else "",
+        frame,
+        source,
     )
     return _verdict(job, death, busy, "critical", messages(wrong_blame(job, busy)))
 

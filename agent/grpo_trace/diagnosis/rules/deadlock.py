@@ -1,6 +1,6 @@
 """Threads of one process that wait for each other."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from grpo_trace.diagnosis.chain import Blocker, Link
 from grpo_trace.diagnosis.code import locate

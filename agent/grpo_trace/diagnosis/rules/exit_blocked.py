@@ -1,16 +1,17 @@
 """Training is over, and a process does not exit."""
 
 from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.graph import WaitGraph
 from grpo_trace.diagnosis.phrases import doing
 from grpo_trace.diagnosis.verdict import message
+from grpo_trace.records.observations import CheckpointSaved
 
 
 def explain(scene: Scene) -> Explanation | None:
     is_left_over = scene.process.rank is None and bool(scene.job.ranks)
     if scene.chain is None or not (is_left_over or scene.process.phase == "shutdown"):
         return None
-    saved = [process.checkpoint for process in scene.job.ranks.values() if process.checkpoint]
-    last = max(saved, key=lambda checkpoint: checkpoint.time, default=None)
+    last = scene.graph.once(_last_checkpoint)
     end = scene.chain.end
     is_thread = end.process.pid == scene.process.pid and end.tid != end.process.pid
     may_wait_for_nodes = len(scene.job.ranks) < scene.job.world_size and end.blocker in ("socket", "poll", "collective")
@@ -25,3 +26,8 @@ def explain(scene: Scene) -> Explanation | None:
         is_unsure=(is_left_over and (not end.process.probed or end.blocker == "running" or may_wait_for_nodes))
         or not end.frames,
     )
+
+
+def _last_checkpoint(graph: WaitGraph) -> CheckpointSaved | None:
+    saved = [process.checkpoint for process in graph.ranks.values() if process.checkpoint]
+    return max(saved, key=lambda checkpoint: checkpoint.time, default=None)

@@ -1,6 +1,7 @@
 """A lock file that another process holds, or that a dead one has left behind."""
 
 from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.graph import WaitGraph, shortest_silence
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace_collectors.records.process import FileLock
 
@@ -12,7 +13,7 @@ def explain(scene: Scene) -> Explanation | None:
     # The kernel shows only the holders on its own node.
     is_shared = len(scene.job.nodes) > 1 or len(scene.job.ranks) < scene.job.world_size
     if is_shared and not lock.holders:
-        lock = _seen_with_a_holder(scene, lock.path) or lock
+        lock = scene.graph.once(_seen_with_a_holder, lock.path) or lock
     if lock.holders:
         holder = lock.holders[0]
         why = message("lock.held", path=lock.path, pid=holder.pid, command=holder.command)
@@ -22,7 +23,7 @@ def explain(scene: Scene) -> Explanation | None:
         advice = message("lock.remove", path=lock.path)
     # torch's build lock has no holder that the kernel knows of, so one as young as the wait is probably a live build's.
     is_young = lock.age is not None and lock.age < scene.process.silence + 60
-    peers_work = any(not other.ended and other.silence < 5 for other in scene.graph.ranks.values())
+    peers_work = scene.graph.once(shortest_silence) < 5
     return Explanation(
         "file_lock_held" if lock.holders else "file_lock_stale",
         message("lock.summary"),
@@ -35,6 +36,6 @@ def explain(scene: Scene) -> Explanation | None:
     )
 
 
-def _seen_with_a_holder(scene: Scene, path: str) -> FileLock | None:
-    locks = (process.chain.end.lock for process in scene.graph.ranks.values() if process.chain)
+def _seen_with_a_holder(graph: WaitGraph, path: str) -> FileLock | None:
+    locks = (process.chain.end.lock for process in graph.ranks.values() if process.chain)
     return next((lock for lock in locks if lock and lock.path == path and lock.holders), None)

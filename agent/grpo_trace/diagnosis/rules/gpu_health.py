@@ -1,9 +1,8 @@
 """Faults that the driver reports of a GPU."""
 
 from collections.abc import Iterator
-from itertools import islice
 
-from grpo_trace.diagnosis.history import GpuHistory
+from grpo_trace.diagnosis.history import SLOW_READINGS, GpuHistory
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace.diagnosis.view import JobView
 from grpo_trace.records.findings import Message, Severity, Wording
@@ -11,17 +10,23 @@ from grpo_trace.records.findings import Message, Severity, Wording
 THROTTLES = {"hw_slowdown", "sw_thermal", "hw_thermal", "power_brake"}
 # These also follow from a program's own errors, or from its being killed.
 _PROGRAM_XIDS = {13, 31, 43, 45}
-_SLOW_READINGS = 3
+# NVIDIA's catalogue asks for no action on these, such as a memory row that was remapped.
+_HARMLESS_XIDS = {14, 37, 38, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 147, 148, 152, 153, 157, 160, 161}
+# The driver also gives a reason for trimming a single step off the top clock.
+_SLOWED_SHARE = 0.9
 
 
 def judge(job: JobView) -> Iterator[Verdict]:
-    for gpu in job.gpus:
+    gpus = job.gpus
+    sick = [gpu for gpu in gpus if not (gpu.is_unremarkable or is_healthy(gpu))]
+    if not sick:
+        return
+    used, used_and_sick = (sum(bool(gpu.ranks) for gpu in among) for among in (gpus, sick))
+    for gpu in sick:
         faults = list(_faults(gpu))
-        if not faults:
-            continue
         cause, severity, what = faults[0]
         state = gpu.state
-        others = [other for other in job.gpus if other is not gpu and other.ranks]
+        are_others_well = used > used_and_sick == bool(gpu.ranks)
         key = "gpu.summary" if gpu.ranks else "gpu.unused"
         process = job.ranks.get(gpu.ranks[0]) if gpu.ranks else None
         yield Verdict(
@@ -33,9 +38,9 @@ def judge(job: JobView) -> Iterator[Verdict]:
                 (message("gpu.card", name=gpu.first.name, uuid=state.uuid), *(_also(fault[2]) for fault in faults[1:])),
                 messages(
                     message("ruled_out.other_faults") if len(faults) == 1 and not state.lost else None,
-                    message("ruled_out.other_gpus") if others and all(map(is_healthy, others)) else None,
+                    message("ruled_out.other_gpus") if are_others_well else None,
                 ),
-                (message("advice.program_xid" if severity == "info" and gpu.xids else f"advice.{cause}"),),
+                (_advice(gpu, cause),),
             ),
             gpu.ranks,
             step=process.step if process else None,
@@ -46,12 +51,22 @@ def judge(job: JobView) -> Iterator[Verdict]:
 
 
 def is_healthy(gpu: GpuHistory) -> bool:
-    return next(_faults(gpu), None) is None
+    return gpu.is_unremarkable or next(_faults(gpu), None) is None
 
 
 def ruled_out_gpus(job: JobView) -> Message | None:
     used = [gpu for gpu in job.gpus if gpu.ranks]
     return message("ruled_out.gpus") if used and all(map(is_healthy, used)) else None
+
+
+def _hardware_xids(gpu: GpuHistory) -> list[int]:
+    return sorted(set(gpu.xids) - _PROGRAM_XIDS - _HARMLESS_XIDS)
+
+
+def _advice(gpu: GpuHistory, cause: str) -> Message:
+    if cause != "gpu_xid" or _hardware_xids(gpu):
+        return message(f"advice.{cause}")
+    return message("advice.program_xid" if _PROGRAM_XIDS.intersection(gpu.xids) else "advice.harmless_xid")
 
 
 def _also(what: Message) -> Message:
@@ -63,15 +78,16 @@ def _faults(gpu: GpuHistory) -> Iterator[tuple[str, Severity, Message]]:
     state = gpu.state
     if state.lost:
         yield "gpu_lost", "critical", message("gpu.lost")
-    if (new_errors := (state.ecc_uncorrected or 0) - (gpu.first.ecc_uncorrected or 0)) > 0:
+    if (new_errors := (state.ecc_uncorrected or 0) - (gpu.earlier_ecc_errors or 0)) > 0:
         yield "gpu_ecc", "critical", message("gpu.ecc", count=new_errors)
-    if hardware := sorted(set(gpu.xids) - _PROGRAM_XIDS):
+    if hardware := _hardware_xids(gpu):
         yield "gpu_xid", "critical", message("gpu.xid", xids=", ".join(map(str, hardware)))
     if state.remap_failed or state.remap_pending:
         what = message("gpu.remap_failed" if state.remap_failed else "gpu.remap_pending")
         yield "gpu_row_remap", "critical" if state.remap_failed else "warning", what
-    last = [THROTTLES.intersection(sample.gpu.slowdown) for sample in islice(reversed(gpu.recent), _SLOW_READINGS)]
-    if len(last) == _SLOW_READINGS and all(last):
+    last = [THROTTLES.intersection(sample.gpu.slowdown) for sample in reversed(gpu.recent)]
+    is_slower = not state.max_clock_mhz or (state.clock_mhz or 0) <= _SLOWED_SHARE * state.max_clock_mhz
+    if len(last) == SLOW_READINGS and all(last) and is_slower:
         clocks = {"clock": state.clock_mhz or 0, "most": state.max_clock_mhz or 0, "heat": state.temperature or 0}
         yield "gpu_slowdown", "warning", message("gpu.slowdown", reasons=", ".join(sorted(last[0])), **clocks)
     if gpu.xids and not hardware:

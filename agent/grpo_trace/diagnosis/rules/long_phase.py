@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.history import phase_key
 from grpo_trace.diagnosis.limits import PROOF_SECONDS, SHORTEST_LIMIT
 from grpo_trace.diagnosis.phrases import placed
@@ -19,10 +18,10 @@ def judge(job: JobView) -> Iterator[Verdict]:
     if job.ended or job.before_failure is not None:
         return
     by_phase: dict[str, list[ProcessView]] = defaultdict(list)
+    moving = min(PROOF_SECONDS, job.stall_after or PROOF_SECONDS)
     for process in job.ranks.values():
         beat = process.heartbeat
-        is_moving = not process.ended and process.silence < min(PROOF_SECONDS, job.stall_after or PROOF_SECONDS)
-        if beat and beat.outer_phase and beat.step is not None and is_moving:
+        if beat and beat.outer_phase and beat.step is not None and beat.silence < moving and not process.ended:
             by_phase[beat.outer_phase].append(process)
     for phase, processes in by_phase.items():
         if verdict := _endless_turns(job, phase, processes) or _slow_phase(job, phase, processes):
@@ -30,7 +29,7 @@ def judge(job: JobView) -> Iterator[Verdict]:
 
 
 def _endless_turns(job: JobView, phase: str, processes: list[ProcessView]) -> Verdict | None:
-    beats = {process.rank or 0: process.heartbeat for process in processes if process.heartbeat}
+    beats = {p.rank or 0: p.heartbeat for p in processes if p.heartbeat and p.heartbeat.turns}
     deep = {rank: beat.turns for rank, beat in beats.items() if beat.turns and not beat.turns.is_bounded}
     usual = max((turns.most_before for turns in deep.values()), default=0)
     ranks = tuple(rank for rank, turns in deep.items() if usual and turns.count > _NOTABLE * usual)
@@ -72,7 +71,7 @@ def _slow_phase(job: JobView, phase: str, processes: list[ProcessView]) -> Verdi
     if not slow or slow[0].heartbeat is None:
         return None
     beat, ranks = slow[0].heartbeat, tuple(process.rank or 0 for process in slow)
-    sample = slow[0].samples[-1] if slow[0].samples else None
+    frame, source = slow[0].history.last_line
     return Verdict(
         "stall",
         "slow_phase",
@@ -87,8 +86,8 @@ def _slow_phase(job: JobView, phase: str, processes: list[ProcessView]) -> Verdi
         (),
         phase,
         beat.step,
-        locate([sample.threads[0].frames]) if sample and sample.threads else None,
-        sample.source if sample else "",
+        frame,
+        source,
         {"seconds": beat.outer_age, "longest_before": longest},
         topic="long",
         lingers=SHORTEST_LIMIT,

@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 from statistics import fmean
 
-from grpo_trace.diagnosis.history import Step
+from grpo_trace.diagnosis.crowds import batches
+from grpo_trace.diagnosis.history import MIB, GpuHistory, Step
 from grpo_trace.diagnosis.phrases import placed
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.findings import Wording
 from grpo_trace.records.observations import PhaseMemory
 
-MIB = 1 << 20
 _LEAST_STEPS = 30
 # In readings. Those of child processes come every few seconds, and not at every step.
 _WINDOWS = (12, 30, 120, 450)
@@ -23,6 +24,7 @@ _UNKNOWN_LENGTH_SECONDS = 3600
 
 Point = tuple[int, int]
 """A step, and MiB."""
+_mib = itemgetter(1)
 
 
 @dataclass(frozen=True)
@@ -38,16 +40,19 @@ class _Climb:
     """The ends of phases between which it grows."""
 
 
-def judge(job: JobView) -> Iterator[Verdict]:
+def judge(job: JobView) -> Iterator[Verdict | None]:
     pools: dict[tuple[str, str], list[_Climb]] = defaultdict(list)
-    for rank, process in job.ranks.items():
-        steps = [step for step in process.history.steps if step.whole and step.memory]
-        if len(steps) < _LEAST_STEPS:
-            continue
-        known = {finding.cause for finding in job.open_findings if rank in finding.ranks}
-        pools[process.node, ""] += _host_climbs(process, steps, known)
-        if (gpu := job.gpu_of(rank)) and (climb := _gpu_climb(job, process, steps, known)):
-            pools[process.node, gpu.state.uuid].append(climb)
+    named = [(finding.cause, set(finding.ranks)) for finding in job.open_findings if finding.kind == "memory"]
+    for batch in batches(job.ranks.items()):
+        for rank, process in batch:
+            steps = [step for step in process.history.steps if step.whole and step.marked]
+            if len(steps) < _LEAST_STEPS:
+                continue
+            known = {cause for cause, ranks in named if rank in ranks}
+            pools[process.node, ""] += _host_climbs(process, steps, known)
+            if (gpu := job.gpu_of(rank)) and (climb := _gpu_climb(gpu, process, steps, known)):
+                pools[process.node, gpu.state.uuid].append(climb)
+        yield None
     by_cause: dict[str, list[tuple[float, _Climb]]] = defaultdict(list)
     for (node, uuid), climbs in pools.items():
         free = _free_mib(job, node, uuid)
@@ -73,27 +78,25 @@ def _steady_growth(points: Sequence[Point], is_known: bool) -> tuple[float, int]
             continue
         # A long batch raises the peaks; only a leak raises the floor.
         floors = [min(window[start : start + size // _PARTS], key=_mib) for start in range(0, size, size // _PARTS)]
+        if floors[-1][1] - floors[0][1] < _LEAST_CLIMB_MIB:
+            continue
         rises = [(b[1] - a[1]) / max(b[0] - a[0], 1) for a, b in pairwise(floors)]
         is_levelling = sum(rises[-2:]) < 0.75 * sum(rises[:2]) or window[-1][1] <= floors[-1][1]
         is_steady = min(rises) > 0.3 * fmean(rises) and not is_levelling
-        if floors[-1][1] - floors[0][1] >= _LEAST_CLIMB_MIB and (is_steady or (is_known and sum(rises[-3:]) > 0)):
+        if is_steady or (is_known and sum(rises[-3:]) > 0):
             return (floors[-1][1] - floors[0][1]) / (floors[-1][0] - floors[0][0]), window[0][0]
     return None
-
-
-def _mib(point: Point) -> int:
-    return point[1]
 
 
 def _own_climb(
     process: ProcessView, steps: list[Step], known: set[str], cause: str, read: Callable[[PhaseMemory], int | None]
 ) -> _Climb | None:
-    points = [(step.number, used) for step in steps if (used := read(step.memory[-1])) is not None]
+    points = [(step.number, used) for step in steps if step.last_mark and (used := read(step.last_mark)) is not None]
     growth = _steady_growth(points, cause in known)
     if growth is None:
         return None
     gains: dict[tuple[str, str], list[int]] = defaultdict(list)
-    marks = [mark for step in steps if step.number >= growth[1] for mark in step.memory]
+    marks = [mark for step in steps if step.number >= growth[1] for mark in step.marks]
     for before, after in pairwise(marks):
         gains[before.phase, after.phase].append((read(after) or 0) - (read(before) or 0))
     # Other phases borrow and give back; the one that leaks gains just what the step does.
@@ -114,19 +117,17 @@ def _host_climbs(process: ProcessView, steps: list[Step], known: set[str]) -> It
         yield _Climb(process, "host_memory_leak", growth[0], growth[1], last.step, "dataset", last.largest_pid)
 
 
-def _gpu_climb(job: JobView, process: ProcessView, steps: list[Step], known: set[str]) -> _Climb | None:
+def _gpu_climb(gpu: GpuHistory, process: ProcessView, steps: list[Step], known: set[str]) -> _Climb | None:
     own = _own_climb(process, steps, known, "gpu_memory_leak", lambda mark: mark.gpu_allocated)
     own = own or _own_climb(process, steps, known, "gpu_fragmentation", lambda mark: mark.gpu_reserved)
-    gpu = job.gpu_of(process.rank or 0)
-    if own or gpu is None or len(gpu.ranks) > 1:
+    if own or len(gpu.ranks) > 1:
         return own
-    readings = iter(gpu.recent)
-    reading, points = next(readings), []
-    for step in steps:
-        while reading.time < step.end and (later := next(readings, None)):
-            reading = later
-        if reading.gpu.memory_used is not None and (reserved := step.memory[-1].gpu_reserved) is not None:
-            points.append((step.number, reading.gpu.memory_used // MIB - reserved))
+    points = [
+        (step.number, used - reserved)
+        for step in steps
+        if step.last_mark and (reserved := step.last_mark.gpu_reserved) is not None
+        if (used := gpu.mib_used_at(step.end)) is not None
+    ]
     growth = _steady_growth(points, "gpu_memory_outside_torch" in known)
     return _Climb(process, "gpu_memory_outside_torch", growth[0], growth[1], points[-1][0]) if growth else None
 

@@ -32,9 +32,10 @@ def explain(scene: Scene) -> Explanation | None:
 
 def _sides(records: Mapping[int, Mapping[int, Collective]], sequence: int) -> list[list[int]]:
     sides: dict[Hashable, list[int]] = defaultdict(list)
+    signatures: dict[int, Hashable] = {}  # ranks whose recorders are alike share one at the hub
     for rank, record in records.items():
-        if sequence in record:
-            sides[_signature(record[sequence])].append(rank)
+        if entry := record.get(sequence):
+            sides[signatures.get(id(entry)) or signatures.setdefault(id(entry), _signature(entry))].append(rank)
     return list(sides.values())
 
 

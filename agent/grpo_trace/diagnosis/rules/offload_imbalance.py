@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 from statistics import median_low
 
+from grpo_trace.diagnosis.crowds import batches
+from grpo_trace.diagnosis.history import MIB
 from grpo_trace.diagnosis.phrases import placed
-from grpo_trace.diagnosis.rules.memory_growth import MIB
 from grpo_trace.diagnosis.verdict import Verdict, message
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.findings import Wording
@@ -16,8 +17,11 @@ _LEAST_EXCESS_MIB = 1024
 _LEAST_RATIO = 1.5
 
 
-def judge(job: JobView) -> Iterator[Verdict]:
-    kept = {rank: least for rank, process in job.ranks.items() if (least := _kept_mib(process)) is not None}
+def judge(job: JobView) -> Iterator[Verdict | None]:
+    kept: dict[int, int] = {}
+    for batch in batches(job.ranks.items()):
+        kept |= {rank: least for rank, process in batch if (least := _kept_mib(process)) is not None}
+        yield None
     if len(kept) < 2:
         return
     usual = median_low(kept.values())
@@ -44,7 +48,7 @@ def judge(job: JobView) -> Iterator[Verdict]:
 
 
 def _kept_mib(process: ProcessView) -> int | None:
-    steps = islice(reversed(process.history.steps), _STEPS_SEARCHED)
-    marks = (mark.gpu_allocated for step in steps for mark in step.memory if mark.phase == "offload")
+    steps = (step for step in islice(reversed(process.history.steps), _STEPS_SEARCHED) if "offload" in step.marked)
+    marks = (mark.gpu_allocated for step in steps for mark in step.marks if mark.phase == "offload")
     last = list(islice((mib for mib in marks if mib is not None), _OFFLOADS))
     return min(last) if len(last) == _OFFLOADS else None

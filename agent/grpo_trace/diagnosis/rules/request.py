@@ -1,9 +1,13 @@
 """An HTTP request that gets no reply, or that fails and is tried again without end."""
 
+from collections import defaultdict
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from grpo_trace.diagnosis.chain import Chain
+from grpo_trace.diagnosis.code import STACKS_REMEMBERED
 from grpo_trace.diagnosis.explanation import Explanation, Scene
 from grpo_trace.diagnosis.graph import WaitGraph
 from grpo_trace.diagnosis.history import Replies
@@ -19,10 +23,11 @@ from grpo_trace.diagnosis.server_side import (
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace.records.evidence import FailedRequests, OpenCall
 from grpo_trace.records.findings import Message
-from grpo_trace_collectors.records.stacks import Frame
+from grpo_trace_collectors.records.stacks import Frame, Stack
 
 _DOWNLOADERS = ("/huggingface_hub/", "/modelscope/", "/modelscope_hub/", "/torch/hub.py", "/datasets/download/")
 _HTTP_CLIENTS = ("/http/client.py", "/httpcore", "/aiohttp/")
+_NO_WORDS = Message("")
 _CAUSES = {
     "scorer": ("scorer_silent", "scorer_failing"),
     "rollout_server": ("rollout_server_silent", "rollout_server_down"),
@@ -33,33 +38,53 @@ _CAUSES = {
 
 
 def explain(scene: Scene) -> Explanation | None:
-    chain = scene.chain
-    if chain and chain.end.blocker == "retrying" and chain.end.failing:
-        return _failing(scene, chain, chain.end.failing)
-    if chain and chain.end.blocker == "request" and chain.end.request:
-        return _silent(scene, chain, chain.end.request)
-    if chain and chain.end.blocker == "socket" and (body := _stalled_body(scene, chain)):
-        return body
-    return None
+    if (chain := scene.chain) is None:
+        return None
+    end = chain.end
+    if end.blocker == "request" and (request := end.request):
+        return _silent(scene, chain, request)
+    if end.blocker == "retrying" and end.failing:
+        return _failing(scene, chain, end.failing)
+    return _stalled_body(scene, chain) if end.blocker == "socket" else None
 
 
 def _service(scene: Scene, chain: Chain) -> str:
-    files = [frame.file for link in chain.links for frame in link.frames]
+    clients = {_client(link.frames) for link in chain.links}
     phase = trainers_phase(scene.process)
-    if any(file.endswith("vllm_client.py") for file in files) or phase in ("rollout", "weight_sync"):
+    if "rollout_server" in clients or phase in ("rollout", "weight_sync"):
         return "rollout_server"
     if phase == "reward":
         return "scorer"
-    is_download = phase in ("model_load", "resume") or any(part in file for file in files for part in _DOWNLOADERS)
+    is_download = phase in ("model_load", "resume") or "download" in clients
     return "download" if is_download else "plugin" if phase == "plugin_import" else "server"
 
 
+@lru_cache(maxsize=STACKS_REMEMBERED)
+def _client(frames: Stack) -> str:
+    """The service whose own client library is on this stack."""
+    if any(frame.file.endswith("vllm_client.py") for frame in frames):
+        return "rollout_server"
+    return "download" if any(part in frame.file for frame in frames for part in _DOWNLOADERS) else ""
+
+
 def _silent(scene: Scene, chain: Chain, request: OpenCall) -> Explanation:
-    service = _service(scene, chain)
-    evidence = scene.process.evidence
+    service, evidence, kernel = _service(scene, chain), scene.process.evidence, chain.end.kernel
     assert evidence
-    connections = chain.end.kernel.connections if chain.end.kernel else ()
-    is_connecting = bool(connections) and all(connection.state == "connecting" for connection in connections)
+    connections = kernel.connections if kernel else ()
+    is_connecting = {connection.state for connection in connections} == {"connecting"}
+    server, port = _server(request.name)
+    bare = Explanation(
+        _CAUSES[service][0],
+        _NO_WORDS,
+        (),
+        (),
+        shared=server,
+        is_proven=is_server_frozen(chain),
+        may_be_slow=request.sent and not is_connecting and evidence.port != "refuses" and not is_server_broken(chain),
+        is_opaque_rollout=service == "rollout_server" and chain.server is None,
+    )
+    if not scene.wants_words:
+        return bare
     age = request.age + (scene.process.heartbeat.time - evidence.time if scene.process.heartbeat else 0)
     if is_connecting:
         state = message("request.connecting", endpoint=request.name, peer=peer(connections[0]))
@@ -70,12 +95,12 @@ def _silent(scene: Scene, chain: Chain, request: OpenCall) -> Explanation:
     else:
         state = message("request.timeout", endpoint=request.name, timeout=request.timeout)
     in_flight = sum(call.kind == "request" for call in chain.end.process.calls)
-    port = urlsplit(request.name.partition(" ")[2]).port
     elsewhere = [c for c in connections if port not in (c.port, None) and len(connections) == 1]
-    return Explanation(
-        _CAUSES[service][0],
-        message("request.summary", service=named_server(chain) if chain.server else message(f"service.{service}")),
-        messages(
+    named = named_server(chain) if chain.server else message(f"service.{service}")
+    return replace(
+        bare,
+        summary=message("request.summary", service=named),
+        why=messages(
             state,
             message("request.others", count=in_flight) if in_flight > 1 else None,
             message("request.proxy", peer=peer(elsewhere[0])) if elsewhere else None,
@@ -83,7 +108,7 @@ def _silent(scene: Scene, chain: Chain, request: OpenCall) -> Explanation:
             message(f"port.{evidence.port}") if evidence.port else None,
             *server_side(chain),
         ),
-        messages(
+        advice=messages(
             server_advice(chain)
             or _advice_on_silence(service, evidence.time - request.age, request.sent and not is_connecting),
             message("request.add_timeout") if request.timeout is None and service in ("scorer", "server") else None,
@@ -96,10 +121,6 @@ def _silent(scene: Scene, chain: Chain, request: OpenCall) -> Explanation:
             "sent": request.sent,
             "port": evidence.port,
         },
-        shared=_server(request.name),
-        is_proven=is_server_frozen(chain),
-        may_be_slow=request.sent and not is_connecting and evidence.port != "refuses" and not is_server_broken(chain),
-        is_opaque_rollout=service == "rollout_server" and chain.server is None,
     )
 
 
@@ -133,7 +154,7 @@ def _failing(scene: Scene, chain: Chain, failing: FailedRequests) -> Explanation
             "outcomes": dict(failing.outcomes),
             "port": port,
         },
-        shared=_server(failing.endpoint),
+        shared=_server(failing.endpoint)[0],
         # Loading a large model takes a rollout server minutes, and its client polls meanwhile.
         may_be_slow=service == "rollout_server",
     )
@@ -165,16 +186,23 @@ def _awaits_the_head(frame: Frame) -> bool:
 
 
 def _history(scene: Scene, endpoint: str) -> Message | None:
-    if (replies := _replies(scene.graph, endpoint)) is None:
+    if (replies := scene.graph.once(_replies).get(endpoint)) is None:
         return None if scene.process.step is None else message("request.first")
     return message("request.history", count=replies.count, longest=replies.longest)
 
 
-@lru_cache(maxsize=4)  # every rank may wait for the same server
-def _replies(graph: WaitGraph, endpoint: str) -> Replies | None:
-    own = [past for other in graph.ranks.values() if (past := other.history.replies.get(endpoint))]
-    return Replies(sum(past.count for past in own), max(past.longest for past in own)) if own else None
+def _replies(graph: WaitGraph) -> dict[str, Replies]:
+    """Of all ranks, by endpoint."""
+    totals: dict[str, Replies] = defaultdict(Replies)
+    for process in graph.ranks.values():
+        for endpoint, own in process.history.replies.items():
+            total = totals[endpoint]
+            total.count, total.longest = total.count + own.count, max(total.longest, own.longest)
+    return totals
 
 
-def _server(endpoint: str) -> str:
-    return urlsplit(endpoint.partition(" ")[2]).netloc
+@lru_cache(maxsize=256)
+def _server(endpoint: str) -> tuple[str, int | None]:
+    """With its port."""
+    url = urlsplit(endpoint.partition(" ")[2])
+    return url.netloc, url.port

@@ -3,6 +3,7 @@
 from grpo_trace.diagnosis.chain import Chain
 from grpo_trace.diagnosis.code import is_framework
 from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.graph import WaitGraph
 from grpo_trace.diagnosis.marks import trainers_phase
 from grpo_trace.diagnosis.phrases import doing, site
 from grpo_trace.diagnosis.verdict import message, messages
@@ -22,8 +23,7 @@ def explain(scene: Scene) -> Explanation | None:
             (message("plugin.advice"),),
             may_be_slow=may_be_slow,
         )
-    waiting = [scene.graph.ranks[rank] for rank in scene.knot.waiting]
-    if waiting and all(process.phase == "rendezvous" for process in waiting):
+    if _is_awaited_at_the_rendezvous(scene):
         has_joined = bool(scene.process.facts.backend)
         stage = message("rendezvous.first_collective" if has_joined else "rendezvous.init")
         return Explanation(
@@ -39,6 +39,15 @@ def explain(scene: Scene) -> Explanation | None:
             may_be_slow=may_be_slow,
         )
     return None
+
+
+def _is_awaited_at_the_rendezvous(scene: Scene) -> bool:
+    waiting = scene.knot.waiting
+    return bool(waiting) and all(map(scene.graph.once(_at_the_rendezvous).__contains__, waiting))
+
+
+def _at_the_rendezvous(graph: WaitGraph) -> frozenset[int]:
+    return frozenset(rank for rank, process in graph.ranks.items() if process.phase == "rendezvous")
 
 
 def _framework_stage(chain: Chain) -> Message | None:

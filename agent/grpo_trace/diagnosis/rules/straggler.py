@@ -1,12 +1,13 @@
 """A rank whose own work is slower than its peers', step after step or at every pass through one phase."""
 
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 
-from grpo_trace.diagnosis.code import locate
+from grpo_trace.diagnosis.crowds import batches
 from grpo_trace.diagnosis.history import Step
 from grpo_trace.diagnosis.phrases import placed
 from grpo_trace.diagnosis.rules.gpu_health import THROTTLES
@@ -43,11 +44,41 @@ class _Lag:
     steps: list[Mapping[int, Step]]
 
 
-def judge(job: JobView) -> Iterator[Verdict]:
-    ranks = job.ranks
-    steps = _common_steps(ranks)
-    phases = list(map(_phases, steps))
-    lags = [lag for phase in set().union(*phases) for lag in _lags(steps, phases, phase)]
+class _Past:
+    """The ranks' last whole steps, by their numbers."""
+
+    def __init__(self) -> None:
+        self.parts: dict[int, dict[int, Step]] = defaultdict(dict)
+        self.phases: dict[int, set[tuple[str, ...]]] = defaultdict(set)
+        self._disturbed: set[int] = set()
+
+    def add(self, ranks: list[tuple[int, ProcessView]]) -> None:
+        for rank, process in ranks:
+            for step in islice(reversed(process.history.steps), _STEPS_SEARCHED):
+                if step.whole:
+                    self.parts[step.number][rank] = step
+                    self.phases[step.number].add(step.phases)
+                    if step.disturbed:
+                        self._disturbed.add(step.number)
+
+    def common_to(self, ranks: int) -> list[int]:
+        """The undisturbed steps that so many ranks have finished, newest first."""
+        finished = {number for number, parts in self.parts.items() if len(parts) == ranks > 1}
+        return sorted(finished - self._disturbed, reverse=True)
+
+
+def judge(job: JobView) -> Iterator[Verdict | None]:
+    ranks, past = job.ranks, _Past()
+    for batch in batches(ranks.items()):
+        past.add(batch)
+        yield None
+    numbers = past.common_to(len(ranks))
+    steps: list[Mapping[int, Step]] = [past.parts[number] for number in numbers]
+    phases = [set().union(*past.phases[number]) for number in numbers]
+    lags: list[_Lag] = []
+    for phase in sorted(set().union(*phases)):
+        lags += _lags(steps, phases, phase)
+        yield None
     if on_the_host := [lag for lag in lags if lag.phase in _HOST_WORK]:
         lags = on_the_host
     elif plain := [lag for lag in lags if lag.phase not in _HIDES_WAITS]:
@@ -56,27 +87,10 @@ def judge(job: JobView) -> Iterator[Verdict]:
     elif lags:
         # Of these, only the earliest can be a cause, and only where nobody was slow ahead of it.
         first = min(_HIDES_WAITS.index(lag.phase) for lag in lags)
-        lags = [lag for lag in lags if _HIDES_WAITS.index(lag.phase) == first and _others_wait_for(lag)]
+        lags = list(_waited_for([lag for lag in lags if lag.phase == _HIDES_WAITS[first]]))
     if lags:
         worst = max(lags, key=lambda lag: lag.share)
         yield _verdict(job, worst, tuple(sorted(lag.rank for lag in lags if lag.phase == worst.phase)))
-
-
-def _common_steps(ranks: Mapping[int, ProcessView]) -> list[Mapping[int, Step]]:
-    """The last undisturbed steps that every rank has finished, newest first."""
-    recent = {
-        rank: {step.number: step for step in islice(reversed(process.history.steps), _STEPS_SEARCHED) if step.whole}
-        for rank, process in ranks.items()
-    }
-    if len(recent) < 2:
-        return []
-    numbers = sorted(set.intersection(*map(set, recent.values())), reverse=True)
-    steps: list[Mapping[int, Step]] = [{rank: own[number] for rank, own in recent.items()} for number in numbers]
-    return [step for step in steps if not any(part.disturbed for part in step.values())]
-
-
-def _phases(step: Mapping[int, Step]) -> set[str]:
-    return set().union(*(part.work for part in step.values()))
 
 
 def _lags(steps: list[Mapping[int, Step]], phases: list[set[str]], phase: str) -> Iterator[_Lag]:
@@ -84,43 +98,53 @@ def _lags(steps: list[Mapping[int, Step]], phases: list[set[str]], phase: str) -
     is_periodic = phase in ("log", "checkpoint", "evaluate") and passes[-1][0] + 1 >= 2 * len(passes) - 1
     if len(passes) < (_RARE_PASSES if is_periodic else _PASSES):
         return
-    last = [part.work.get(phase, 0.0) for part in passes[0][1].values()]
-    if max(last) - min(last) <= _LEAST_EXCESS_SECONDS:
-        return
-    times = [{rank: part.work.get(phase, 0.0) for rank, part in step.items()} for _, step in passes]
-    # The lower median is a healthy rank's time as long as at most half are slow.
-    usual = [sorted(time.values())[(len(time) - 1) // 2] for time in times]
+    suspects: dict[int, list[float]] = {rank: [] for rank in passes[0][1]}
+    usual = []
+    for _, step in passes:
+        times = {rank: part.work(phase) for rank, part in step.items()}
+        # The lower median is a healthy rank's time as long as at most half are slow.
+        usual.append(theirs := median_low(times.values()))
+        suspects = {
+            rank: [*own, mine]
+            for rank, own in suspects.items()
+            if (mine := times[rank]) > _LEAST_RATIO * theirs and mine - theirs > _LEAST_EXCESS_SECONDS
+        }
+        if not suspects:
+            return
     elapsed = sum(max(part.end - part.start for part in step.values()) for step in steps[: passes[-1][0] + 1])
-    for rank in (rank for rank, last in times[0].items() if last > _LEAST_RATIO * usual[0]):
-        own = [time[rank] for time in times]
-        pairs = list(zip(own, usual, strict=True))
-        if all(mine > _LEAST_RATIO * theirs and mine - theirs > _LEAST_EXCESS_SECONDS for mine, theirs in pairs):
-            share = (sum(own) - sum(usual)) / elapsed
-            if share >= _LEAST_SHARE_LOST:
-                yield _Lag(rank, phase, fmean(own), fmean(usual), share, [step for _, step in passes])
+    passed = [step for _, step in passes]
+    for rank, own in suspects.items():
+        if (share := (sum(own) - sum(usual)) / elapsed) >= _LEAST_SHARE_LOST:
+            yield _Lag(rank, phase, fmean(own), fmean(usual), share, passed)
 
 
-def _others_wait_for(lag: _Lag) -> bool:
-    """The time that it loses shows on its peers as a wait in a collective, or in a later phase that hides one."""
-    later = _HIDES_WAITS[_HIDES_WAITS.index(lag.phase) + 1 :]
+def _waited_for(lags: list[_Lag]) -> Iterator[_Lag]:
+    """Of one phase. The time that a rank loses shows on its peers as a wait, in a collective or in a later phase."""
+    later = _HIDES_WAITS[_HIDES_WAITS.index(lags[0].phase) + 1 :]
 
     def waiting(part: Step) -> float:
-        return part.waited + sum(part.work.get(phase, 0.0) for phase in later)
+        return part.waited + sum(map(part.work, later))
 
-    gaps = [
-        median(waiting(part) for rank, part in step.items() if rank != lag.rank) - waiting(step[lag.rank])
-        for step in lag.steps
-    ]
-    return fmean(gaps) > (lag.own - lag.peers) / 2
+    waits = [sorted(map(waiting, step.values())) for step in lags[0].steps]
+    for lag in lags:
+        own = [waiting(step[lag.rank]) for step in lag.steps]
+        gaps = [_median_without(mine, everyones) - mine for mine, everyones in zip(own, waits, strict=True)]
+        if fmean(gaps) > (lag.own - lag.peers) / 2:
+            yield lag
+
+
+def _median_without(value: float, ordered: list[float]) -> float:
+    gap, count = bisect_left(ordered, value), len(ordered) - 1
+    return fmean(ordered[place + (place >= gap)] for place in ((count - 1) // 2, count // 2))
 
 
 def _hot_line(process: ProcessView, lag: _Lag) -> tuple[Frame | None, str]:
     since = lag.steps[-1][lag.rank].number
     lines = Counter(
-        (locate([sample.threads[0].frames]), sample.source)
-        for sample in process.samples
-        if sample.threads and (sample.phase or "") == lag.phase and not sample.in_collective
-        if (sample.step or 0) >= since
+        (glimpse.frame, glimpse.source)
+        for glimpse in process.history.glimpses
+        if glimpse.has_stack and (glimpse.phase or "") == lag.phase and not glimpse.in_collective
+        if (glimpse.step or 0) >= since
     )
     return lines.most_common(1)[0][0] if lines.total() >= _SAMPLES_NEEDED else (None, "")
 
@@ -151,7 +175,7 @@ def _verdict(job: JobView, lag: _Lag, ranks: tuple[int, ...]) -> Verdict:
         lag.phase in _LEADERS_WORK or (lag.phase == "rollout" and lag.peers < lag.own / 10)
     )
     # The alarm waits for its line, unless stacks cannot be had.
-    is_ready = frame is not None or not process.samples or job.ended is not None
+    is_ready = frame is not None or not process.sample or job.ended is not None
     is_told = cause == "straggler_throttled" and any(
         finding.cause == "gpu_slowdown" and lag.rank in finding.ranks for finding in job.open_findings
     )

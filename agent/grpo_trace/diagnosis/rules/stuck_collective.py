@@ -102,6 +102,9 @@ def _behind_on_the_device(scene: Scene) -> tuple[int, ...]:
         device = evidence.processes[0].device if evidence else None
         if device is None or beat is None:
             return ()
+        recent = evidence.recorder.recent if evidence and evidence.recorder else ()
+        if any(entry.point_to_point and not entry.finished for entry in recent):  # its GPU may wait for that peer
+            return ()
         # Each unfinished collective has a mark ahead of it, and a GPU that waits in the first has passed only that.
         unfinished = sum(group.enqueued - group.completed for group in beat.collectives or ())
         queued[rank] = device.recorded - device.reached >= max(unfinished, 1)

@@ -1,6 +1,7 @@
 """A wait that no other rule knows. We still say who, where, and what it is blocked on."""
 
 from grpo_trace.diagnosis.explanation import Explanation, Scene
+from grpo_trace.diagnosis.graph import shortest_silence
 from grpo_trace.diagnosis.phrases import doing, open_files
 from grpo_trace.diagnosis.verdict import message, messages
 
@@ -15,12 +16,7 @@ def explain(scene: Scene) -> Explanation:
         )
     end = chain.end
     # It may be polling for something that a working rank will make, such as a file.
-    others_move = any(
-        other is not scene.process
-        and not other.ended
-        and other.silence < min(_MOVING_SECONDS, scene.process.silence / 2)
-        for other in scene.graph.ranks.values()
-    )
+    others_move = scene.graph.once(shortest_silence) < min(_MOVING_SECONDS, scene.process.silence / 2)
     may_wait_for_a_peer = end.blocker == "sleep" and others_move and not scene.knot.waiting
     is_outside_training = scene.process.rank is None and (not end.process.probed or end.blocker == "running")
     files = end.process.files if end.process.pid != scene.process.pid else ()

@@ -56,6 +56,7 @@ TEMPLATES = {
     "advice.gpu_lost": "Drain the node and resume elsewhere; it needs a reboot.",
     "advice.gpu_ecc": "Resume on another GPU, from a checkpoint older than this finding, and have the card reset.",
     "advice.gpu_xid": "Give the Xid and the UUID to the cluster's operators, and resume on another node.",
+    "advice.harmless_xid": "NVIDIA asks for no action on this Xid. Tell the cluster's operators if it recurs.",
     "advice.program_xid": (
         "This Xid usually follows from an error in a program. Suspect the card if it recurs only there."
     ),

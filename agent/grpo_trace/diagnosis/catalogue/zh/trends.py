@@ -38,6 +38,7 @@ TEMPLATES = {
     "advice.gpu_lost": "下线该节点，换个节点恢复训练；该节点需要重启。",
     "advice.gpu_ecc": "换一张 GPU，从早于这条诊断结果的 checkpoint 恢复训练，并请运维重置这张卡。",
     "advice.gpu_xid": "把 Xid 和 UUID 发给集群运维，换个节点恢复训练。",
+    "advice.harmless_xid": "NVIDIA 认为这个 Xid 无需处理。如果反复出现，请告知集群运维。",
     "advice.program_xid": "这个 Xid 通常由程序错误引起。只有当它总在这张卡上出现时，才需要怀疑硬件。",
     "advice.gpu_row_remap": "任务结束后请运维重置这张 GPU；如果重映射失败，则需要换卡。",
     "advice.gpu_slowdown": "请人检查该节点的散热和供电，或避开该节点。",

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from grpo_trace.diagnosis.agreement.rounds import PATIENCE_SECONDS
+from grpo_trace.diagnosis.gathering import PATIENCE_SECONDS
 from grpo_trace.diagnosis.rules.agreement import data_order, replica_drift, start_up
 from grpo_trace.diagnosis.verdict import Verdict, message
 from grpo_trace.diagnosis.view import JobView

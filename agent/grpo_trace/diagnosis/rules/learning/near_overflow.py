@@ -1,6 +1,6 @@
 """A log-ratio that `exp` can hardly take any more."""
 
-from dataclasses import asdict
+from msgspec.structs import asdict
 
 from grpo_trace.diagnosis.learning.ledger import Ledger
 from grpo_trace.diagnosis.learning.steps import Exponent

@@ -1,0 +1,45 @@
+"""The rules about trends, asked every few seconds. In a large job one pass is spread over many judgements."""
+
+import math
+from collections.abc import Iterator
+
+from grpo_trace.diagnosis.crowds import RANKS_AT_ONCE
+from grpo_trace.diagnosis.rules import TREND_RULES
+from grpo_trace.diagnosis.verdict import Verdict
+from grpo_trace.diagnosis.view import JobView
+
+_SECONDS = 2
+# Their cost grows with the ranks, so beyond so many they are asked less often.
+_RANKS_AT_THAT_PACE = 1000
+
+
+class Trends:
+    def __init__(self, job: JobView) -> None:
+        self._job = job
+        self._verdicts: list[Verdict] = []
+        self._pass: Iterator[bool] | None = None
+        self._began, self._attempt = -math.inf, 0
+
+    def judge(self) -> list[Verdict]:
+        """Those of the last whole pass."""
+        job = self._job
+        is_due = job.now - self._began >= _SECONDS * max(1, len(job.ranks) / _RANKS_AT_THAT_PACE)
+        if job.ended or (job.attempt != self._attempt if self._pass else is_due):
+            self._pass, self._began, self._attempt = self._ask_the_rules(), job.now, job.attempt
+        if self._pass and not next(self._pass, False):
+            self._pass = None
+        return self._verdicts
+
+    def _ask_the_rules(self) -> Iterator[bool]:
+        job, verdicts = self._job, []
+        may_pause = len(job.ranks) > RANKS_AT_ONCE and not job.ended
+        for rule in TREND_RULES:
+            try:
+                for verdict in rule(job):
+                    if verdict:
+                        verdicts.append(verdict)
+                    elif may_pause:
+                        yield True
+            except Exception as error:  # noqa: BLE001  # one rule must not blind the others
+                job.problems.note(error)
+        self._verdicts = verdicts

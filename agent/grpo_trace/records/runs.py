@@ -1,0 +1,44 @@
+"""A finding on its way to every node. With each waiting rank spelled out, that would grow with the job's square."""
+
+from itertools import groupby
+
+import msgspec
+
+from grpo_trace.records.findings import Finding
+from grpo_trace_collectors.records.numbers import MOST_RANKS
+
+_LONG = 16
+# Every object is wrapped, so that no key of the job's own can be taken for one of these.
+_RUNS, _OBJECT = "runs", "object"
+
+
+def folded(finding: Finding) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(_fold(msgspec.json.decode(msgspec.json.encode(finding)))))
+
+
+def unfolded(line: msgspec.Raw) -> Finding:
+    return msgspec.convert(_unfold(msgspec.json.decode(line)), Finding)
+
+
+def _fold(value: object) -> object:
+    if isinstance(value, dict):
+        return {_OBJECT: {key: _fold(each) for key, each in value.items()}}
+    if not isinstance(value, list):
+        return value
+    if len(value) < _LONG or set(map(type, value)) != {int} or not 0 <= min(value) <= max(value) < MOST_RANKS:
+        return list(map(_fold, value))
+    runs = (list(run) for _, run in groupby(enumerate(value), lambda pair: pair[1] - pair[0]))
+    return {_RUNS: [(run[0][1], run[-1][1]) for run in runs]}
+
+
+def _unfold(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_unfold, value))
+    if not isinstance(value, dict):
+        return value
+    if _RUNS not in value:
+        return {key: _unfold(each) for key, each in msgspec.convert(value.get(_OBJECT), dict).items()}
+    runs = msgspec.convert(value[_RUNS], list[tuple[int, int]])
+    if sum(max(last - first + 1, 0) for first, last in runs) > MOST_RANKS:
+        raise msgspec.ValidationError(f"it tells of more than {MOST_RANKS} ranks")
+    return [number for first, last in runs for number in range(first, last + 1)]
