@@ -50,7 +50,7 @@ def rank():
         def do_POST(self):
             handler = self.path.removeprefix("/handler/")
             rank.asked.append(handler)
-            dump = rank.rings.get(handler.partition("?")[0])
+            dump = rank.rings.get(handler) or rank.rings.get(handler.partition("?")[0])
             self.send_response_only(200 if dump else 404)
             self.end_headers()
             self.wfile.write(json.dumps({**dump, "entries": []} if dump and handler == CHEAP else dump).encode())
@@ -95,11 +95,11 @@ def test_an_empty_recorder_claims_nothing_since_it_may_be_off(recordings):
     assert parse_dump((recordings / "first_collective/flight_recorder0.json").read_bytes(), JOINED).progress == ()
 
 
-def test_a_status_that_torch_does_not_keep_is_unknown_and_not_zero(rank):
-    rank.rings[FULL] = ring(["0"], {0: (-1, -1)}, [entry(0, "0", 9)])
+def test_a_status_that_torch_does_not_keep_is_unknown_and_its_entries_are_never_asked_for(rank):
+    rank.rings[FULL] = ring(["0", "1"], {0: (-1, -1), 1: (-1, -1)}, [entry(0, "0", 9)])
 
-    assert counts(rank.recorder.dump(30)[0].progress) == {"0": (9, 9)}
-    assert rank.recorder.progress(30) == ()
+    assert rank.recorder.dump(30)[0].progress == rank.recorder.progress(30) == rank.recorder.progress(30) == ()
+    assert FULL not in rank.asked
 
 
 def test_the_cheap_poll_names_nccl_groups_by_the_order_in_which_they_were_joined(rank):
@@ -110,9 +110,12 @@ def test_the_cheap_poll_names_nccl_groups_by_the_order_in_which_they_were_joined
 
 
 @pytest.mark.parametrize("groups", [(), JOINED])
-def test_a_group_that_the_order_cannot_name_costs_one_full_dump(rank, groups):
+def test_a_group_that_the_order_cannot_name_costs_one_full_dump_when_the_rank_is_at_rest(rank, groups):
     entries = [entry(0, "0", 9), entry(1, "unseen", 4), entry(2, "3", 2)]
-    rank.rings[FULL] = ring(["0", "unseen", "3"], {0: (9, 9), 1: (4, 4), 2: (2, 2)}, entries)
+    for moving in (7, 8, 9):
+        rank.rings[FULL] = ring(["0", "unseen", "3"], {0: (moving, moving), 1: (4, 4), 2: (2, 2)}, entries)
+        rank.recorder.progress(30, groups)
+    assert FULL not in rank.asked
 
     for _ in range(3):
         assert counts(rank.recorder.progress(30, groups)) == {"0": (9, 9), "unseen": (4, 4), "3": (2, 2)}
@@ -129,6 +132,24 @@ def test_both_rings_are_read_and_a_group_in_both_counts_twice(rank):
     assert counts(recorder.progress) == counts(rank.recorder.progress(30, groups)) == {"0": (9, 8), "0:gloo": (2, 2)}
     assert recorder.groups == (Group("0", (0, 1), "nccl"), Group("0:gloo", (0, 1), "gloo"))
     assert parse_dump(raw, groups) == recorder
+
+
+def test_the_hooks_rings_are_one_whose_status_counts_from_0_and_whose_finished_entries_are_left_out(rank):
+    hung = entry(2, "3", 5, "nccl2:all_reduce", retired=False, op_id=6)
+    rank.rings[FULL] = ring([], {})
+    rank.rings["fr_trace_json"] = ring(["1"], {1: (0, 0)})
+    rank.rings["fr_trace_json?backend=nccl2"] = ring(["0", "3"], {0: (8, 7), 2: (6, 5)}, [hung])
+
+    recorder, raw = rank.recorder.dump(30, JOINED)
+
+    assert counts(recorder.progress) == {"0": (9, 9), "1": (1, 1), "3": (5, 4)}
+    assert (recorder.groups, recorder.recent) == (JOINED, (Collective("3", 5, "all_reduce", False),))
+    assert parse_dump(raw, JOINED) == recorder
+    assert counts(parse_dump(raw, JOINED[:2]).progress) == {"0": (9, 9), "3": (5, 4)}
+
+    rank.rings["fr_trace_json?backend=nccl2"] = ring(["0", "3"], {0: (8, 8), 2: (7, 7)})
+
+    assert counts(rank.recorder.progress(30, JOINED))["3"] == (6, 6)
 
 
 def test_nameless_gloo_entries_are_named_by_order():

@@ -1,5 +1,6 @@
 """The Flight Recorder of real ranks: three on gloo, and two on NCCL where there is a GPU."""
 
+import importlib.metadata
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from packaging.version import Version
 
 from grpo_trace_collectors import process
 from grpo_trace_collectors.collectives import FlightRecorder, parse_dump, save_for_analyser
@@ -16,6 +18,12 @@ from grpo_trace_collectors.gpu import Gpus
 from grpo_trace_collectors.records.base import Unavailable
 from grpo_trace_collectors.records.collectives import Collective, Group
 from tests.support.waiting import wait_for
+
+TORCH = Version(importlib.metadata.version("torch")).release[:2]
+HAS_GLOO_RING = TORCH >= (2, 10)
+# `FlightRecorderHook` serves no finished entry, so a rank with none unfinished counts its one receive too.
+IS_HOOKED = TORCH >= (2, 16)
+AFTER_RECEIVING = (3, 3) if IS_HOOKED else (2, 2)
 
 JOIN = """
     import ctypes, torch, torch.distributed as dist
@@ -64,6 +72,8 @@ class Rank:
 
 
 def launch(start, folder, source, backend, size):
+    if not HAS_GLOO_RING:
+        pytest.skip("this torch does not record gloo")
     settings = {"TORCH_FR_BUFFER_SIZE": "100", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     programs = [
         # NCCL lets two ranks share a card only if they seem to be on different hosts.
@@ -93,14 +103,14 @@ def ranks(start_for_module, sockets):
     ranks = launch(start_for_module, sockets, GLOO, "gloo", 3)
     wait_for(lambda: ranks[0].progress()["0"] == (3, 2), "rank 0 to hang")
     wait_for(lambda: ranks[1].progress()["2"] == (1, 0), "rank 1 to hang")
-    wait_for(lambda: ranks[1].progress()["0"] == ranks[2].progress()["0"] == (2, 2), "the barrier to be retired")
+    wait_for(lambda: [rank.progress()["0"] for rank in ranks[1:]] == [AFTER_RECEIVING, (2, 2)], "the barrier to retire")
     return ranks
 
 
 def test_members_agree_on_names_and_numbers_despite_sub_groups_sends_and_the_gil(ranks):
     assert [rank.progress() for rank in ranks] == [
         {"0": (3, 2), "1": (2, 2), "3": (0, 0)},
-        {"0": (2, 2), "1": (2, 2), "2": (1, 0)},
+        {"0": AFTER_RECEIVING, "1": (2, 2), "2": (1, 0)},
         {"0": (2, 2), "2": (0, 0), "3": (0, 0)},
     ]
 
@@ -108,15 +118,16 @@ def test_members_agree_on_names_and_numbers_despite_sub_groups_sends_and_the_gil
 def test_a_dump_gives_the_hung_collective_and_those_before_it(ranks):
     recorder, raw = ranks[0].dump()
 
+    finished = [Collective("0", 1, "all_reduce", True, ((4,),), ("Float",)), Collective("0", 2, "barrier", True)]
     assert [one for one in recorder.recent if one.group == "0"] == [
-        Collective("0", 1, "all_reduce", True, ((4,),), ("Float",)),
-        Collective("0", 2, "barrier", True),
+        *([] if IS_HOOKED else finished),
         Collective("0", 3, "broadcast", False, ((2, 3),), ("Long",)),
     ]
     assert {group.group: group.ranks for group in recorder.groups} == {"0": (0, 1, 2), "1": (0, 1), "3": (0, 2)}
     assert parse_dump(raw, ranks[0].groups) == recorder
 
 
+@pytest.mark.skipif(IS_HOOKED, reason="a ring without its finished entries is cheap")
 def test_an_idle_gloo_ring_is_not_fetched_again(ranks, monkeypatch):
     recorder, asked = ranks[0].recorder, []
     post = recorder._post
@@ -141,6 +152,15 @@ def test_a_ring_that_moves_after_idling_is_fetched_at_once(start):
             rank.program.said()
             assert rank.progress()["0"][0] == count
             wait_for(lambda: rank.progress() == {"0": (count, count)}, "the barrier to be retired")  # noqa: B023
+
+
+@pytest.mark.skipif(HAS_GLOO_RING, reason="this torch records gloo")
+def test_a_torch_that_does_not_record_gloo_claims_nothing(start, sockets):
+    start(JOIN + "    dist.barrier(); say(); hear()", "gloo", 0, 1, sockets)
+
+    found = FlightRecorder(sockets / "0").progress(30)
+
+    assert found == () or found.reason == "missing"
 
 
 def test_a_stopped_rank_times_out_and_answers_again_later(ranks):

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 from grpo_trace_collectors.collectives.rings import Ring
-from grpo_trace_collectors.records.collectives import Group
-
-DEFAULT_GROUP = "0"
+from grpo_trace_collectors.records.collectives import DEFAULT_GROUP, Group
 
 
 class Naming:
@@ -15,7 +13,7 @@ class Naming:
         self._ring = ring
         self._backend = ring.backend
         self._joined = {group.group: group for group in groups}
-        self._in_order = [group.group for group in groups if self._backend in group.backend.lower()]
+        self._in_order = [group.group for group in groups if self._is_in_ring(group)]
         self._elsewhere = {name for other in rings if other is not ring for name in other.pg_config if name}
         self.shown = known | {entry.pg_id: entry.process_group[0] for entry in ring.entries if entry.process_group[0]}
         """By `pg_id`, the names that entries have given. These are certain."""
@@ -38,7 +36,11 @@ class Naming:
     def label(self, name: str) -> str:
         """A group with both backends counts apart in each, so its gloo half is a group of its own."""
         both = name in self._elsewhere or (name in self._joined and "nccl" in self._joined[name].backend.lower())
-        return f"{name}:gloo" if self._backend == "gloo" and both else name
+        return (
+            f"{name}:gloo"
+            if (name in self._elsewhere if self._ring.hooked else self._backend == "gloo" and both)
+            else name
+        )
 
     def groups(self) -> list[Group]:
         names = (*self.names.values(), *filter(None, self._ring.pg_config), *self._in_order)
@@ -48,7 +50,15 @@ class Naming:
         config, joined = self._ring.pg_config.get(name), self._joined.get(name)
         ranks = (joined.ranks if joined else ()) or (config.members if config else ()) or self._gloo_world(name)
         description = (config.desc if config else "") or (joined.description if joined else "")
-        return Group(self.label(name), ranks, self._backend, description)
+        backend = self._backend
+        if self._ring.hooked:
+            backend = (
+                "" if not joined else "nccl" if "nccl" in joined.backend and name not in self._elsewhere else "gloo"
+            )
+        return Group(self.label(name), ranks, backend, description)
+
+    def _is_in_ring(self, group: Group) -> bool:
+        return group.group in self._ring.pg_config if self._ring.hooked else self._backend in group.backend.lower()
 
     def _inferred(self, pg_id: int) -> str | None:
         configured = [name for name in self._ring.pg_config if name]
@@ -59,6 +69,8 @@ class Naming:
         agrees = all(order.get(other) == name for other, name in self.shown.items()) and all(
             other in order and (self._backend == "gloo" or order[other] in configured) for other in self._ring.pg_status
         )
+        if self._ring.hooked and not self._joined.keys() >= set(configured):
+            return DEFAULT_GROUP if pg_id == 0 and DEFAULT_GROUP in configured else None
         if agrees:
             return order.get(pg_id)
         return DEFAULT_GROUP if pg_id == 0 and not self._joined and not self._elsewhere and not configured else None

@@ -30,6 +30,7 @@ class Reader:
     def __init__(self) -> None:
         self._names: dict[str, dict[int, str]] = {}
         self._counted: dict[tuple[str, int], _Counted] = {}
+        self._uncounted: dict[int, int] = {}
 
     def naming(self, ring: Ring, rings: Sequence[Ring], groups: Sequence[Group]) -> Naming:
         naming = Naming(ring, rings, groups, self._names.get(ring.backend, {}))
@@ -60,6 +61,8 @@ class Reader:
     def _count(self, ring: Ring, pg_id: int, settled: list[entries.Settled]) -> tuple[int, int] | None:
         """`pg_status` also counts sends and receives, in which members differ, so entries are believed first."""
         key, status = (ring.backend, pg_id), ring.pg_status.get(pg_id)
+        if ring.hooked:
+            return self._count_hooked(pg_id, status, settled)
         if settled:
             enqueued, completed = entries.counts(settled)
             self._counted[key] = _Counted(status, enqueued, completed)
@@ -75,6 +78,18 @@ class Reader:
         if ring.backend == "gloo" and counted and counted.status:
             extra = counted.status.last_enqueued_collective - counted.enqueued
         return max(status.last_enqueued_collective - extra, 0), max(status.last_completed_collective - extra, 0)
+
+    def _count_hooked(self, pg_id: int, status: Status | None, settled: list[entries.Settled]) -> tuple[int, int]:
+        """Its status counts operations from 0, with sends and receives, and only an entry shows how many those were.
+
+        So the count can be too high, which blames nobody, but never too low.
+        """
+        if settled:
+            self._uncounted[pg_id] = settled[-1].entry.op_id + 1 - settled[-1].entry.collective_seq_id
+        issued = status.last_enqueued_collective + 1 - self._uncounted.get(pg_id, 0) if status else 0
+        known, finished = entries.counts(settled) if settled else (0, 0)
+        enqueued = max(issued, known)
+        return enqueued, finished if finished < known else enqueued
 
 
 def _recent(settled: list[entries.Settled], group: Group) -> list[Collective]:

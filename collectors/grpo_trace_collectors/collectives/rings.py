@@ -1,5 +1,8 @@
 """A Flight Recorder ring, as torch writes it in JSON."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import msgspec
 
 
@@ -43,13 +46,25 @@ class Ring(msgspec.Struct):
     pg_config: dict[str, Config] = {}
     pg_status: dict[int, Status] = {}
     entries: list[Entry] = []
+    hooked: bool = False
+    """Ours: these are the rings of torch's `FlightRecorderHook` as its server gives them, without finished entries.
+
+    The hook numbers a group's operations across its backends, so they are read as one.
+    """
 
     @property
     def backend(self) -> str:
+        if self.hooked:
+            return "hooked"
         if self.entries:
-            return self.entries[0].profiling_name.partition(":")[0]
+            return self.entries[0].profiling_name.partition(":")[0].replace("nccl2", "nccl")
         # Gloo registers a group before it is given its name.
         return "gloo" if "" in self.pg_config else "nccl"
+
+    @property
+    def keeps_status(self) -> bool:
+        """With TORCH_NCCL_BLOCKING_WAIT torch keeps none and retires no entry, though it frees their CUDA events."""
+        return any(status.last_enqueued_collective >= 0 for status in self.pg_status.values()) or not self.pg_status
 
     @property
     def used(self) -> bool:
@@ -58,6 +73,18 @@ class Ring(msgspec.Struct):
 
 # Not strict, since torch writes the numbers of `pg_status` as strings.
 _decoder: "msgspec.json.Decoder[Ring | list[Ring]]" = msgspec.json.Decoder(Ring | list[Ring], strict=False)
+
+
+def join_hooked(bodies: Sequence[bytes]) -> bytes:
+    """One dump of the hook's rings."""
+    whole: dict[str, Any] = {"pg_config": {}, "pg_status": {}, "entries": [], "hooked": True}
+    for ring in map(msgspec.json.decode, bodies):
+        whole["version"] = ring["version"]
+        whole["pg_config"] |= ring.get("pg_config", {})
+        whole["pg_status"] |= ring.get("pg_status", {})
+        whole["entries"] += ring.get("entries", ())
+    whole["entries"].sort(key=lambda entry: entry.get("op_id", 0))
+    return msgspec.json.encode(whole)
 
 
 def decode_rings(data: bytes) -> list[Ring]:

@@ -10,7 +10,7 @@ import msgspec
 
 from grpo_trace_collectors.collectives import gloo_workers
 from grpo_trace_collectors.collectives.reading import Reader
-from grpo_trace_collectors.collectives.rings import Ring, decode_rings
+from grpo_trace_collectors.collectives.rings import Ring, Status, decode_rings, join_hooked
 from grpo_trace_collectors.failure import unavailable
 from grpo_trace_collectors.receiving import receive_all
 from grpo_trace_collectors.records.base import Unavailable
@@ -20,6 +20,8 @@ from grpo_trace_collectors.records.collectives import Group, GroupProgress, Reco
 _NCCL = "dump_nccl_trace_json"
 _NCCL_STATUS = "dump_nccl_trace_json?includecollectives=false"
 _GLOO = "fr_trace_json"
+# Where `FlightRecorderHook` records, `nccl` is this backend, and the two handlers above find nothing.
+_HOOKED_NCCL = "fr_trace_json?backend=nccl2"
 # A collective that queues behind busy workers wakes none of them, so even an idle ring is fetched this often.
 _LONGEST_REUSE = 15.0
 
@@ -43,6 +45,7 @@ class FlightRecorder:
         self._reader = Reader()
         self._absent: set[str] = set()
         self._looked_up: set[int] = set()
+        self._status: dict[int, Status] = {}
         self._pid = 0
         self._gloo: _GlooRing | None = None
 
@@ -50,17 +53,23 @@ class FlightRecorder:
         """Cheap for NCCL. Gloo's handler always sends its whole ring, so it is asked only when gloo has worked."""
         deadline = time.monotonic() + timeout
         fetched = self._fetch(_NCCL_STATUS, deadline)
-        if not isinstance(fetched, Unavailable) and (nameless := self._nameless(_rings(fetched), groups)):
-            self._looked_up |= nameless
-            fetched = self._fetch(_NCCL, deadline)
+        if not isinstance(fetched, Unavailable):
+            ring = fetched[0].ring
+            was, self._status = self._status, ring.pg_status
+            # A dump queries the CUDA events of entries in flight, which torch may free under it, or be capturing.
+            if was == self._status and ring.keeps_status and (nameless := self._nameless(_rings(fetched), groups)):
+                self._looked_up |= nameless
+                fetched = self._fetch(_NCCL, deadline)
         if isinstance(fetched, Unavailable):
             return fetched
         return self._reader.recorder(_rings(fetched), groups, with_recent=False).progress
 
     def dump(self, timeout: float, groups: Sequence[Group] = ()) -> tuple[Recorder, bytes] | Unavailable:
         """The bytes are torch's own JSON, or a list of two such where both rings are in use."""
-        self._gloo = None
-        fetched = self._fetch(_NCCL, time.monotonic() + timeout)
+        self._gloo, deadline = None, time.monotonic() + timeout
+        fetched = self._fetch(_NCCL_STATUS, deadline)
+        if not isinstance(fetched, Unavailable) and fetched[0].ring.keeps_status:
+            fetched = self._fetch(_NCCL, deadline)
         if isinstance(fetched, Unavailable):
             return fetched
         used = [body for body, ring in fetched if ring.used] or [fetched[0].body]
@@ -72,7 +81,7 @@ class FlightRecorder:
         return {
             pg_id
             for ring in rings
-            if ring.backend != "gloo"
+            if ring.backend == "nccl"
             for pg_id in ring.pg_status.keys() - self._reader.naming(ring, rings, groups).names.keys() - self._looked_up
         }
 
@@ -89,12 +98,25 @@ class FlightRecorder:
 
     def _gloo_ring(self, deadline: float) -> _Fetched | None:
         # Counted before the fetch, so that work done during it is noticed next time.
-        now, wakeups = time.monotonic(), gloo_workers.wakeups(self._pid)
+        now, wakeups = time.monotonic(), gloo_workers.wakeups(self._pid) if self._gloo else None
         if self._gloo and wakeups and wakeups == self._gloo.wakeups and now < self._gloo.expires:
             return self._gloo.fetched
+        self._gloo = None
         fetched = self._ring(_GLOO, deadline)
-        self._gloo = _GlooRing(fetched, wakeups, now + _LONGEST_REUSE) if fetched else None
+        if fetched and "" in fetched.ring.pg_config:
+            self._gloo = _GlooRing(fetched, wakeups, now + _LONGEST_REUSE)
+        elif fetched:
+            return self._hooked_rings(fetched, deadline)
         return fetched
+
+    def _hooked_rings(self, gloo: _Fetched, deadline: float) -> _Fetched:
+        """A torch without the hook ignores `backend`, and has a nameless group in what it sends or nothing at all."""
+        both = (gloo, self._ring(_HOOKED_NCCL, deadline))
+        bodies = [one.body for one in both if one and one.ring.used and "" not in one.ring.pg_config]
+        if not bodies:
+            return gloo
+        body = join_hooked(bodies)
+        return _Fetched(body, decode_rings(body)[0])
 
     def _ring(self, handler: str, deadline: float) -> _Fetched | None:
         body = self._post(handler, deadline)
