@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 
 from grpo_trace_probe.secret_names import MASK, is_secret_name
 
-_SHORTEST_VARIABLE = 6
+_SHORTEST_VALUE = 6
 
 _URL = re.compile(r"""(?<![A-Za-z0-9])[A-Za-z][A-Za-z0-9+.-]{0,30}://[^\s"'<>]+""")
 _QUERY = re.compile(r"""(?<=[\w/])\?[\w.%\[\]-]{1,100}=[^\s"'<>]*""")
@@ -25,6 +26,33 @@ _KEY_SHAPES = re.compile(
     r"|ms-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*PRIVATE KEY-----)?"
 )
+# The group `secret` of each is masked, where the group `name`, if there is one, is a secret's.
+_PLACES = tuple(
+    map(
+        re.compile,
+        (
+            # HTTP clients quote a header's value that they refuse, such as a key read with its newline.
+            r"""(?i)\bheader value:? b?(["'])(?P<secret>.*?)(?:\1|$)""",
+            # User info that lost its scheme; `http.client` takes all that follows the colon for a port.
+            r"""(?:(?<![\w.:/@-])[\w.-]{1,100}:|nonnumeric port: ')(?P<secret>[^\s"'/@*()\[\]]{1,500})@(?=[\w\[])""",
+            r"""(?:(?<![\w-])(?:-u|--user)["']?,? +["']?[\w.@-]+:)(?P<secret>[^\s"']+)""",
+            r"""(?i)\b(?:cookie|authorization): *(?P<secret>[^\s"'][^\n"']*)""",
+            r"""(?i)\b(?:api[ _-]?key|token|password|secret)(?: provided:|:)? ["']?"""
+            r"""(?P<secret>(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]{6,}[\w+/=]*)""",
+            # A name and its value as two strings: a command's words, a header, a variable.
+            r"""(["'])(?P<name>[\w-]{0,50}[_-][\w-]{1,50}|Authorization|Cookie)\1, *"""
+            r"""b?(["'])(?!-)(?P<secret>.*?)(?:\3|$)""",
+            r"""(?<![\w-])(?P<name>\w+): *[\w.\[\]| ]{1,40}= *[bfr]?(["'])(?P<secret>.*?)(?:\2|$)""",
+            r"""\bauth *= *\([^,()]*, *[bfr]?(["'])(?P<secret>.*?)(?:\1|$)""",
+            r"""(?:(?:Bearer|Basic|Token) |[?&]\w+=)["'] *\+ *(["'])(?P<secret>.*?)(?:\1|$)""",
+            # A query that a space has parted from its URL.
+            r"""(?<=\w)&\w+=(?P<secret>[^\s&"'<>]*[^\s&"'<>.,;:)])""",
+        ),
+    )
+)
+_HEADER_FIELDS = re.compile(r"\b(?:headers|params|cookies) *= *\{[^}\n]*")
+_FIELD_VALUE = re.compile(r"""(["']: *[bfr]?(["'])).*?(\2|$)""")
+_URL_SECRETS = re.compile(r"://[^/\s:@]*:([^\s@]+)@|[?&]([\w.-]+)=([^\s&#]+)")
 # Chat services put the credential in the path.
 _HOOK_PATH = re.compile(r"(hooks\.slack\.com/\w+/|/api/webhooks/|/bot/v2/hook/|api\.telegram\.org/bot)[^?\s]+")
 
@@ -46,9 +74,13 @@ def redact_url(url: str) -> str:
 
 
 def redact_text(text: str) -> str:
-    """The text with everything masked that looks like a secret, or is the value of a secret variable."""
+    """The text with everything masked that looks like a secret, or is the value of a secret variable or flag."""
     for value in _secret_values():
         text = text.replace(value, MASK)
+    for place in _PLACES:
+        text = place.sub(_mask_place, text)
+    text = _HEADER_FIELDS.sub(lambda fields: _FIELD_VALUE.sub(rf"\1{MASK}\3", fields[0]), text)
+    text = text.replace("\\/", "/") if ":\\/\\/" in text else text  # as JSON may spell a URL
     text = _URL.sub(_mask_url, text)
     text = _QUERY.sub(_mask_query, text)
     text = _KEY_SHAPES.sub(MASK, text)
@@ -58,26 +90,46 @@ def redact_text(text: str) -> str:
 
 def redact_arguments(argv: Iterable[str]) -> list[str]:
     """The command line with the values of secret flags and variables masked."""
-    result: list[str] = []
-    value_is_secret = False
+    return [redact_text(public) if secret is None else _encodable(public) + MASK for public, secret in _parted(argv)]
+
+
+def _parted(argv: Iterable[str]) -> Iterator[tuple[str, str | None]]:
+    """Of each argument, what may be shown and the secret that follows it."""
+    before = ""
     for argument in argv:
-        name, equals, _ = argument.partition("=")
-        is_script = bool(result and re.fullmatch(r"-[a-z]*c", result[-1]))
-        secret = not is_script and bool(re.fullmatch(r"[\w.-]+", name)) and is_secret_name(name)
-        if value_is_secret and not argument.startswith("--"):
-            result.append(MASK)
-            value_is_secret = False
-            continue
-        result.append(f"{_encodable(name)}={MASK}" if secret and equals else redact_text(argument))
-        value_is_secret = secret and not equals and name.startswith("-")
-    return result
+        name, equals, value = argument.partition("=")
+        field, colon, content = argument.partition(":")
+        if before.startswith("-") and "=" not in before and _is_secret_flag(before) and not argument.startswith("--"):
+            yield "", argument
+        elif before in ("-H", "--header", "-u", "--user") and colon and re.fullmatch(r"[\w.@-]+", field):
+            yield field + colon, content
+        elif equals and _is_secret_flag(name) and not re.fullmatch(r"-[a-z]*c", before):
+            yield name + equals, value
+        else:
+            yield argument, None
+        before = argument
+
+
+def _is_secret_flag(name: str) -> bool:
+    return bool(re.fullmatch(r"[\w.+-]+", name)) and is_secret_name(name)
 
 
 def _secret_values() -> list[str]:
-    values = {
-        value for name, value in list(os.environ.items()) if len(value) >= _SHORTEST_VARIABLE and is_secret_name(name)
-    }
-    return sorted(values, key=len, reverse=True)
+    """Those that this process was given. An error often quotes one bare, or without its scheme."""
+    variables, argv = list(os.environ.items()), list(map(str, getattr(sys, "argv", ())))
+    values = [value for name, value in variables if is_secret_name(name)]
+    values += [secret for _, secret in _parted(argv) if secret]
+    for given in (*argv, *(value for _, value in variables)):
+        for password, name, value in _URL_SECRETS.findall(given) if "://" in given else ():
+            values.append(value if is_secret_name(name) else password)
+    bare = {_SCHEME.sub(r"\3", value).strip() for value in values}
+    return sorted((value for value in {*values, *bare} if len(value) >= _SHORTEST_VALUE), key=len, reverse=True)
+
+
+def _mask_place(match: re.Match[str]) -> str:
+    if "name" in match.re.groupindex and not is_secret_name(match["name"]):
+        return match[0]
+    return match.string[match.start() : match.start("secret")] + MASK + match.string[match.end("secret") : match.end()]
 
 
 def _without_values(query: str) -> str:

@@ -33,6 +33,24 @@ def test_a_url_keeps_its_place_and_loses_its_secrets(url, redacted):
         "key = os.getenv('KEY', 'a)hunter2')",
         "Max retries exceeded with url: /score?sig=hunter2 (Caused by ...)",
         "Incorrect key sk-hunter2hunter2hunter2",
+        "Incorrect API key provided: hunter2",
+        "invalid token 'hunter2'",
+        r"Invalid header value b'hunter2\n'",
+        r"return character(s) in header value: 'hunter2\n'",
+        "nonnumeric port: 'hunter2@scorer'",
+        "No connection adapters were found for 'me:hunter2@scorer:8000/v1'",
+        "URL can't contain control characters. '/v1?q=a b&sig=hunter2' (found at least ' ')",
+        r"http:\/\/me:hunter2@host\/v1",
+        "Command '['judge', '--token', 'hunter2']' returned non-zero exit status 1.",
+        "Command '['curl', '-u', 'me:hunter2']' timed out",
+        "[(b'x-api-key', b'hunter2')]",
+        "Cookie: a=1; session=hunter2",
+        "Authorization: ApiKey hunter2",
+        'requests.post(url, auth=("me", "hunter2"))',
+        'requests.post(url, headers={"X-Judge": "hunter2"})',
+        'headers = {"Authorization": "Bearer " + "hunter2"}',
+        'os.environ.setdefault("HF_TOKEN", "hunter2")',
+        'api_key: str = "hunter2"',
     ],
 )
 def test_a_secret_in_text_is_masked(text):
@@ -49,6 +67,11 @@ def test_a_secret_in_text_is_masked(text):
         "while (token := tokens.get()):",
         "api_key = os.environ['API_KEY']",
         "Basic use",
+        "scores = logits[i:j]@weights",
+        "token 151643 is out of range",
+        "Command '['judge', '--max_tokens', '8']' failed",
+        "generate(sampling_params={'stop': 'END'})",
+        "flags = ready&mask",
     ],
 )
 def test_ordinary_text_is_left_alone(text):
@@ -61,9 +84,28 @@ def test_the_value_of_a_secret_variable_is_masked_anywhere(monkeypatch):
     assert redact_text("the judge refused plainwords.") == "the judge refused ***."
 
 
+@pytest.mark.parametrize(
+    ("variables", "flags"),
+    [
+        ({"JUDGE_API_KEY": "plainwords\n"}, []),
+        ({"JUDGE_AUTHORIZATION": "Bearer plainwords1"}, []),
+        ({"JUDGE": "https://me:plainwords@judge/"}, []),
+        ({}, ["--api-key", "plainwords"]),
+        ({}, ["+judge.api_key=plainwords"]),
+        ({}, ["--judge", "https://judge/?model=refused&api_key=plainwords"]),
+    ],
+)
+def test_a_secret_that_the_process_was_given_is_masked_where_it_stands_bare(monkeypatch, variables, flags):
+    monkeypatch.setattr("sys.argv", ["train.py", *flags])
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert redact_text("the judge refused plainwords1").removesuffix("1") == "the judge refused ***"
+
+
 def test_a_command_line_keeps_all_but_its_secrets():
     argv = ["env", "HF_TOKEN=a b", "swift", "--hub_token", "x", "--api-key=y", "--max_new_tokens", "8"]
     assert redact_arguments(argv) == [*argv[:1], "HF_TOKEN=***", *argv[2:4], "***", "--api-key=***", *argv[6:]]
+    assert redact_arguments(["curl", "-H", "X-Judge: x", "-u", "me:y"]) == ["curl", "-H", "X-Judge:***", "-u", "me:***"]
     script = ["bash", "-c", "A_KEY=x swift --hub_token y --n 1"]
     assert redact_arguments(script)[2] == "A_KEY=*** swift --hub_token *** --n 1"
 
