@@ -219,7 +219,10 @@ def _awaits(link: Link) -> Stack:
     if link.blocker in ("request", "retrying") and (request := link.request):
         return request.callers
     if link.wait and link.wait.on == "event_loop":
-        task = _last_task([task for task in link.process.tasks if task.tid == link.tid])
+        tasks = [task for task in link.process.tasks if task.tid == link.tid]
+        # Without the probe, only its task shows the request that the loop has a connection open for.
+        calling = [t for t in tasks if link.blocker == "socket" and t.awaited and code.is_in_http_client(t.frames)]
+        task = _last_task(calling or tasks)
         return task.frames if task else ()
     return ()
 

@@ -17,6 +17,7 @@ _FRAMEWORK = re.compile(
 _DEBUGGER = re.compile(r"/(pdb|bdb)\.py$|/(ipdb|pudb|debugpy|_pydevd_bundle)/")
 _COLLECTIVE = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|elastic/utils/store)\.py$")
 _VLLM_COLLECTIVE = "/vllm/distributed/device_communicators/"
+_HTTP_CLIENTS = ("/http/client.py", "/httpcore", "/aiohttp/")
 _COMPILER = re.compile(r"/torch/_(dynamo|inductor|functorch)/|/triton/")
 # Thousands of ranks hang at the same few stacks.
 STACKS_REMEMBERED = 32
@@ -63,6 +64,10 @@ def is_in_collective(stack: Stack) -> bool:
     is_order = any("/shm_broadcast.py" in frame.file for frame in stack[:2])
     is_vllms = not is_order and any(_VLLM_COLLECTIVE in frame.file for frame in stack[:2])
     return is_vllms or (bool(stack) and bool(_COLLECTIVE.search(stack[0].file)))
+
+
+def is_in_http_client(stack: Stack) -> bool:
+    return any(client in frame.file for frame in stack for client in _HTTP_CLIENTS)
 
 
 def is_compiling(stack: Stack) -> bool:

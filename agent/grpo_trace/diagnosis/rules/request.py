@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from grpo_trace.diagnosis.chain import Chain
-from grpo_trace.diagnosis.code import STACKS_REMEMBERED
+from grpo_trace.diagnosis.code import STACKS_REMEMBERED, is_in_http_client
 from grpo_trace.diagnosis.explanation import Explanation, Scene
 from grpo_trace.diagnosis.graph import WaitGraph
 from grpo_trace.diagnosis.history import Replies
@@ -26,7 +26,6 @@ from grpo_trace.records.findings import Message
 from grpo_trace_collectors.records.stacks import Frame, Stack
 
 _DOWNLOADERS = ("/huggingface_hub/", "/modelscope/", "/modelscope_hub/", "/torch/hub.py", "/datasets/download/")
-_HTTP_CLIENTS = ("/http/client.py", "/httpcore", "/aiohttp/")
 _NO_WORDS = Message("")
 _CAUSES = {
     "scorer": ("scorer_silent", "scorer_failing"),
@@ -163,8 +162,7 @@ def _failing(scene: Scene, chain: Chain, failing: FailedRequests) -> Explanation
 def _stalled_body(scene: Scene, chain: Chain) -> Explanation | None:
     """A request that the probe does not show: it is past its reply's head, or the process has no probe."""
     end = chain.end
-    is_http = any(client in frame.file for frame in end.frames for client in _HTTP_CLIENTS)
-    if not (is_http and end.kernel and end.kernel.connections):
+    if not (is_in_http_client(end.frames) and end.kernel and end.kernel.connections):
         return None
     service, address = _service(scene, chain), peer(end.kernel.connections[0])
     has_begun = not any(map(_awaits_the_head, end.frames))

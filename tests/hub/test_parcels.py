@@ -1,0 +1,81 @@
+"""What is sent once for many ranks arrives as it was."""
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from grpo_trace.diagnosis.agreement.profiles import profile_of
+from grpo_trace.hub.hub import replay
+from grpo_trace.hub.parcels import pack, unpack
+from grpo_trace.hub.slimming import slimmed
+from grpo_trace.lab.recording import SUFFIX, recorded_reports
+from grpo_trace.records import exchange
+from grpo_trace.records.agreement import SettingsSeen
+from grpo_trace.records.findings import Message, Wording
+from grpo_trace.records.messages import Report, encode
+from grpo_trace.records.runs import folded, unfolded
+from grpo_trace_collectors.records.agreement import Configured
+from tests.diagnosis.simulation import Doing
+from tests.export.records import STALL
+from tests.lab.test_recordings import RECORDINGS
+
+HUNG = Report("", 0, 1.0, tuple(Doing().evidence(1.0, rank, 9) for rank in range(8)))
+
+
+def across_the_wire(line, enclosures, on_skip=pytest.fail):
+    return list(unpack(exchange.decode_from_node(encode(exchange.Reports((line,), (enclosures,)))), on_skip))
+
+
+@pytest.mark.parametrize("name", ["slow-rank", "other-learning-rate", "other-size", "vllm-worker-fails", "lock-order"])
+def test_the_hub_finds_the_same_in_what_a_node_sends_of_a_recording(name):
+    reports = recorded_reports(RECORDINGS / f"{name}{SUFFIX}")
+    slim = [slimmed(report, range(64)) for report in reports]
+    arrived = [each for report in slim for each in across_the_wire(*pack(report))]
+    assert arrived == slim
+    assert list(replay("job", arrived)) == list(replay("job", reports)) != []
+
+
+def test_alike_ranks_send_their_stacks_once_and_share_them_at_the_hub():
+    line, enclosures = pack(HUNG)
+    first, second = (across_the_wire(line, enclosures)[0].observations[rank] for rank in (0, 7))
+    assert len(enclosures.parts) == 2
+    assert first.processes[0].threads[0].frames is second.processes[0].threads[0].frames
+
+
+def test_settings_that_differ_only_as_they_should_are_sent_once():
+    settings = [Configured((("local_rank", str(rank)), ("beta", "0.04"))) for rank in range(2)]
+    said = (SettingsSeen(time=1.0, pid=rank, rank=rank, configured=own) for rank, own in enumerate(settings))
+    line, enclosures = pack(slimmed(Report("", 0, 1.0, tuple(said)), ()))
+    assert len(enclosures.parts) == 1
+    assert profile_of(across_the_wire(line, enclosures)[0].observations[1].configured) == profile_of(settings[1])
+
+
+@pytest.mark.parametrize("damage", [{"places": (0,)}, {"places": (9,) * 16}, {"places": (0, 1) * 9}, {"parts": ()}])
+def test_evidence_whose_parts_do_not_fit_is_skipped_and_the_rest_is_kept(damage):
+    beat, skipped = Doing().heartbeat(1.0, 0, 9, 1), []
+    line, enclosures = pack(replace(HUNG, observations=(*HUNG.observations, beat)))
+    [report] = across_the_wire(line, replace(enclosures, **damage), skipped.append)
+    assert (report.observations, skipped) == ((beat,), [""])
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(st.lists(st.integers(-2, 40), max_size=60))
+def test_a_finding_comes_back_from_its_runs_whatever_its_evidence_holds(numbers):
+    evidence = {"runs": [[1, 2]], "object": {"runs": numbers}, "flags": [True] * 20}
+    finding = replace(STALL, waiting=tuple(map(abs, numbers)), evidence=evidence)
+    assert unfolded(folded(finding)) == finding
+
+
+def test_a_finding_on_the_wire_does_not_grow_with_the_ranks_that_wait():
+    def size(ranks):
+        waiting = (0, *range(2, ranks))
+        return len(folded(replace(STALL, waiting=waiting, wording=Wording(Message("key", {"waiting": waiting})))))
+
+    assert size(10_000) < size(100) + 10
+
+
+def test_runs_of_absurd_length_are_refused():
+    with pytest.raises(msgspec.ValidationError, match="more than"):
+        unfolded(msgspec.Raw(b'{"runs": [[0, 1000000000000]]}'))
