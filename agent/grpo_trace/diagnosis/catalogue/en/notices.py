@@ -9,8 +9,8 @@ TEMPLATES = {
         "the Flight Recorder cannot be read ({detail:excerpt}), so waits between ranks are judged from calls and stacks"
     ),
     "notice.no_probe": (
-        "the probe did not start in {detail} (python -I, or a reset environment?): it is watched from outside, "
-        "without phases"
+        "the probe did not start in {detail} (python -I, a reset environment, or a full /dev/shm?): it is watched "
+        "from outside, without phases"
     ),
     "notice.unknown_trainer": (
         "no table knows this trainer: only dataset, backward, optimizer, checkpoint and rendezvous are told apart, "

@@ -6,7 +6,9 @@ TEMPLATES = {
     "notice.no_ptrace": "py-spy 无权读取任务进程（{detail:excerpt}），调用栈改从进程内部获取",
     "notice.no_stacks": "读不到调用栈：{detail:excerpt}",
     "notice.no_recorder": "读不到 Flight Recorder（{detail:excerpt}），rank 之间的等待关系改由调用和调用栈推断",
-    "notice.no_probe": "探针没有在 {detail} 中启动（用了 python -I，或环境变量被重置？）：只能从外部观测，没有阶段信息",
+    "notice.no_probe": (
+        "探针没有在 {detail} 中启动（python -I、环境变量被重置，或 /dev/shm 已满？）：只能从外部观测，没有阶段信息"
+    ),
     "notice.unknown_trainer": (
         "不认识这个训练器：只能区分 dataset、backward、optimizer、checkpoint 和 rendezvous 阶段，也不会记录 reward"
     ),
