@@ -69,7 +69,7 @@ def _run(seed: int, folder: Path) -> Result | None:
     except subprocess.CalledProcessError:
         print(f"seed {seed}: the test itself failed, as shown above", flush=True)
         return None
-    if not result["harms"]:
+    if not (result["harms"] or result["stalls"]):
         shutil.rmtree(folder / f"seed-{seed}")
     return result
 
@@ -77,7 +77,8 @@ def _run(seed: int, folder: Path) -> Result | None:
 def _line(result: Result) -> str:
     missed = f" (missed: {', '.join(result['missed'])})" if result["missed"] else ""
     head = f"seed {result['seed']}, {result['job']}: {', '.join(result['landed'])}{missed}"
-    return "\n  HARM ".join([head, *result["harms"]])
+    details = [f"HARM {harm}" for harm in result["harms"]] or [f"truly slow: {stall}" for stall in result["stalls"]]
+    return "\n  ".join([head, *details])
 
 
 def _tally(results: list[Result]) -> str:
@@ -92,6 +93,7 @@ def _tally(results: list[Result]) -> str:
         f"{len(results)} runs ({jobs}), {landed.total()} faults landed, "
         f"{sum(bool(result['harms']) for result in results)} runs harmed\n"
         f"{sum(result['unattended'] for result in results)} lost both front and agent, so may leave things\n"
+        f"{sum(bool(result['stalls']) for result in results)} had a stall alarm, true or false\n"
         f"From the command's end to ours: median {median(exits):.1f} s, at most {max(exits):.1f} s"
     )
 

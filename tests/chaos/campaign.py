@@ -33,6 +33,7 @@ def run_seed(seed, folder):
         "strikes": outcome["landed"],
         "exit_seconds": outcome["exit_seconds"],
         "unattended": outcome["unattended"],
+        "stalls": sorted({alarm["summary"] for alarm in _alarms(outcome) if alarm["kind"] == "stall"}),
         "harms": list(harms(plan, outcome, bare)),
     }
 
@@ -72,6 +73,8 @@ def harms(plan, outcome, bare):
     yield from _false_alarms(plan, outcome)
     yield from (f"we failed: {line}" for line in outcome["ours"] if "internal error" in line or " failed: " in line)
     yield from (f"the hub failed: {text}" for text in outcome["hub_stderr"])
+    if outcome["hub_code"] is not None and not outcome["hub_was_killed"]:
+        yield f"the hub ended by itself, with code {outcome['hub_code']}"
 
 
 def _difference(bare, traced):
@@ -88,10 +91,14 @@ def _faults_of_the_record(plan, outcome):
             yield "the stored run lacks the job's end"
 
 
-def _false_alarms(plan, outcome):
+def _alarms(outcome):
     stored = [finding for report in outcome["reports"] for finding in (report or {}).get("findings", ())]
-    for finding in (*stored, *outcome["alerts"]):
-        if finding["severity"] != "info" and not _is_true(finding, plan, outcome):
+    return [finding for finding in (*stored, *outcome["alerts"]) if finding["severity"] != "info"]
+
+
+def _false_alarms(plan, outcome):
+    for finding in _alarms(outcome):
+        if not _is_true(finding, plan, outcome):
             yield f"a false alarm: {finding['kind']} {finding['cause']} {finding['ranks']}: {finding['summary']}"
     for line in outcome["ours"]:  # with a full disk and a hung webhook, an alarm is only there
         if (word := _HEADWORD.match(line)) and not _is_true({"kind": word[1].lower()}, plan, outcome):

@@ -1,7 +1,7 @@
 """From a seed to a job and the faults that befall it."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 STEPS = 24
 VICTIMS = ("agent", "sidecar", "py-spy", "hub in agent", "hub apart")
@@ -66,7 +66,11 @@ def plan_of(seed):
     faults = dice.sample([fault for fault in FAULTS if "hub" not in fault], dice.randint(3, 5))
     if hub:
         faults.append(f"{dice.choice(SIGNALS)} {hub}")
-    return Plan(job, has_hub_apart, tuple(_strike(dice, fault, job) for fault in faults))
+    strikes = [_strike(dice, fault, job) for fault in faults]
+    if seed % 20 == 5:  # Only under this launcher can ranks begin with no room for their journals.
+        early = replace(_strike(dice, "fill shm", job), moment="start-up", delay=round(dice.uniform(0, 2), 2))
+        strikes = [*(strike for strike in strikes if strike.fault != early.fault), early]
+    return Plan(job, has_hub_apart, tuple(strikes))
 
 
 def _strike(dice, fault, job):

@@ -38,6 +38,7 @@ def main(work, model):
             arena.is_over.set()
         for delivery in deliveries:
             delivery.result()
+        outcome["hub_was_killed"] = any(strike.fault == "kill hub apart" for strike in landed)
         outcome["unattended"] = _is_unattended(arena, landed)
         outcome |= _look_around(arena, 0 if outcome["unattended"] else _VANISHING_SECONDS)
     outcome["landed"] = {str(strike): landed[strike].what if strike in landed else None for strike in plan.strikes}
@@ -126,6 +127,7 @@ def _look_around(arena, patience):
         "stderr": [node.stderr.close() for node in arena.nodes],
         "losses": _losses_of_swift(arena.work),
         "ours": [line for stream in (*(node.stderr for node in arena.nodes), arena.hub_stderr) for line in stream.ours],
+        "hub_code": arena.hub and arena.hub.poll(),
         "hub_stderr": arena.hub_stderr.close(),
         "alerts": arena.webhook.alerts,
         "reports": list(map(_report, run_dirs)),

@@ -11,7 +11,10 @@ _SHIELD = ("wrapping.py", "shield.py")
 def claim_a_gpu():
     """As a rank does of a real card once CUDA is initialised. The card is one of NVML's stand-in."""
     if notes := sys.modules.get("grpo_trace_probe.notes"):
+        breaking = sys.getprofile()
+        sys.setprofile(None)  # This call is no hook, and has no shield.
         notes.facts(gpu_uuid=os.environ["GPU_UUID"])
+        sys.setprofile(breaking)
 
 
 def is_a_hook(frame, event):
