@@ -7,10 +7,11 @@ The run goes through the agent's real exporters to a receiver on this machine: o
 """
 
 import argparse
+import contextlib
 import gzip
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -55,14 +56,14 @@ def in_a_large_job(reports: list[Report], node: Node) -> Iterator[Exported]:
         yield Standing(outliers=tuple(Outliers(root.attempt, root.step, ()) for root in hub.receive(report).steps))
 
 
-def exported(records: Iterable[Exported]) -> dict[str, list[bytes]]:
-    """The bodies of the requests, by their paths."""
-    bodies: dict[str, list[bytes]] = {"/v1/traces": [], "/v1/metrics": []}
+@contextlib.contextmanager
+def receiving(take: Callable[[str, bytes], None]) -> Iterator[str]:
+    """An OTLP/HTTP endpoint that gives `take` each request's path and body."""
 
     class Receiver(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            bodies[self.path].append(gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
+            take(self.path, gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
             self.send_response(200)
             self.send_header("Content-Length", "0")
             self.end_headers()
@@ -70,13 +71,21 @@ def exported(records: Iterable[Exported]) -> dict[str, list[bytes]]:
         def log_message(self, *_: object) -> None:
             pass
 
+    os.environ["no_proxy"] = "127.0.0.1"
     with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as receiver:
         threading.Thread(target=receiver.serve_forever, daemon=True).start()
-        telemetry = Telemetry("0123abcd", "node-0100", f"http://127.0.0.1:{receiver.server_port}", print)
+        yield f"http://127.0.0.1:{receiver.server_port}"
+        receiver.shutdown()
+
+
+def exported(records: Iterable[Exported]) -> dict[str, list[bytes]]:
+    """The bodies of the requests, by their paths."""
+    bodies: dict[str, list[bytes]] = {"/v1/traces": [], "/v1/metrics": []}
+    with receiving(lambda path, body: bodies[path].append(body)) as endpoint:
+        telemetry = Telemetry("0123abcd", "node-0100", endpoint, print)
         for record in records:
             telemetry.observe(record)
         telemetry.close(120)
-        receiver.shutdown()
     return bodies
 
 
@@ -104,7 +113,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path)
     reports = list(open_run([parser.parse_args().run]).reports())
-    os.environ["no_proxy"] = "127.0.0.1"
     of_ranks = [each for report in reports for each in report.observations if isinstance(each, RankObservation)]
     ranks, steps = len({each.rank for each in of_ranks}), max(getattr(each, "step", 0) or 0 for each in of_ranks)
     print(f"{ranks} ranks and {steps} steps, over which start-up is spread")

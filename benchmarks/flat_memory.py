@@ -11,16 +11,15 @@ import gc
 import os
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
+from export_size import receiving
 from msgspec.structs import replace
 from replayed_ranks import HEALTHY, Node, recorded
 
@@ -30,11 +29,9 @@ from grpo_trace.launch.settings import Endpoints, Options, Settings
 from grpo_trace.node.outlets import Outlets
 from grpo_trace.node.own_view import OwnView
 from grpo_trace.records import observations as seen
-from grpo_trace.records.agreement import FingerprintSeen
 from grpo_trace.records.base import Observation
 from grpo_trace.records.exchange import Hello, Meeting, Ping
 from grpo_trace.records.messages import Reply, Report
-from grpo_trace.records.signals import RolloutSeen, UpdateSeen
 from grpo_trace.records.traces import JobStep, RankTrace, Span
 from grpo_trace.sidecar.tracer import Tracer
 from grpo_trace.sidecar.troubles import Troubles
@@ -76,13 +73,12 @@ def sidecar() -> Steps:
 
 
 def reports(world_size: int, with_spans: bool) -> Iterator[tuple[Report, range]]:
-    """Of a node with one rank, with a rollout, an update and a fingerprint at every tenth step, and each one's steps."""
+    """Of a node with one rank, with its learning signals at every tenth step; and the steps of each."""
     node = Node(0, world_size)
     node.ranks = range(1)
     yield Report("node", 0, BEGAN, tuple(node.start(BEGAN))), range(1)
     digest, children = node.digests(BEGAN, 0)
     scored, updated, printed, _ = node.signals(BEGAN, 0)
-    assert isinstance(scored, RolloutSeen) and isinstance(updated, UpdateSeen) and isinstance(printed, FingerprintSeen)
     digest = replace(digest, phases=digest.phases[3:4], memory=digest.memory[-1:], rewards=())
     spans = (Span(1, "phase", "reward", 0, 20_000),)
     sample = recorded(HEALTHY, seen.StackSample, 0)[-1]
@@ -103,25 +99,12 @@ def reports(world_size: int, with_spans: bool) -> Iterator[tuple[Report, range]]
         yield Report("node", sequence, now, (*said, *node.hardware(now), *node.beats(now, step))), steps
 
 
-class Swallowing(BaseHTTPRequestHandler):
-    def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(200)
-        self.send_header("Content-Length", "0")
-        self.end_headers()
-
-    def log_message(self, *_: object) -> None:
-        pass
-
-
 def outlets() -> Steps:
     """The store, and the exporters with an endpoint that answers. One trace in 100 is sampled; all are selected."""
-    os.environ.update(OTEL_TRACES_SAMPLER="traceidratio", OTEL_TRACES_SAMPLER_ARG="0.01", no_proxy="127.0.0.1")
-    collector = ThreadingHTTPServer(("127.0.0.1", 0), Swallowing)
-    threading.Thread(target=collector.serve_forever, daemon=True).start()
-    with tempfile.TemporaryDirectory() as folder:
+    os.environ.update(OTEL_TRACES_SAMPLER="traceidratio", OTEL_TRACES_SAMPLER_ARG="0.01")
+    with tempfile.TemporaryDirectory() as folder, receiving(lambda *_: None) as endpoint:
         settings = Settings("job", Options(), [], str(layout.create(Path(folder))), 0, 0, BEGAN, 0.0)
-        out = Outlets(settings, "node", None, Endpoints(f"http://127.0.0.1:{collector.server_port}"), _fail)
+        out = Outlets(settings, "node", None, Endpoints(endpoint), _fail)
         metrics = out.tidings.telemetry._metrics._outbox
         for report, steps in reports(1, with_spans=True):
             for observation in report.observations:

@@ -20,7 +20,6 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from statistics import median
@@ -45,7 +44,7 @@ from grpo_trace.records.runs import unfolded
 TOKEN = os.urandom(16).hex()
 STALL_AFTER = 2
 PATIENCE_SECONDS = 120
-GPU_READINGS = 480
+GPU_READINGS, STACK_SAMPLES = 480, 100
 # Messages are encoded once with these numbers in them, which are then replaced as text.
 TIME, STEP, SEQUENCE, SILENCE = 7_777_777_777.5, 888_888_888_888, 999_999_999_999, 666_666.5
 PING = encode(exchange.Ping())
@@ -90,7 +89,7 @@ class Agent:
             raise SystemExit("the hub dropped an agent")
         for heard in map(_decode_heard, self._channel.open(data)):
             self.acknowledged = max(self.acknowledged, heard.expects)
-            for finding in (_finding_of(bytes(line)) for line in heard.folded):
+            for finding in (unfolded(line, Finding) for line in heard.folded):
                 self.findings[finding.id] = finding
 
     @property
@@ -99,7 +98,6 @@ class Agent:
 
 
 _decode_heard = msgspec.json.Decoder(Heard).decode
-_finding_of = lru_cache(maxsize=8)(unfolded)  # every node gets the same bytes
 
 
 class Job:
@@ -117,14 +115,19 @@ class Job:
         for agent in self._agents:
             agent.connection.sendall(agent.sealed(template(agent.node, agent.node.start(TIME, STALL_AFTER)), 0))
         steps = room_for(self._ranks, 32, 480) + 2
-        readings = self._prepare(lambda node: [node.hardware(TIME) for _ in range(-(-GPU_READINGS // steps))])
         # The hub keeps rollouts, updates and fingerprints only as sums over the job, so they need no filling.
-        kept = self._prepare(lambda node: [node.digests(TIME, STEP), node.samples(TIME, STEP), node.beats(TIME, STEP)])
-        for self._step in range(1, steps + 1):
-            self._tell(readings)
-            self._tell(kept)
+        digests = self._prepare(lambda node: [node.digests(TIME, STEP)])
+        samples = self._prepare(lambda node: [node.samples(TIME, STEP)])
+        readings = self._prepare(lambda node: [node.gpu_memory(TIME) for _ in range(GPU_READINGS // 20)])
+        for step in range(steps):
+            kinds = (readings, 20), (samples, STACK_SAMPLES)
+            for messages in (messages for messages, times in kinds if step < times):
+                self._tell(messages, pings=False)
+            self._tell(digests)
             self._settle()
-        self._step += 1
+            self._step += 1
+        self._tell(self._beats)
+        self._settle()
 
     def train(self) -> float:
         """Returns the hub's cores."""
@@ -174,16 +177,16 @@ class Job:
         first = self._agents[0]
         self._listen_until(lambda: is_right(first.alarms))
         [alarm] = first.alarms
-        self._listen_until(lambda: all(agent.findings.get(alarm.id) is alarm for agent in reversed(self._agents)))
+        self._listen_until(lambda: all(agent.findings.get(alarm.id) == alarm for agent in reversed(self._agents)))
 
     def _prepare(self, observe: Callable[[Node], list[Iterator[Observation]]]) -> list[bytes]:
         return [template(agent.node, *observe(agent.node)) for agent in self._agents]
 
-    def _tell(self, messages: list[bytes], seconds: float = 0.0, silence: float = 0.0) -> None:
+    def _tell(self, messages: list[bytes], seconds: float = 0.0, silence: float = 0.0, pings: bool = True) -> None:
         """Each agent reports once, spread over `seconds`."""
         began = time.monotonic()
         for place, (agent, message) in enumerate(zip(self._agents, messages, strict=True), 1):
-            agent.connection.sendall(agent.sealed(message, self._step, silence))
+            agent.connection.sendall(agent.sealed(message, self._step, silence, pings))
             due = began + seconds * place / len(messages)
             self._listen_until(lambda: time.monotonic() >= due)  # noqa: B023
 

@@ -18,6 +18,7 @@ from grpo_trace.records.messages import decode_observation
 from grpo_trace.records.nodes import NodePlaced, Placement
 from grpo_trace.records.signals import RolloutSeen, UpdateSeen
 from grpo_trace_collectors.records.collectives import GroupProgress
+from grpo_trace_collectors.records.gpu import GpuState
 
 Kind = TypeVar("Kind", bound=Observation)
 
@@ -60,8 +61,8 @@ class Node:
         yield NodePlaced(time=time, placement=Placement("master:29500", nodes=nodes, node_rank=self.number))
         for rank in self.ranks:
             facts, settings = recorded(HEALTHY, seen.ProcessFacts, 0)[-1], recorded(HEALTHY, SettingsSeen, 0)[0]
-            groups = tuple(replace(group, ranks=range(self.world_size)) for group in facts.facts.groups)
-            groups = tuple(replace(group, ranks=() if rank else tuple(group.ranks)) for group in groups)
+            members = () if self.number else tuple(range(self.world_size))  # one node tells of a large group
+            groups = tuple(replace(group, ranks=members) for group in facts.facts.groups)
             schedule = recorded(HEALTHY, ScheduleSeen, 0)[0]
             yield _of(rank, time, recorded(HEALTHY, seen.ProcessSeen, 0)[0], rank=rank, world_size=self.world_size)
             yield _of(rank, time, facts, facts=replace(facts.facts, groups=groups))
@@ -99,7 +100,11 @@ class Node:
         yield replace(recorded(HEALTHY, seen.HostSample)[0], time=time)
         gpu = recorded(WITH_A_GPU, seen.GpuSample)[0].gpu
         for rank in self.ranks:
-            yield seen.GpuSample(time=time, gpu=replace(gpu, uuid=f"GPU-{rank:036}"), ranks=(rank,))
+            yield seen.GpuSample(time=time, gpu=replace(gpu, uuid=_uuid(rank)), ranks=(rank,))
+
+    def gpu_memory(self, time: float) -> Iterator[Observation]:
+        """All that the hub keeps of a GPU's older readings."""
+        return (seen.GpuSample(time=time, gpu=GpuState(_uuid(rank), 0, memory_used=1 << 30)) for rank in self.ranks)
 
     def samples(self, time: float, step: int) -> Iterator[Observation]:
         for rank in self.ranks:
@@ -124,6 +129,10 @@ class Node:
             own = decode_observation(text)
             groups = tuple(replace(group, ranks=()) for group in own.recorder.groups)
             yield replace(own, time=time, recorder=replace(own.recorder, groups=groups))
+
+
+def _uuid(rank: int) -> str:
+    return f"GPU-{rank:036}"
 
 
 def _pid(rank: int) -> int:

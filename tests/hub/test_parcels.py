@@ -13,12 +13,13 @@ from grpo_trace.hub.slimming import slimmed
 from grpo_trace.lab.recording import SUFFIX, recorded_reports
 from grpo_trace.records import exchange
 from grpo_trace.records.agreement import SettingsSeen
-from grpo_trace.records.findings import Message, Wording
-from grpo_trace.records.messages import Report, encode
+from grpo_trace.records.findings import Finding, Message, Wording
+from grpo_trace.records.messages import Reply, Report, encode
 from grpo_trace.records.runs import folded, unfolded
 from grpo_trace_collectors.records.agreement import Configured
 from tests.diagnosis.simulation import Doing
 from tests.export.records import STALL
+from tests.hub.peers import MEETING
 from tests.lab.test_recordings import RECORDINGS
 
 HUNG = Report("", 0, 1.0, tuple(Doing().evidence(1.0, rank, 9) for rank in range(8)))
@@ -65,17 +66,23 @@ def test_evidence_whose_parts_do_not_fit_is_skipped_and_the_rest_is_kept(damage)
 def test_a_finding_comes_back_from_its_runs_whatever_its_evidence_holds(numbers):
     evidence = {"runs": [[1, 2]], "object": {"runs": numbers}, "flags": [True] * 20}
     finding = replace(STALL, waiting=tuple(map(abs, numbers)), evidence=evidence)
-    assert unfolded(folded(finding)) == finding
+    assert unfolded(folded(finding), Finding) == finding
 
 
-def test_a_finding_on_the_wire_does_not_grow_with_the_ranks_that_wait():
+def test_findings_on_the_wire_do_not_grow_with_the_ranks_that_wait():
     def size(ranks):
         waiting = (0, *range(2, ranks))
-        return len(folded(replace(STALL, waiting=waiting, wording=Wording(Message("key", {"waiting": waiting})))))
+        finding = replace(STALL, waiting=waiting, wording=Wording(Message("key", {"waiting": waiting})))
+        told = (exchange.Announcement(finding, is_sent=True),)
+        hello, news = exchange.Hello("a", "a", MEETING, findings=told), exchange.News(Reply((finding,)), 0, 1)
+        news = replace(news, announcements=told)
+        up, down = exchange.encode_from_node(hello), exchange.encode_from_hub(news, folded)
+        assert (exchange.decode_from_node(up), exchange.decode_from_hub(down)) == (hello, news)
+        return len(up + down)
 
-    assert size(10_000) < size(100) + 10
+    assert size(10_000) < size(100) + 20
 
 
 def test_runs_of_absurd_length_are_refused():
     with pytest.raises(msgspec.ValidationError, match="more than"):
-        unfolded(msgspec.Raw(b'{"runs": [[0, 1000000000000]]}'))
+        unfolded(msgspec.Raw(b'{"runs": [[0, 1000000000000]]}'), Finding)

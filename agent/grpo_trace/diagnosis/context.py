@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from grpo_trace.diagnosis.chain import Chain, Link
 from grpo_trace.diagnosis.explanation import Scene
-from grpo_trace.diagnosis.graph import DEFAULT_GROUP, UNRECORDED, WaitGraph
+from grpo_trace.diagnosis.graph import UNRECORDED, WaitGraph
 from grpo_trace.diagnosis.marks import inside_mark
 from grpo_trace.diagnosis.phrases import actor, listed, site
 from grpo_trace.diagnosis.rules.gpu_health import ruled_out_gpus
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.findings import Message
+from grpo_trace_collectors.records.collectives import DEFAULT_GROUP
 
 
 def launcher_phase(scene: Scene) -> str:

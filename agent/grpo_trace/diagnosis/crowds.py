@@ -9,12 +9,18 @@ _Item = TypeVar("_Item")
 _Value = TypeVar("_Value", bound=Hashable)
 
 RANKS_AT_ONCE = 512
+_PERIOD_SECONDS, _RANKS_AT_THAT_PACE = 2, 1000
 _OVER_ALL_RANKS = 300_000
 
 
 def room_for(ranks: int, fewest: int, most: int) -> int:
     """How many steps of each rank to keep."""
     return min(max(_OVER_ALL_RANKS // max(ranks, 1), fewest), most)
+
+
+def period_for(ranks: int) -> float:
+    """The seconds between two passes over every rank's history or state."""
+    return _PERIOD_SECONDS * max(1, ranks / _RANKS_AT_THAT_PACE)
 
 
 def shared(value: _Value) -> _Value:

@@ -16,11 +16,10 @@ from msgspec import Struct
 from grpo_trace.diagnosis.chain import peers
 from grpo_trace.diagnosis.code import is_framework, is_users
 from grpo_trace.diagnosis.view import ProcessView
-from grpo_trace_collectors.records.collectives import GroupProgress
+from grpo_trace_collectors.records.collectives import DEFAULT_GROUP, GroupProgress
 
 _Fact = TypeVar("_Fact")
 
-DEFAULT_GROUP = "0"
 
 # Until a rank has been quiet this long, its numbers may be behind what it is doing.
 _SETTLED_SECONDS = 1.0

@@ -3,14 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from grpo_trace.diagnosis.crowds import RANKS_AT_ONCE
+from grpo_trace.diagnosis.crowds import RANKS_AT_ONCE, period_for
 from grpo_trace.diagnosis.rules import TREND_RULES
 from grpo_trace.diagnosis.verdict import Verdict
 from grpo_trace.diagnosis.view import JobView
-
-_SECONDS = 2
-# Their cost grows with the ranks, so beyond so many they are asked less often.
-_RANKS_AT_THAT_PACE = 1000
 
 
 class Trends:
@@ -23,7 +19,7 @@ class Trends:
     def judge(self) -> list[Verdict]:
         """Those of the last whole pass."""
         job = self._job
-        is_due = job.now - self._began >= _SECONDS * max(1, len(job.ranks) / _RANKS_AT_THAT_PACE)
+        is_due = job.now - self._began >= period_for(len(job.ranks))
         if job.ended or (job.attempt != self._attempt if self._pass else is_due):
             self._pass, self._began, self._attempt = self._ask_the_rules(), job.now, job.attempt
         if self._pass and not next(self._pass, False):

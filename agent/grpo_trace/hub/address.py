@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 # Below the ports that the kernel hands out, and clear of 29400 and up, which jobs and their neighbours use.
 _FIRST_PORT, _PORTS = 20000, 8000
-_WAITING_CONNECTIONS = 4096
+WAITING_CONNECTIONS = 4096
 
 
 class Address(NamedTuple):
@@ -58,7 +58,7 @@ def listen(host: str, port: int) -> socket.socket:
     except ValueError:
         host = "127.0.0.1" if host == "localhost" else "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
     return socket.create_server(
-        (host, port), family=_family(host), backlog=_WAITING_CONNECTIONS, dualstack_ipv6=host == "::"
+        (host, port), family=_family(host), backlog=WAITING_CONNECTIONS, dualstack_ipv6=host == "::"
     )
 
 

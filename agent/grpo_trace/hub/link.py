@@ -74,7 +74,7 @@ class Line:
                 if isinstance(message, exchange.Ping):
                     self.pings.append(time.monotonic())
                 with contextlib.suppress(OSError):  # the reader notices
-                    self._connection.sendall(self._channel.seal(encode(message)))
+                    self._connection.sendall(self._channel.seal(exchange.encode_from_node(message)))
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import cast
 
 import msgspec
-from msgspec.structs import replace
 
 from grpo_trace.console import describe_error
 from grpo_trace.hub import wire
+from grpo_trace.hub.address import WAITING_CONNECTIONS
 from grpo_trace.hub.job import HostedJob
 from grpo_trace.hub.jobs import Jobs
 from grpo_trace.hub.member import Member
@@ -21,7 +21,7 @@ from grpo_trace.hub.parcels import unpack
 from grpo_trace.open_files import allow_many_open_files
 from grpo_trace.records import exchange
 from grpo_trace.records.findings import Finding
-from grpo_trace.records.messages import UNREADABLE, encode
+from grpo_trace.records.messages import UNREADABLE
 from grpo_trace.records.runs import folded
 
 MOST_STRANGERS = 2048
@@ -30,10 +30,8 @@ FRAME_SECONDS = 30
 MOST_UNREAD_BYTES = 16 << 20
 _TICK_SECONDS = 0.1
 _READING_SECONDS = 0.5
-_FINDINGS_FOLDED = 64
 # A judgement makes objects for every rank. By default Python would stop a hundred times to look for cycles in them.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-_WAITING_CONNECTIONS = 4096
 # These name folders.
 _JOB_NAME = re.compile(r"[0-9a-z]{1,32}")
 _LONGEST_NODE_NAME = 255
@@ -57,6 +55,7 @@ class HubServer:
         self.connections: set[_Connection] = set()
         self.refused = self.reads = 0
         self._folded: dict[int, tuple[Finding, msgspec.Raw]] = {}
+        self._served: set[str] = set()
         self._listener = listener
         self._is_stopping = False
 
@@ -72,15 +71,13 @@ class HubServer:
     def fold(self, finding: Finding) -> msgspec.Raw:
         """Once for all nodes."""
         if id(finding) not in self._folded:
-            if len(self._folded) >= _FINDINGS_FOLDED:
-                del self._folded[next(iter(self._folded))]
             self._folded[id(finding)] = finding, folded(finding)
         return self._folded[id(finding)][1]
 
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(lambda _, context: self.notify("node_refused", context["message"]))
-        server = await loop.create_server(lambda: _Connection(self), sock=self._listener, backlog=_WAITING_CONNECTIONS)
+        server = await loop.create_server(lambda: _Connection(self), sock=self._listener, backlog=WAITING_CONNECTIONS)
         while not self._is_stopping:
             began = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS)
@@ -113,6 +110,10 @@ class HubServer:
             for problem in job.tick(self.clock()):
                 self.notify("internal", problem)
         self.jobs.sweep(self.clock())
+        before, self._served = self._served, {job.name for job in self.jobs}
+        if before - self._served:
+            self._folded.clear()
+            gc.collect()  # otherwise it hardly ever looks at old objects
 
 
 class _Connection(asyncio.Protocol):
@@ -233,10 +234,7 @@ class _Connection(asyncio.Protocol):
 
     def _send(self, message: exchange.FromHub) -> None:
         assert self._channel
-        if isinstance(message, exchange.News) and (findings := message.reply.findings):
-            reply = replace(message.reply, findings=())
-            message = replace(message, reply=reply, folded=tuple(map(self._server.fold, findings)))
         if self._transport.get_write_buffer_size() > MOST_UNREAD_BYTES:
             self.drop("it does not read")
         elif not self._transport.is_closing():
-            self._transport.write(self._channel.seal(encode(message)))
+            self._transport.write(self._channel.seal(exchange.encode_from_hub(message, self._server.fold)))

@@ -1,12 +1,14 @@
 """What an agent and a hub on another node say to each other. Times are on the hub's clock."""
 
+from collections.abc import Callable
+
 import msgspec
 from msgspec.structs import replace
 
 from grpo_trace.records.findings import Finding
-from grpo_trace.records.messages import Reply
+from grpo_trace.records.messages import Reply, encode
 from grpo_trace.records.nodes import ContactLost, Lesson
-from grpo_trace.records.runs import unfolded
+from grpo_trace.records.runs import folded, unfolded
 from grpo_trace_collectors.records.base import Record
 from grpo_trace_collectors.records.numbers import Int64, Rank, Time
 
@@ -72,6 +74,8 @@ class Hello(FromNode, frozen=True):
     """Its host name. Under srun a machine has an agent for each rank."""
     has_waited: bool = False
     """It has tried to reach the hub before."""
+    folded: tuple[msgspec.Raw, ...] = ()
+    """On the wire alone, in the place of `findings`."""
 
 
 class Enclosures(Record, frozen=True):
@@ -129,7 +133,8 @@ class News(FromHub, frozen=True):
     losses: tuple[ContactLost, ...] = ()
     """These three, and the reply's steps, go only to the one agent that speaks for the job."""
     folded: tuple[msgspec.Raw, ...] = ()
-    """On the wire alone: the reply's findings, with their ranks as runs."""
+    folded_announcements: tuple[msgspec.Raw, ...] = ()
+    """On the wire alone, in the places of the reply's findings and of `announcements`."""
 
 
 class Flushed(FromHub, frozen=True):
@@ -144,14 +149,36 @@ _FROM_NODE = msgspec.json.Decoder(Ping | Hello | Reports | Flush)
 _FROM_HUB = msgspec.json.Decoder(Pong | Welcome | Refusal | News | Flushed | Goodbye)
 
 
+def encode_from_node(message: FromNode) -> bytes:
+    if isinstance(message, Hello):
+        message = replace(message, findings=(), folded=tuple(map(folded, message.findings)))
+    return encode(message)
+
+
+def encode_from_hub(message: FromHub, fold: Callable[[Finding], msgspec.Raw]) -> bytes:
+    """`fold` is `runs.folded`, but may remember, since every node gets the same findings."""
+    if isinstance(message, News) and (message.reply.findings or message.announcements):
+        message = replace(
+            message,
+            reply=replace(message.reply, findings=()),
+            announcements=(),
+            folded=tuple(map(fold, message.reply.findings)),
+            folded_announcements=tuple(map(folded, message.announcements)),
+        )
+    return encode(message)
+
+
 def decode_from_node(body: bytes) -> FromNode:
     message: FromNode = _FROM_NODE.decode(body)
+    if isinstance(message, Hello) and message.folded:
+        return replace(message, findings=tuple(unfolded(each, Announcement) for each in message.folded), folded=())
     return message
 
 
 def decode_from_hub(body: bytes) -> FromHub:
     message: FromHub = _FROM_HUB.decode(body)
-    if isinstance(message, News) and message.folded:
-        reply = replace(message.reply, findings=tuple(map(unfolded, message.folded)))
-        return replace(message, reply=reply, folded=())
+    if isinstance(message, News) and (message.folded or message.folded_announcements):
+        reply = replace(message.reply, findings=tuple(unfolded(each, Finding) for each in message.folded))
+        announcements = tuple(unfolded(each, Announcement) for each in message.folded_announcements)
+        return replace(message, reply=reply, announcements=announcements, folded=(), folded_announcements=())
     return message

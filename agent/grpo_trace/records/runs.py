@@ -1,23 +1,32 @@
-"""A finding on its way to every node. With each waiting rank spelled out, that would grow with the job's square."""
+"""A finding on its way to or from every node, with its ranks as runs. Spelled out, they would add up to a square."""
 
+from functools import lru_cache
 from itertools import groupby
+from typing import TypeVar
 
 import msgspec
 
-from grpo_trace.records.findings import Finding
+from grpo_trace_collectors.records.base import Record
 from grpo_trace_collectors.records.numbers import MOST_RANKS
+
+_Kind = TypeVar("_Kind", bound=Record)
 
 _LONG = 16
 # Every object is wrapped, so that no key of the job's own can be taken for one of these.
 _RUNS, _OBJECT = "runs", "object"
 
 
-def folded(finding: Finding) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.json.encode(_fold(msgspec.json.decode(msgspec.json.encode(finding)))))
+def folded(record: Record) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(_fold(msgspec.json.decode(msgspec.json.encode(record)))))
 
 
-def unfolded(line: msgspec.Raw) -> Finding:
-    return msgspec.convert(_unfold(msgspec.json.decode(line)), Finding)
+def unfolded(line: msgspec.Raw, kind: type[_Kind]) -> _Kind:
+    return _unfolded(bytes(line), kind)  # type: ignore[return-value]
+
+
+@lru_cache(maxsize=128)  # every node brings a hub that has started anew the same ones
+def _unfolded(line: bytes, kind: type[Record]) -> Record:
+    return msgspec.convert(_unfold(msgspec.json.decode(line)), kind)
 
 
 def _fold(value: object) -> object:

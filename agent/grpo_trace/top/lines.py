@@ -8,13 +8,13 @@ from wcwidth import ljust, rjust, width
 from grpo_trace.console import inert
 from grpo_trace.diagnosis.catalogue import sentence, words
 from grpo_trace.diagnosis.catalogue.formats import duration, listing
-from grpo_trace.diagnosis.graph import DEFAULT_GROUP
 from grpo_trace.report.figures import BETWEEN_PHASES
 from grpo_trace.report.finding import describe, headword
 from grpo_trace.report.passages import moment
 from grpo_trace.store.layout import FINDINGS
 from grpo_trace.top.board import RankState
 from grpo_trace.top.picture import Entry, Picture
+from grpo_trace_collectors.records.collectives import DEFAULT_GROUP
 
 _COLUMNS = ("rank", "note", "step", "phase", "in_phase", "silence", "collective", "gpu", "node")
 _NUMBERS = ("rank", "step", "in_phase", "silence")

@@ -12,7 +12,7 @@ from grpo_trace.records.findings import Message
 from grpo_trace_collectors.records.collectives import Collective
 
 # In the others, ranks may rightly pass different inputs.
-_SAME_INPUTS = ("all_reduce", "allreduce", "broadcast", "all_gather", "allgather", "reduce")
+SAME_INPUTS = ("all_reduce", "allreduce", "broadcast", "all_gather", "allgather", "reduce")
 
 
 def explain(scene: Scene) -> Explanation | None:
@@ -46,7 +46,7 @@ def _recorded(scene: Scene, rank: int, group: str) -> dict[int, Collective]:
 
 
 def _signature(entry: Collective) -> Hashable:
-    must_match = entry.operation.lstrip("_").startswith(_SAME_INPUTS)
+    must_match = entry.operation.lstrip("_").startswith(SAME_INPUTS)
     return (entry.operation, tuple(map(math.prod, entry.sizes)), entry.dtypes) if must_match else entry.operation
 
 

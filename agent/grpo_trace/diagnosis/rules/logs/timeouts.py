@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.logs.phrasing import current_step
 from grpo_trace.diagnosis.phrases import listed, placed, site, wrong_blame
+from grpo_trace.diagnosis.rules.mismatch import SAME_INPUTS
 from grpo_trace.diagnosis.verdict import Verdict, message, messages, without
 from grpo_trace.diagnosis.view import JobView
 from grpo_trace.records.findings import Message, Wording
 from grpo_trace.records.logs import GaveUp, LogsRead
+from grpo_trace_collectors.records.collectives import DEFAULT_GROUP
 
-# In the others, ranks may rightly pass different inputs.
-_SAME_INPUTS = ("allreduce", "broadcast", "allgather", "reduce")
 _PAIRS = ("send", "recv", "coalesced")
 _SIDES_TOLD = 4
 
@@ -107,8 +107,10 @@ def _named(waits: Sequence[GaveUp]) -> _Blame | None:
 def _behind(job: JobView, waits: Sequence[GaveUp]) -> _Blame | None:
     """A rank that hears of a timeout logs its own count, of the default group."""
     timed_out = {wait.rank for wait in waits if wait.sequence is not None}
-    awaited = min((wait.sequence for wait in waits if wait.group == "0" and wait.sequence), default=0)
-    counts = [c for c in job.logs.counts if c.group == "0" and c.enqueued < awaited and c.rank not in timed_out]
+    awaited = min((wait.sequence for wait in waits if wait.group == DEFAULT_GROUP and wait.sequence), default=0)
+    counts = [
+        c for c in job.logs.counts if c.group == DEFAULT_GROUP and c.enqueued < awaited and c.rank not in timed_out
+    ]
     if not counts:
         return None
     culprits = tuple(sorted({count.rank for count in counts}))
@@ -121,7 +123,7 @@ def _different_calls(waits: Sequence[GaveUp]) -> _Blame | None:
     calls: dict[tuple[str, int | None], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for wait in waits:
         if wait.operation and wait.rank is not None and not any(name in wait.operation for name in _PAIRS):
-            must_match = wait.operation.lstrip("_").startswith(_SAME_INPUTS) and wait.elements is not None
+            must_match = wait.operation.lstrip("_").startswith(SAME_INPUTS) and wait.elements is not None
             call = f"{wait.operation}[{wait.elements}]" if must_match else wait.operation
             calls[wait.group, wait.sequence][call].append(wait.rank)
     sides = next(
