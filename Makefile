@@ -5,7 +5,7 @@ SWIFT3 := ms-swift==3.12.6 msgspec deepspeed==0.18.4 ninja accelerate==1.12.0
 
 PYTEST_ARGS ?= --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint setup
+.PHONY: demo test lint matrix setup
 
 demo: .venv/installed
 	.venv/bin/grpo-trace demo
@@ -18,6 +18,9 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+matrix: .venv/installed
+	tests/harmless/matrix.sh
 
 setup: .venv/installed .venv-swift3/installed
 

@@ -20,7 +20,7 @@ _inherited: list[Journal] = []
 class Journal:
     def __init__(self, cells: int) -> None:
         self.pid = os.getpid()
-        storage = Storage(path_of("journal"))
+        self._storage = storage = Storage(path_of("journal"))
         self.bytes = storage.bytes
         self.words, self.times = storage.words, storage.times
         self.main_thread, self.other_threads, self.requests = shares_of(storage)
@@ -41,7 +41,8 @@ class Journal:
         storage.publish(path_of("journal"))
 
     def grow(self) -> None:
-        """Gives a forked child that turns out to be a rank the whole ring."""
+        """Gives a rank the whole ring, and takes the room now: a disk that fills later must not hide its last error."""
+        self._storage.reserve(0, layout.FILE_BYTES)
         self.events.cells = self.words[layout.EVENT_CELLS_IN_USE] = layout.EVENT_CELLS
 
     def keep(self, message: bytes) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from grpo_trace_probe import calls, journal, layout
+from grpo_trace_probe.shield import attempt
 from grpo_trace_probe.wrapping import Hook
 
 TYPE_CHECKING = False
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
     from grpo_trace_probe.wrapping import Arguments, Keywords
+
+_TARGET = "torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch"
 
 
 class Fetch(Hook):
@@ -33,11 +36,12 @@ class Fetch(Hook):
 
 class _Announcing(list[object]):
     def __iter__(self) -> Iterator[object]:
+        """This runs in the job's own loop, outside the wrapper's shield."""
         for index in super().__iter__():
-            _show([index])
+            attempt(_TARGET, _show, [index])
             yield index
-            calls.progress()
-        _show(self[:])  # Collating works on them all.
+            attempt(_TARGET, calls.progress)
+        attempt(_TARGET, _show, self[:])  # Collating works on them all.
 
 
 def _one_by_one(args: Arguments) -> Arguments:

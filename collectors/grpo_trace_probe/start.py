@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import sys
 
-from grpo_trace_probe import calls, exits, imports, journal, notes, offer, stack_access
+from grpo_trace_probe import calls, exits, guards, imports, journal, notes, offer, stack_access
 from grpo_trace_probe.shield import attempt
 from grpo_trace_probe.training import TRAINING
 
 
 def start() -> None:
-    """Raises OSError, with nothing hooked, where no journal can be made."""
+    """Where no journal can be made this raises OSError, with nothing hooked, unless a guard was asked for."""
     if journal.directory:
         return
-    journal.begin(os.environ["GRPO_TRACE_JOURNALS"])
+    try:
+        journal.begin(os.environ["GRPO_TRACE_JOURNALS"])
+    except OSError:
+        if not guards.ASKED:  # A guard must be on in every rank, or the others would wait for this one.
+            raise
     os.register_at_fork(after_in_child=_forked)
     notes.facts(versions=[("python", sys.version.split()[0])])
     if "LOCAL_RANK" in os.environ and os.environ.get("RANK", "").isdecimal():

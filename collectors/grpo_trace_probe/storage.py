@@ -82,5 +82,5 @@ class Ring:
         start = self._start + sequence % self.cells * CELL
         end = start + size
         if (size <= CELL and self._reserved[start // BLOCK]) or self._reserve(start, end):
-            self._bytes[start:end] = _pack(sequence, length, crc32(message, sequence)) + message
+            self._bytes[start:end] = _pack(sequence, length, crc32(message, sequence & 0xFFFFFFFF)) + message
             self._words[self._last_word] = sequence

@@ -39,11 +39,15 @@ class Training:
     def begin_step(self, step: int, total: int = 0) -> None:
         if total > 0:
             journal.set_word(layout.TOTAL_STEPS, total + 1)
-        if step == self.step or (book := journal.get()) is None:
+        if step == self.step:
+            return
+        is_first, self.step, self._deepest_turn = not self.step, step, 0
+        if (book := journal.get()) is None:
             return
         from grpo_trace_probe.inspector import server
 
-        self.step, self._deepest_turn = step, 0
+        if is_first:
+            book.grow()
         notes.note("StepBegan", time=monotonic(), step=step, tokens=book.words[layout.TOKENS])
         book.words[layout.STEP] = step + 1
         book.words[layout.TRAINS] = book.words[layout.RUNNING] = True

@@ -115,10 +115,19 @@ def test_a_flood_of_requests_hides_no_phase_and_the_last_one_is_listed_in_the_en
     assert ([call.name for call in state.calls], state.unlisted_calls) == (["GET /1999", "reward"], 0)
 
 
-def test_a_full_disk_drops_events_and_touches_no_page(reader, tmp_path, monkeypatch):
-    def refuse(*args):
-        raise OSError(errno.ENOSPC, "full")
+def refuse(*args):
+    raise OSError(errno.ENOSPC, "full")
 
+
+def test_a_rank_loses_no_event_to_a_disk_that_fills_later(reader, monkeypatch):
+    journal.opened.grow()
+    monkeypatch.setattr(os, "posix_fallocate", refuse)
+    for number in range(layout.EVENT_CELLS - 1):
+        step(number)
+    assert len(reader.events()) == layout.EVENT_CELLS - 1
+
+
+def test_a_full_disk_drops_events_and_touches_no_page(reader, tmp_path, monkeypatch):
     before = (tmp_path / f"{os.getpid()}.journal").stat().st_blocks
     monkeypatch.setattr(os, "posix_fallocate", refuse)
     calls.begin(layout.PHASE, "reward").close(True)

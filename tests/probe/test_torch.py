@@ -132,3 +132,17 @@ def test_every_kind_of_reward_is_traced_and_stays_what_it_was(job):
     assert [each.call.name for each in recorded.ended("reward")] == recorded.facts("rewards")[:6]
     values = {each.name: each.values for each in recorded.of(RewardValues)}
     assert values == {"plain": (1, 2), "awaited": (3, None), **dict.fromkeys(["Base", "Derived", "model"], (1, None))}
+
+
+def test_a_guard_works_in_a_rank_that_can_make_no_journal(job):
+    job.journals.rmdir()
+    source = """
+        import torch
+        weight = torch.ones(1, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        for factor in (1, torch.nan):
+            (weight * factor).backward()
+            optimizer.step()
+    """
+    job.start([sys.executable, job.script(source)], GRPO_TRACE_GUARD="stop-on-nan").finish()
+    assert (job.code, "the gradient of step 2 is not finite" in job.stderr) == (1, True)

@@ -13,6 +13,7 @@ import grpo_trace_probe
 from grpo_trace_collectors.journal import JournalReader, inspect
 from grpo_trace_collectors.records.inspection import Inspection
 from grpo_trace_collectors.records.journal import CallEnded, Facts
+from tests.support.programs import TOOLS
 from tests.support.waiting import wait_for
 
 BOOT = Path(grpo_trace_probe.__file__).with_name("boot")
@@ -20,12 +21,13 @@ PROGRAMS = Path(__file__).with_name("programs")
 
 
 def other_pythons():
-    """One interpreter for each minor version that pyenv or the PATH offers, and this one."""
+    """One interpreter for each minor version that pyenv, .tools or the PATH offers, and this one."""
     found = {f"3.{sys.version_info.minor}": sys.executable}
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    for version in (f"3.{minor}" for minor in range(9, 15)):
+    for version in (f"3.{minor}" for minor in range(9, 20)):
         on_path = shutil.which(f"python{version}")
-        candidates = [*pyenv.glob(f"versions/{version}.*/bin/python"), *([on_path] if on_path else [])]
+        installed = TOOLS.glob(f"python{version}/bin/python")
+        candidates = [*pyenv.glob(f"versions/{version}.*/bin/python"), *installed, *([on_path] if on_path else [])]
         if usable := [str(each) for each in candidates if "shims" not in str(each)]:
             found.setdefault(version, usable[0])
     return found

@@ -153,7 +153,7 @@ def _read_number(number: Any, use: Any) -> None:
     if isinstance(number, (int, float)):
         LATER.then(lambda: use(float(number)))
     elif number is not None:
-        # FSDP 2 gives every rank the whole norm, in a distributed tensor.
+        # FSDP 2 gives a distributed tensor. In older torch that is this shard's norm: the whole needs a collective.
         LATER.read(getattr(number, "_local_tensor", number).reshape(()), use)
 
 
