@@ -60,6 +60,7 @@ class Watcher:
         self._port: PortAnswer | None = None
         self._state: RunState = "running"
         self._recorder_polled = now
+        self._collective_completed = 0.0
         self._told: set[str] = set()
         self._end: float | None = None
         self._finding = ""
@@ -140,15 +141,16 @@ class Watcher:
         if state in ("stopped", "traced", "dead"):
             return
         quiet = now - self._subject.progress_of(self._subject.pid)
-        if self._schedule.is_quiet(quiet):
-            self._progress.poll(now)
         if self._schedule.is_recorder_due(now, quiet, is_costly="gloo" in self._news.facts.backend):
             self._poll_recorder(now)
+        if self._schedule.is_quiet(min(quiet, now - self._collective_completed)):
+            self._progress.poll(now)
 
     def _poll_recorder(self, now: float) -> None:
         earlier, self._recorder_polled = self._recorder_polled, now
         if self._recorder.poll() and not self._has_a_wait_of_its_own():
             self._progress.credit(earlier)
+            self._collective_completed = earlier
         self._notify("no_recorder", self._recorder.problem)
         completed = [group.completed for group in self._recorder.progress or () if group.group == DEFAULT_GROUP]
         if self._tracer and completed:
