@@ -47,7 +47,7 @@ def main() -> None:
         _compare(f"A script {title}", runs, 3 * arguments.rounds)
     with sink() as otlp:
         runs = {kind.name: partial(_by_torchrun, kind, arguments.peers, otlp) for kind in kinds}
-        _compare("Under torchrun, with OTLP", runs, arguments.rounds)
+        _compare("The same under torchrun, with OTLP", runs, arguments.rounds)
 
 
 def _by_python(prefix: list[str], seconds: float, script: Path, work: Path) -> None:
@@ -57,9 +57,11 @@ def _by_python(prefix: list[str], seconds: float, script: Path, work: Path) -> N
 
 def _by_torchrun(kind: type[tools.Bare], peers: Path | None, otlp: Sink, script: Path, work: Path) -> None:
     tool = kind(work, peers, otlp)
-    tool.start(script, ["marks", "0", *map(str, tool.plugins)], {}).wait()
+    code = tool.start(script, ["marks", "1", *map(str, tool.plugins)], {}).wait()
     if not (work / "marks").exists():
         raise tool.failure()
+    if code:
+        print(f"The {tool.name} job ran to its last line, and then ended with {code}.")
 
 
 def _compare(title: str, runs: dict[str, Run], rounds: int) -> None:

@@ -102,6 +102,8 @@ class Job:
         self.order("stop")
         for process in (self.process, *self._attached):
             process.wait()
+        if self.process.returncode:
+            print(f"The {self.tool.name} job ended with {self.process.returncode}.")
 
 
 def warm_up(jobs: Sequence[Job], steps: int) -> None:
