@@ -71,7 +71,7 @@ class JournalReader:
             ring = self._read(layout.EVENTS_AT, cells * layout.CELL + layout.LONGEST_MESSAGE)
             recent, lost = self._events.take(ring, first, cells)
             messages += recent
-        events = [event for message in messages if (event := decode_event(message)) is not None]
+        events = list(map(decode_event, messages))
         return [Overrun(lost), *events] if lost else events
 
     def _read(self, start: int, size: int) -> bytes:

@@ -1,5 +1,6 @@
-"""Turns a journal's bytes into records. Whatever is torn, damaged or unknown is skipped."""
+"""Turns a journal's bytes into records. Whatever is torn or absurd is skipped."""
 
+import math
 import struct
 from binascii import crc32
 from functools import lru_cache
@@ -7,11 +8,14 @@ from typing import cast, get_args
 
 import msgspec
 
-from grpo_trace_collectors.records.journal import Call, CallEnded, Event, JournalState, MemoryMark, SpanKind
+from grpo_trace_collectors.records.journal import Call, CallEnded, Event, HookOff, JournalState, MemoryMark, SpanKind
+from grpo_trace_collectors.records.numbers import MOST_RANKS
 from grpo_trace_collectors.records.stacks import Frame, Stack
 from grpo_trace_probe import layout
 
-_DAMAGE = (struct.error, ValueError, IndexError, KeyError, msgspec.DecodeError)
+_DAMAGE = (struct.error, ValueError, IndexError, KeyError, msgspec.DecodeError, RecursionError)
+_LONGEST_NAME = 20
+_LATEST = 1 << 32
 _NOTES = {kind.__name__.encode(): msgspec.json.Decoder(kind) for kind in get_args(Event)}
 
 
@@ -20,13 +24,13 @@ def decode_state(data: bytes) -> JournalState:
     if words[layout.MAGIC] != layout.SIGNATURE:
         return JournalState(started=0.0)
 
-    def if_known(word: int) -> int | None:
-        return words[word] - 1 if words[word] > 0 else None
+    def if_known(word: int, most: float = math.inf) -> int | None:
+        return words[word] - 1 if 0 < words[word] <= most else None
 
     return JournalState(
-        started=words[layout.STARTED_NS] / 1e9,
-        rank=if_known(layout.RANK),
-        world_size=if_known(layout.WORLD_SIZE),
+        started=min(max(words[layout.STARTED_NS] / 1e9, 0.0), _LATEST),
+        rank=if_known(layout.RANK, MOST_RANKS),
+        world_size=if_known(layout.WORLD_SIZE, MOST_RANKS),
         trains=bool(words[layout.TRAINS]),
         serves=bool(words[layout.SERVES]),
         starting=not words[layout.RUNNING],
@@ -41,22 +45,22 @@ def decode_state(data: bytes) -> JournalState:
     )
 
 
-def decode_event(message: bytes) -> Event | None:
+def decode_event(message: bytes) -> Event:
+    """It has the right checksum, so one that cannot be read was written so by a hook, which the user is told."""
+    name = b"a call"
     try:
         if message[0] == layout.ENDED_TAG:
             _, end, status, sent, length = layout.ENDED.unpack_from(message)
             rest = message[layout.ENDED.size :]
-            return CallEnded(_call(rest[length:], sent), end, _text(rest[:length]), status)
+            return CallEnded(_call(rest[length:], sent), _moment(end), _text(rest[:length]), status)
         if message[0] == layout.MEMORY_TAG:
             _, time, host, *on_device = layout.MEMORY.unpack_from(message)
             allocated, reserved = (None if size < 0 else size for size in on_device)
-            return MemoryMark(time, _text(message[layout.MEMORY.size :]), host, allocated, reserved)
-        if message[0] == layout.NOTE_TAG:
-            name, _, fields = message[1:].partition(b" ")
-            return cast(Event, _NOTES[name].decode(fields))
-    except _DAMAGE:
-        pass
-    return None
+            return MemoryMark(_moment(time), _text(message[layout.MEMORY.size :]), host, allocated, reserved)
+        name, _, fields = message[1:].partition(b" ")
+        return cast(Event, _NOTES[name].decode(fields))
+    except _DAMAGE as error:
+        return HookOff(f"a record of {_text(name[:_LONGEST_NAME])} was skipped", type(error).__name__)
 
 
 def _open_calls(data: bytes) -> tuple[Call, ...]:
@@ -83,9 +87,9 @@ def _call(record: bytes, sent: bool) -> Call:
         tid=tid,
         kind=cast(SpanKind, layout.KINDS[kind]),
         name=_text(rest[:length]),
-        start=start,
+        start=_moment(start),
         polling=polling,
-        timeout=timeout if 0 <= timeout < float("inf") else None,
+        timeout=timeout if 0 <= timeout < math.inf else None,
         sent=sent,
         callers=_stack(rest[length:]),
     )
@@ -100,7 +104,13 @@ def _stack(lines: bytes) -> Stack:
 def _times(data: bytes, start: int) -> tuple[tuple[int, float], ...]:
     entries = layout.THREAD.iter_unpack(data[start : start + layout.THREADS * layout.THREAD.size])
     # A thread that has re-entered Python from C has an entry for each time; the latest wins.
-    return tuple(dict(sorted(entry for entry in entries if 0 < entry[0] < 1 << 32 and 0 < entry[1] < 1e12)).items())
+    return tuple(dict(sorted(entry for entry in entries if 0 < entry[0] < 1 << 32 and 0 < entry[1] < _LATEST)).items())
+
+
+def _moment(time: float) -> float:
+    if not 0 <= time < _LATEST:
+        raise ValueError(time)
+    return time
 
 
 def _text(data: bytes) -> str:

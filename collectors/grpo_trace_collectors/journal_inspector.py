@@ -27,7 +27,7 @@ def inspect(directory: Path, pid: int, timeout: float, stacks_only: bool = False
         return Unavailable("gone", "the process no longer listens")
     except PermissionError as error:
         return Unavailable("denied", str(error))
-    except (OSError, msgspec.DecodeError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         return Unavailable("failed", str(error))
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from grpo_trace.records.messages import Report, encode
 from grpo_trace.records.observations import Notice
+from grpo_trace.store import segment_lines
 from grpo_trace.store.segments import SegmentWriter, read_segment, segments
 
 
@@ -84,3 +85,30 @@ def test_a_deleted_segment_is_put_back_whole(tmp_path):
     writer.write(report(3))
     writer.close()
     assert read_all(tmp_path) == [report(sequence) for sequence in range(4)]
+
+
+def test_a_changed_byte_of_a_closed_segment_is_told_of_or_changes_nothing(tmp_path):
+    writer, reports = SegmentWriter(tmp_path, "job"), [report(0, random.Random(1).randbytes(99).hex()), report(1)]
+    for each in reports:
+        writer.write(each)
+    writer.close()
+    [path] = segments(tmp_path)
+    data = path.read_bytes()
+    for place in range(len(data)):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+        damaged = []
+        found = read_all(tmp_path, damaged)
+        assert damaged or found == reports[: len(found)]  # a block's length can only look like a tear
+
+
+def test_a_line_without_end_is_not_held_and_hides_no_later_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(segment_lines, "LONGEST_LINE", 1 << 20)
+    write_lines(tmp_path, encode(report(0)), encode(report(1, "x" * (64 << 20))), encode(report(2)))
+    damaged = []
+    assert (read_all(tmp_path, damaged), set(damaged)) == ([report(0), report(2)], set(segments(tmp_path)))
+
+
+def test_a_segment_that_was_edited_and_packed_again_in_several_frames_is_read_whole(tmp_path):
+    text = encode(report(0)).replace(b"\n", b"\r\n\r\n") + encode(report(1)).rstrip()
+    (tmp_path / "000001-job[1].jsonl.zst").write_bytes(zstandard.compress(text[:30]) + zstandard.compress(text[30:]))
+    assert [list(read_segment(path, pytest.fail)) for path in segments(tmp_path, "job[1]")] == [[report(0), report(1)]]

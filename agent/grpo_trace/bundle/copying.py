@@ -14,14 +14,13 @@ from grpo_trace.console import progress
 from grpo_trace.diagnosis.catalogue import is_known, reworded, words
 from grpo_trace.explain.recorder_dumps import UnsafePickleError, plain_data
 from grpo_trace.records.findings import Finding, Wording
-from grpo_trace.records.messages import encode
-from grpo_trace.store import layout
+from grpo_trace.records.messages import UNREADABLE, encode
+from grpo_trace.store import layout, overview
 from grpo_trace.store.findings import read_findings
-from grpo_trace.store.segments import read_segment
+from grpo_trace.store.segments import SUFFIX, read_segment
 
 # In place of what could not be read, so that the bundle's report says so too.
 _DAMAGE = b"damaged\n"
-_SEGMENT = ".jsonl.zst"
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(9, window_log=23)
 
 
@@ -29,7 +28,7 @@ def copy_scrubbed(run_dir: Path, copy: Path) -> list[Path]:
     """Returns the files that were left out."""
     scrubber = Scrubber()
     layout.furnish(copy)
-    ours = (*run_dir.glob("nodes/**/*"), *run_dir.glob(f"overview{_SEGMENT}"))  # it may be the job's folder too
+    ours = (*run_dir.glob("nodes/**/*"), *run_dir.glob(overview.FILE))  # it may be the job's folder too
     files = sorted(path for path in ours if path.is_file() and not path.name.startswith("."))
     left_out = []
     with progress(words("bundle.packing"), sum(path.stat().st_size for path in files), in_bytes=True) as advance:
@@ -39,7 +38,7 @@ def copy_scrubbed(run_dir: Path, copy: Path) -> list[Path]:
             try:
                 if path.is_symlink():
                     left_out.append(path)
-                elif path.name.endswith(_SEGMENT):
+                elif path.name.endswith(SUFFIX):
                     _copy_segment(path, target, scrubber, advance)
                 elif (data := _scrubbed_file(path, scrubber)) is None:
                     left_out.append(path)
@@ -52,7 +51,7 @@ def copy_scrubbed(run_dir: Path, copy: Path) -> list[Path]:
 
 
 def _scrubbed_file(path: Path, scrubber: Scrubber) -> bytes | None:
-    with contextlib.suppress(ValueError, PermissionError, UnsafePickleError):
+    with contextlib.suppress(ValueError, RecursionError, PermissionError, UnsafePickleError):
         if path.name in ("stacks.txt", "ras.txt"):
             return scrubber.text(path.read_text(encoding="utf-8", errors="replace")).encode()
         if path.suffix == ".json":
@@ -65,18 +64,26 @@ def _scrubbed_file(path: Path, scrubber: Scrubber) -> bytes | None:
 
 
 def _whole_lines(path: Path) -> Iterator[object]:
-    for line in path.read_bytes().splitlines():
-        with contextlib.suppress(msgspec.DecodeError):
+    for line in path.read_bytes().splitlines(keepends=True):
+        try:
             yield msgspec.json.decode(line)
+        except UNREADABLE:
+            if line.strip() and line.endswith(b"\n"):
+                yield _DAMAGE.decode().strip()
 
 
 def _copy_segment(segment: Path, target: Path, scrubber: Scrubber, advance: Callable[[float], None]) -> None:
     """The copy is about as large as the segment, so what has been written tells how far it has got."""
     compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION)
-    damaged: list[Path] = []
+    damaged: set[Path] = set()
+    unknown: set[str] = set()
     with compressor.stream_writer(target.open("wb"), write_size=1 << 14, write_return_read=False) as stream:
-        for report in read_segment(segment, damaged.append):
-            advance(stream.write(msgspec.json.encode(scrubber.record(msgspec.to_builtins(report))) + b"\n"))
+        for report in read_segment(segment, damaged.add, unknown.add):
+            fields = msgspec.to_builtins(report)
+            # A later release's records cannot be scrubbed. Their names stay, so that the bundle's report tells of them.
+            fields["observations"] = [*fields["observations"], *({"type": kind} for kind in sorted(unknown))]
+            unknown.clear()
+            advance(stream.write(msgspec.json.encode(scrubber.record(fields)) + b"\n"))
         advance(segment.stat().st_size - stream.tell())
         stream.write(_DAMAGE * bool(damaged))
 

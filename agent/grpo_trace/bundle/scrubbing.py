@@ -68,16 +68,19 @@ class Scrubber:
             for name, _, word in prompts.settings_in(value):
                 self._remember(name, word)
             return [self.text(word) for word in prompts.of_arguments(redact_arguments(value))]
-        if field in ("settings", "variables") and all(_is_pair(pair) for pair in value):
+        if field in ("settings", "variables") and all(_has_form(pair, str, str) for pair in value):
             return [(name, self._setting(name, text)) for name, text in value]
         if field == "sources":
-            return [(self.text(file), line, self._string(text, "source", "")) for file, line, text in value]
+            lines = (each for each in value if _has_form(each, str, int, str))
+            return [(self.text(file), line, self._string(text, "source", "")) for file, line, text in lines]
         return [item if isinstance(item, (int, float)) else self.record(item, field, owner) for item in value]
 
     def _fields(self, fields: dict[Any, Any], owner: str) -> dict[Any, Any]:
-        if "key" in fields and fields.keys() <= {"key", "values"} and owner != "evidence":  # a message
-            return {"key": fields["key"], "values": self._fields(fields.get("values", {}), fields["key"])}
-        if fields.get("topic") in _QUOTING_TOPICS and "detail" in fields:
+        key, values = fields.get("key"), fields.get("values", {})
+        is_message = _has_form((key, values), str, dict) and fields.keys() <= {"key", "values"}
+        if is_message and owner != "evidence":
+            return {"key": key, "values": self._fields(values, fields["key"])}
+        if fields.get("topic") in _QUOTING_TOPICS and isinstance(fields.get("detail"), str):
             place, colon, quoted = fields["detail"].partition(": ")
             fields = {**fields, "detail": place + colon + prompts.of_error(quoted)}
         return {
@@ -110,8 +113,8 @@ class Scrubber:
         return self.text(text)
 
 
-def _is_pair(item: object) -> bool:
-    return isinstance(item, list | tuple) and len(item) == 2 and all(isinstance(part, str) for part in item)
+def _has_form(item: object, *types: type) -> bool:
+    return isinstance(item, list | tuple) and tuple(map(type, item)) == types
 
 
 def _homes() -> list[str]:
