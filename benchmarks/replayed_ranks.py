@@ -119,7 +119,7 @@ class Node:
 
     def hung_beats(self, time: float, step: int, silence: float, culprits: range) -> Iterator[Observation]:
         for rank in self.ranks:
-            yield _of(rank, time, _hang(rank in culprits)[1], step=step, silence=silence)
+            yield _of(rank, time, _hang(rank in culprits)[1], step=step, silence=silence, outer_age=0)
 
     def evidence(self, time: float, culprits: range) -> Iterator[Observation]:
         """A culprit's scorer does not answer, and the others wait for it in a collective."""

@@ -28,8 +28,8 @@ _UNWINDING_SECONDS = 2
 # An agent that died is back within this time, and until then its last word stands.
 _RESTART_SECONDS = 5
 _WIND_DOWN_SECONDS = 60
-# Most of what the hub hears is of these kinds.
-_IN_NO_BOOK = frozenset({seen.Heartbeat, seen.StackSample, Evidence, seen.GpuSample, seen.ChildMemory})
+# Most of what the hub hears is of these kinds. They name no attempt, and no book takes them.
+PASSING_KINDS = frozenset({seen.Heartbeat, seen.StackSample, Evidence, seen.GpuSample, seen.ChildMemory})
 
 
 def _newer(old: _Seen | None, new: _Seen) -> _Seen:
@@ -253,7 +253,7 @@ class JobView:
         if node.lost and observation.time > node.lost.time:
             node.lost = None
             self._take_stock_of_ends()
-        if type(observation) not in _IN_NO_BOOK:
+        if type(observation) not in PASSING_KINDS:
             for book in (self.learning, self.agreement, self.logs):
                 book.observe(observation)
         match observation:

@@ -6,25 +6,21 @@ from msgspec.structs import replace
 
 from grpo_trace.diagnosis.attempts import Attempts
 from grpo_trace.diagnosis.engine import Diagnosis
-from grpo_trace.hub.peers import Peers
+from grpo_trace.diagnosis.view import PASSING_KINDS
+from grpo_trace.hub.peers import KINDS_COMPARED, Peers
 from grpo_trace.hub.steps import StepRoots
-from grpo_trace.records.base import Observation
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.messages import Reply, Report
 from grpo_trace.records.observations import StepDigest, WarningLogged
 from grpo_trace.records.standing import Standing
 from grpo_trace.records.traces import RankTrace
 
+# These go from each node straight to the store and the exporters.
 _BULK = frozenset({RankTrace, WarningLogged})
 
 
-def is_for_the_hub(observation: Observation) -> bool:
-    """Bulk data goes from each node straight to the store and the exporters."""
-    return type(observation) not in _BULK
-
-
 def for_the_hub(report: Report) -> Report:
-    return replace(report, observations=tuple(filter(is_for_the_hub, report.observations)))
+    return replace(report, observations=tuple(each for each in report.observations if type(each) not in _BULK))
 
 
 class Hub:
@@ -49,10 +45,15 @@ class Hub:
         if report.sequence < self.expects(report.node):
             return False
         self._sequences[report.node] = report.sequence
-        for given in filter(is_for_the_hub, report.observations):
-            observation = self.attempts.renumber(report.node, given)
-            self.diagnosis.job.observe(report.node, observation)
-            self._peers.observe(report.node, observation)
+        node, job = report.node, self.diagnosis.job
+        for observation in report.observations:
+            if (kind := type(observation)) in _BULK:
+                continue
+            if kind not in PASSING_KINDS:
+                observation = self.attempts.renumber(node, observation)
+            job.observe(node, observation)
+            if kind in KINDS_COMPARED:
+                self._peers.observe(node, observation)
             if type(observation) is StepDigest:
                 self.roots.add(observation)
         return True

@@ -11,6 +11,7 @@ from grpo_trace.records.signals import UpdateSeen
 from grpo_trace.records.standing import MOST_RANKS_IN_FULL, Lag, Outliers, Standing
 from grpo_trace.records.traces import JobStep
 
+KINDS_COMPARED = frozenset({Heartbeat, ProcessSeen, StepDigest, UpdateSeen})
 # Ranks are read at different moments. After this long in one collective, each peer has been read again.
 _WAITING_SECONDS = 4.0
 _STEPS_KEPT = 1000

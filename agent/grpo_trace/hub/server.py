@@ -31,7 +31,7 @@ MOST_UNREAD_BYTES = 16 << 20
 _TICK_SECONDS = 0.1
 _READING_SECONDS = 0.5
 # A judgement makes objects for every rank. By default Python would stop a hundred times to look for cycles in them.
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_OBJECTS_A_NODE = 1000
 # These name folders.
 _JOB_NAME = re.compile(r"[0-9a-z]{1,32}")
 _LONGEST_NODE_NAME = 255
@@ -61,7 +61,6 @@ class HubServer:
 
     def run(self) -> None:
         allow_many_open_files()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         asyncio.run(self._serve())
 
     def stop(self) -> None:
@@ -102,6 +101,7 @@ class HubServer:
 
     def _tick(self, late: float) -> None:
         now = time.monotonic()
+        gc.set_threshold(_OBJECTS_A_NODE * (1 + len(self.connections) - len(self.strangers)))
         for connection, deadline in list(self.unfinished.items()):
             self.unfinished[connection] = deadline = deadline + late  # our own delay is not the sender's
             if now > deadline:

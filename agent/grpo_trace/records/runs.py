@@ -1,7 +1,8 @@
 """A finding on its way to or from every node, with its ranks as runs. Spelled out, they would add up to a square."""
 
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import pairwise
 from typing import TypeVar
 
 import msgspec
@@ -14,6 +15,12 @@ _Kind = TypeVar("_Kind", bound=Record)
 _LONG = 16
 # Every object is wrapped, so that no key of the job's own can be taken for one of these.
 _RUNS, _OBJECT = "runs", "object"
+
+
+def runs_of(numbers: Sequence[int]) -> list[tuple[int, int]]:
+    """The first and the last of each stretch that counts up by one."""
+    starts = [place for place, number in enumerate(numbers) if not place or number != numbers[place - 1] + 1]
+    return [(numbers[start], numbers[end - 1]) for start, end in pairwise([*starts, len(numbers)])]
 
 
 def folded(record: Record) -> msgspec.Raw:
@@ -36,8 +43,7 @@ def _fold(value: object) -> object:
         return value
     if len(value) < _LONG or set(map(type, value)) != {int} or not 0 <= min(value) <= max(value) < MOST_RANKS:
         return list(map(_fold, value))
-    runs = (list(run) for _, run in groupby(enumerate(value), lambda pair: pair[1] - pair[0]))
-    return {_RUNS: [(run[0][1], run[-1][1]) for run in runs]}
+    return {_RUNS: runs_of(value)}
 
 
 def _unfold(value: object) -> object:

@@ -6,10 +6,10 @@ Each is written in the language that is spoken.
 import signal
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from itertools import groupby
 from typing import Any
 
 from grpo_trace.language import spoken
+from grpo_trace.records.runs import runs_of
 
 _RANGES_SHOWN = 8
 _EXCERPT_LENGTH = 300
@@ -24,9 +24,9 @@ def listing(items: Iterable[str]) -> str:
 
 
 def ranges(numbers: Sequence[int]) -> str:
-    runs = [[number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda p: p[1] - p[0])]
-    shown = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_RANGES_SHOWN]]
-    hidden = sum(map(len, runs[_RANGES_SHOWN:]))
+    runs = runs_of(sorted(numbers))
+    shown = [f"{first}-{last}" if last > first else str(first) for first, last in runs[:_RANGES_SHOWN]]
+    hidden = sum(last - first + 1 for first, last in runs[_RANGES_SHOWN:])
     return listing(shown) + (_either(f" and {hidden} more", f" 等共 {len(numbers)} 个") if hidden else "")
 
 
