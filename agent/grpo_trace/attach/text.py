@@ -8,10 +8,9 @@ from tabulate import tabulate
 from grpo_trace.attach.verdict import Answer, RankStatus
 from grpo_trace.console import inert
 from grpo_trace.diagnosis.catalogue import words
-from grpo_trace.report.columns import labelled
+from grpo_trace.report.columns import WIDTH, labelled
 from grpo_trace.report.finding import describe, short_path
 
-_WIDTH = 120
 # A rank that has stood still for this share of the watch may have begun to hang in it.
 _LATELY = 0.5
 
@@ -23,7 +22,7 @@ def render(answer: Answer) -> str:
     if answer.ranks:
         parts.append(tabulate(_rows(answer.ranks, answer.watched_seconds), tablefmt="plain", disable_numparse=True))
     if answer.unseen:
-        lines = (line for text in answer.unseen for line in labelled("  -", text, 4, _WIDTH))
+        lines = (line for text in answer.unseen for line in labelled("  -", text, 4, WIDTH))
         parts.append("\n".join([words("attach.unseen"), *lines]))
     return inert("\n\n".join(parts))
 

@@ -8,9 +8,9 @@ from wcwidth import ljust
 from grpo_trace.diagnosis.catalogue import clauses, words
 from grpo_trace.diagnosis.catalogue.formats import listing
 from grpo_trace.doctor.examination import Environment, Examination, Outcome
-from grpo_trace.report.columns import labelled
+from grpo_trace.report.columns import WIDTH, labelled
 
-_WIDTH, _INDENT, _STATUS_WIDTH = 120, 16, 6
+_INDENT, _STATUS_WIDTH = 16, 6
 
 
 def render(examination: Examination) -> str:
@@ -18,7 +18,7 @@ def render(examination: Examination) -> str:
     details = (
         line
         for label, text in _details(examination.environment)
-        for line in labelled(words(f"doctor.label.{label}"), text, _INDENT, _WIDTH)
+        for line in labelled(words(f"doctor.label.{label}"), text, _INDENT, WIDTH)
     )
     checks = (line for check in examination.checks for line in _check(check))
     return "\n".join([words("doctor.failed" if failed else "doctor.passed", count=failed), "", *details, "", *checks])
@@ -45,6 +45,6 @@ def _details(environment: Environment) -> Iterator[tuple[str, str]]:
 
 def _check(check: Outcome) -> Iterator[str]:
     label = ljust(words(f"doctor.status.{check.status}"), _STATUS_WIDTH) + check.name
-    yield from labelled(label, check.result, _INDENT, _WIDTH)
-    yield from labelled("", check.why, _INDENT, _WIDTH)
-    yield from labelled(" " * _STATUS_WIDTH + words("doctor.label.fix"), check.fix, _INDENT, _WIDTH)
+    yield from labelled(label, check.result, _INDENT, WIDTH)
+    yield from labelled("", check.why, _INDENT, WIDTH)
+    yield from labelled(" " * _STATUS_WIDTH + words("doctor.label.fix"), check.fix, _INDENT, WIDTH)
