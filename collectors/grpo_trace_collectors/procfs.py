@@ -10,7 +10,7 @@ from grpo_trace_collectors.records.process import RunState
 _STATES: dict[str, RunState] = {"R": "running", "D": "disk", "T": "stopped", "t": "traced", "Z": "dead", "X": "dead"}
 # Where a pthread keeps its kernel id: glibc on x86_64 and aarch64, then musl on both.
 _TID_OFFSETS = (0x2D0, 0xD0, 0x30, 0x20)
-_TICKS = os.sysconf("SC_CLK_TCK")
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -54,8 +54,8 @@ def stat(pid: int, tid: int | None = None) -> Stat:
         state=_STATES.get(fields[0], "sleeping"),
         parent=int(fields[1]),
         major_faults=int(fields[9]),
-        cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS,
-        reaped_cpu_seconds=(int(fields[13]) + int(fields[14])) / _TICKS,
+        cpu_seconds=(int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND,
+        reaped_cpu_seconds=(int(fields[13]) + int(fields[14])) / TICKS_PER_SECOND,
         threads=int(fields[17]),
         started=int(fields[19]),
         wait_status=int(fields[49]),

@@ -65,7 +65,7 @@ class Hardware:
 
     def _store(self, gpu: GpuState, ranks: tuple[int, ...], now: float) -> None:
         """Every reading that tells of a fault or of its end, and a few of the others."""
-        is_slowed = bool(set(gpu.slowdown) - {"power_cap"})
+        is_slowed = bool(gpu.throttles)
         health = (ranks, gpu.lost, gpu.ecc_uncorrected, gpu.remap_pending, gpu.remap_failed, is_slowed)
         last, last_health = self._stored.get(gpu.uuid, (0.0, None))
         if gpu.xids or is_slowed or health != last_health or now - last >= _STORED_SECONDS:

@@ -1,7 +1,6 @@
 """Gathering evidence along the blocked chain. Children are read only where the chain leads to them."""
 
 import contextlib
-import os
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -32,7 +31,6 @@ _LEAD_SECONDS = 5.0
 _UNWINDING_SECONDS = 1.0
 # A worker that waits for work is blocked in one of these, so the others are read first.
 _IDLE_WAITS = ("futex", "pipe", "poll")
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Investigation:
@@ -185,5 +183,5 @@ def _started(pid: int, tid: int) -> float:
     """On the monotonic clock, rounded up to the kernel's next tick."""
     with contextlib.suppress(OSError):
         ticks = procfs.stat(pid, tid).started
-        return (ticks + 1) / _TICKS_PER_SECOND - time.clock_gettime(time.CLOCK_BOOTTIME) + time.monotonic()
+        return (ticks + 1) / procfs.TICKS_PER_SECOND - time.clock_gettime(time.CLOCK_BOOTTIME) + time.monotonic()
     return 0.0

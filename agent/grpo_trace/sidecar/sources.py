@@ -12,7 +12,7 @@ _LONGEST_LINE = 200
 
 
 def source_of(frame: Frame | None) -> str:
-    return shown_line(linecache.getline(frame.file, frame.line)) if frame else ""
+    return shown_line(linecache.getline(frame.file, frame.line)) if frame and "\0" not in frame.file else ""
 
 
 def shown_line(text: str) -> str:

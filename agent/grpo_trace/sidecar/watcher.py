@@ -28,6 +28,7 @@ from grpo_trace.sidecar.tracer import Tracer
 from grpo_trace_collectors import process
 from grpo_trace_collectors.records.base import Unavailable
 from grpo_trace_collectors.records.collectives import DEFAULT_GROUP
+from grpo_trace_collectors.records.journal import Event
 from grpo_trace_collectors.records.process import RunState
 from grpo_trace_collectors.records.stacks import Stack
 
@@ -124,13 +125,20 @@ class Watcher:
             start = self._since or state.started
             self._tracer = Tracer(assignment.pid, assignment.rank, assignment.attempt, start, self._clock, self._emit)
         for event in events if assignment.rank is not None else ():  # the agent reads the launchers' news itself
-            if self._tracer:
-                self._tracer.take(event)
-            for observation in (*self._news.tell(event, now), *readings(event, assignment, self._clock(now))):
+            for observation in self._take(event, now):
                 self._emit(observation)
         self._recorder.groups = self._news.facts.groups
         if self._tracer and state:
             self._tracer.advance(now, state)
+
+    def _take(self, event: Event, now: float) -> tuple[Observation, ...]:
+        try:
+            if self._tracer:
+                self._tracer.take(event)
+            return *self._news.tell(event, now), *readings(event, self._assignment, self._clock(now))
+        except Exception as error:  # noqa: BLE001  # the next sidecar would die of the same record
+            self._notify("internal", describe_error(error))
+            return ()
 
     def _poll(self, now: float) -> None:
         found = process.state(self._subject.pid)

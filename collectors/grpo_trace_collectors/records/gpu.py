@@ -35,3 +35,8 @@ class GpuState(Record, frozen=True):
     xids: tuple[Int64, ...] = ()
     """Seen since the previous reading."""
     processes: tuple[GpuProcess, ...] = ()
+
+    @property
+    def throttles(self) -> tuple[str, ...]:
+        """The slowdowns that are a fault. A busy card is held to its power cap by design."""
+        return tuple(reason for reason in self.slowdown if reason != "power_cap")
