@@ -139,3 +139,8 @@ def test_text_from_the_job_cannot_leave_its_code_block(run):
     assert [line for line in text.splitlines() if line.startswith("`````")] == ["`````text", "`````"] * 2
     assert "\x1b" not in text
     assert "`grpo-trace report a_b.zip`" in text
+
+
+def test_a_messages_value_that_is_named_key_is_not_taken_for_a_message():
+    scrubbed = Scrubber().record({"key": "crash.summary", "values": {"key": "what is two and two"}})
+    assert (scrubbed["values"].keys(), "two" in scrubbed["values"]["key"]) == ({"key"}, False)

@@ -13,7 +13,9 @@ from grpo_trace.store.segments import SegmentWriter
 from grpo_trace.top import follower as following
 from grpo_trace.top import lines, tail
 from grpo_trace.top.app import Top
+from grpo_trace.top.board import Board, RankState
 from grpo_trace.top.follower import Follower
+from grpo_trace.top.picture import picture_of
 from grpo_trace_collectors.records.collectives import GroupProgress
 from grpo_trace_collectors.records.gpu import GpuState
 from grpo_trace_collectors.records.stacks import Frame
@@ -208,3 +210,11 @@ def test_text_from_the_job_stays_text(tmp_path):
         assert (await shown("process 100")).count(inert) == 3
 
     watch(tmp_path, scenario)
+
+
+def test_a_large_job_is_not_stale_between_two_of_its_overviews():
+    def is_stale(ranks, age):
+        board = Board({rank: RankState(rank, "node", rank, 0) for rank in range(ranks)}, {"node": START})
+        return picture_of(board, [], [], START + age).is_stale
+
+    assert [is_stale(8, 14), is_stale(8, 21), is_stale(10_000, 21), is_stale(10_000, 41)] == [False, True, False, True]

@@ -79,10 +79,13 @@ class Scrubber:
         key, values = fields.get("key"), fields.get("values", {})
         is_message = _has_form((key, values), str, dict) and fields.keys() <= {"key", "values"}
         if is_message and owner != "evidence":
-            return {"key": key, "values": self._fields(values, fields["key"])}
+            return {"key": key, "values": self._each(values, fields["key"])}
         if fields.get("topic") in _QUOTING_TOPICS and isinstance(fields.get("detail"), str):
             place, colon, quoted = fields["detail"].partition(": ")
             fields = {**fields, "detail": place + colon + prompts.of_error(quoted)}
+        return self._each(fields, owner)
+
+    def _each(self, fields: dict[Any, Any], owner: str) -> dict[Any, Any]:
         return {
             self.record(name): item if isinstance(item, (int, float)) else self.record(item, str(name), owner)
             for name, item in fields.items()

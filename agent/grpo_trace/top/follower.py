@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from grpo_trace.bundle.opening import origin
+from grpo_trace.diagnosis.crowds import period_for
 from grpo_trace.records.messages import Report
-from grpo_trace.records.observations import JobEnded
+from grpo_trace.records.observations import JobEnded, ProcessSeen
 from grpo_trace.report.figures import LOST_SECONDS
 from grpo_trace.report.reading import by_importance
 from grpo_trace.store.overview import read_overview
@@ -74,7 +75,9 @@ class Follower:
     def _is_current(self, overview: Collection[Report]) -> bool:
         """It is fresh, or it is the last word on a job that has ended."""
         is_final = all(any(isinstance(each, JobEnded) for each in report.observations) for report in overview)
-        return is_final or any(self._now() - report.time < LOST_SECONDS for report in overview)
+        ranks = sum(isinstance(each, ProcessSeen) for report in overview for each in report.observations)
+        patience = max(LOST_SECONDS, 2 * period_for(ranks))
+        return is_final or any(self._now() - report.time < patience for report in overview)
 
     def _set_clock(self) -> None:
         """This machine's clock may be far from the job's. A report that has just arrived tells by how much."""
