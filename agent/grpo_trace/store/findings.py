@@ -11,7 +11,7 @@ from typing import BinaryIO
 import msgspec
 
 from grpo_trace.records.findings import Finding
-from grpo_trace.records.messages import encode
+from grpo_trace.records.messages import UNREADABLE, encode
 from grpo_trace.store.layout import FINDINGS, furnish, is_furnished
 
 # A node that does not hold the claim gives the one that does this long to write a line.
@@ -122,7 +122,7 @@ def read_changes(run_dir: Path, on_damage: Callable[[Path], None] = lambda _: No
         try:
             if line.strip():
                 changes.append(msgspec.json.decode(line, type=Finding))
-        except msgspec.DecodeError as error:
+        except UNREADABLE as error:
             # A last line that is not whole is being written, or its writer was killed.
             if number < len(lines) or isinstance(error, msgspec.ValidationError):
                 on_damage(path)

@@ -125,7 +125,7 @@ def check(run_dir: Path) -> None:
         is_newer = version > FORMAT_VERSION
     except OSError as error:
         raise RunDirectoryError(f"cannot read {run_dir / _MARKER}: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise RunDirectoryError(
             f"{run_dir} is not a grpo-trace run directory: its {_MARKER} names no format version"
         ) from error
