@@ -17,7 +17,7 @@ class RecorderReader:
         self.groups: tuple[Group, ...] = ()
         self.progress: tuple[GroupProgress, ...] | None = None
         self.problem = ""
-        """Set where it has never answered."""
+        """Set where it has never answered, or is blind."""
         self._subject = subject
         self._recorder = FlightRecorder(subject.journals / f"{subject.pid}.recorder")
         self._failures: int | None = 0
@@ -38,7 +38,7 @@ class RecorderReader:
             return False
         self.progress, self._failures, self.problem = found, None, ""
         if (state.step or 0) > 1 and is_blind(found, self.groups):
-            self.progress = None
+            self.progress, self.problem = None, "it shows none of the job's collectives"
             return False
         return before is not None and _completed(found) > _completed(before)
 
