@@ -2,8 +2,8 @@
 
 python benchmarks/flat_memory.py [PART...] [--steps 1000000]
 
-Each part runs in a process of its own, on a fake clock with steps of 60 ms. Its first tenth is for its histories to
-fill. It exits 1 if one then grows by more than a byte a step in Python's objects, or by 5 MB in resident memory.
+Each part runs in a process of its own, on a fake clock with steps of 60 ms. Its histories are full after about
+100,000. It exits 1 if, in the second half, one grows by 5 MB or by one of Python's objects in 100 steps.
 """
 
 import argparse
@@ -40,7 +40,7 @@ from grpo_trace_collectors.records import journal
 
 STEP_SECONDS, STEPS_A_REPORT = 0.06, 100
 BEGAN = 1_800_000_000.0
-SMALLEST_OBJECT_BYTES, MOST_MEGABYTES = 16, 5
+MOST_OBJECTS_A_STEP, MOST_MEGABYTES = 0.01, 5
 
 Steps = Iterator[int]
 """It gives the number of each step that it has got to."""
@@ -181,7 +181,7 @@ def main() -> None:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             readings, seconds = process.submit(measure, part, arguments.steps).result()
         (objects, mb), half, (last_objects, last_mb) = readings[0], readings[4], readings[-1]
-        grows = (last_objects - objects) * SMALLEST_OBJECT_BYTES > arguments.steps or last_mb - mb > MOST_MEGABYTES
+        grows = last_objects - half[0] > MOST_OBJECTS_A_STEP * arguments.steps / 2 or last_mb - half[1] > MOST_MEGABYTES
         is_flat = is_flat and not grows
         row = (
             f"{part:10}{mb:14.1f}{half[1]:8.1f}{last_mb:8.1f}{objects:20,}{half[0]:10,}{last_objects:10,}{seconds:7.0f}"

@@ -149,7 +149,7 @@ class Job:
         planted = tuple(culprits), tuple(rank for rank in range(self._ranks) if rank not in culprits)
         began, delays = self._clocks(), []
         for silence, severity in ((STALL_AFTER, "warning"), (2 * STALL_AFTER, "critical")):
-            self._tell(quiet, seconds=1, silence=silence - 1)
+            self._tell(quiet, seconds=1, silence=silence - 1)  # with the ping that an agent sends every 2 s
             burst = [
                 a.sealed(each, self._step, silence, pings=False) for a, each in zip(self._agents, told, strict=True)
             ]

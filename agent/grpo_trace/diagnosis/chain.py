@@ -4,7 +4,6 @@ The sidecar follows the same chain to learn whose progress counts and which chil
 """
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Literal, TypeVar
 
 from msgspec import Struct
@@ -165,7 +164,7 @@ def _of_thread(records: tuple[_OfThread, ...], tid: int) -> _OfThread | None:
     return None
 
 
-@lru_cache(maxsize=code.STACKS_REMEMBERED)
+@code.once_a_stack
 def _read_stack(stack: Stack) -> tuple[Stack, Blocker | None]:
     """The thread's own frames, and the wait that they show by themselves."""
     own = code.own_frames(stack)

@@ -1,8 +1,9 @@
 """Whose code a frame is, and which frame a finding should name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from typing import TypeVar
 
 from grpo_trace_collectors.records.stacks import Frame, Stack
 
@@ -19,8 +20,23 @@ _COLLECTIVE = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|elast
 _VLLM_COLLECTIVE = "/vllm/distributed/device_communicators/"
 _HTTP_CLIENTS = ("/http/client.py", "/httpcore", "/aiohttp/")
 _COMPILER = re.compile(r"/torch/_(dynamo|inductor|functorch)/|/triton/")
-# Thousands of ranks hang at the same few stacks.
-STACKS_REMEMBERED = 32
+_STACKS_REMEMBERED = 32
+
+_Answer = TypeVar("_Answer")
+
+
+def once_a_stack(read: Callable[[Stack], _Answer]) -> Callable[[Stack], _Answer]:
+    """Thousands of ranks hang at a few stacks, which they share at the hub. Even to hash each would cost too much."""
+    known: dict[int, tuple[Stack, _Answer]] = {}
+
+    def remembering(stack: Stack) -> _Answer:
+        if (entry := known.get(id(stack))) is None:
+            if len(known) >= _STACKS_REMEMBERED:
+                known.clear()
+            entry = known[id(stack)] = stack, read(stack)
+        return entry[1]
+
+    return remembering
 
 
 def has_source(frame: Frame) -> bool:
@@ -94,6 +110,6 @@ def locate(stacks: Iterable[Stack]) -> Frame | None:
     return next((frame for stack in stacks for frame in stack if has_source(frame)), None)
 
 
-@lru_cache(maxsize=STACKS_REMEMBERED)
+@once_a_stack
 def _innermost_of_note(stack: Stack) -> Frame | None:
     return next(filter(is_users, stack), None) or next(filter(is_framework, stack), None)

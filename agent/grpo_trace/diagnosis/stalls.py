@@ -58,7 +58,8 @@ def judge(job: JobView, limits: Limits) -> Iterator[Verdict]:
         return
     # A shorter silence neither alarms nor raises a limit.
     stalls = list(_stalls(job, job.ranks, limits, min(PROOF_SECONDS, job.stall_after or PROOF_SECONDS)))
-    telling = (s for s in stalls if not (s.scene.process.is_stopped or job.nodes[s.scene.process.node].lost))
+    lost = {name for name, node in job.nodes.items() if node.lost}
+    telling = (s for s in stalls if not (s.scene.process.is_stopped or s.scene.process.node in lost))
     limits.learn({stall.scene.process: _silence(stall) for stall in telling})
     for fault in _faults(stalls) if any(stall.severity for stall in stalls) else ():
         if any(stall.severity for stall in fault):

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from grpo_trace.diagnosis.chain import Chain
-from grpo_trace.diagnosis.code import STACKS_REMEMBERED, is_in_http_client
+from grpo_trace.diagnosis.code import is_in_http_client, once_a_stack
 from grpo_trace.diagnosis.explanation import Explanation, Scene
 from grpo_trace.diagnosis.graph import WaitGraph
 from grpo_trace.diagnosis.history import Replies
@@ -58,7 +58,7 @@ def _service(scene: Scene, chain: Chain) -> str:
     return "download" if is_download else "plugin" if phase == "plugin_import" else "server"
 
 
-@lru_cache(maxsize=STACKS_REMEMBERED)
+@once_a_stack
 def _client(frames: Stack) -> str:
     """The service whose own client library is on this stack."""
     if any(frame.file.endswith("vllm_client.py") for frame in frames):
