@@ -52,7 +52,9 @@ def _without_log_line(action: Callable[[], object]) -> None:
     except OSError:
         action()
         return
-    with open(stderr, "wb") as real, open(os.memfd_create("stderr"), "rb") as caught:
+    # Not `os.memfd_create`, which many of conda's builds of Python lack.
+    with open(stderr, "wb") as real, open(journal.path_of("stderr"), "w+b") as caught:
+        os.unlink(caught.name)
         os.dup2(caught.fileno(), 2)
         try:
             action()

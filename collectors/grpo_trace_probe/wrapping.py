@@ -43,6 +43,14 @@ class Gate:
     def __init__(self) -> None:
         self.tracing: Callable[[], object] = bool
         self.in_compiled_code: Callable[[], object] = bool
+        self._codes: list[object] = []
+        self.hide: Callable[[object], object] = self._codes.append
+
+    def hide_from_compiler(self, skip_code: Callable[[object], object]) -> None:
+        """Past a graph break it would take each wrapper for a frame to compile, and meet the same break again."""
+        self.hide = skip_code
+        while self._codes:
+            skip_code(self._codes.pop())
 
     def close(self) -> None:
         """For the last moments of the interpreter, when our modules may be gone."""
@@ -84,6 +92,7 @@ def wrap(original: Function, hook: Hook, target: str) -> Function:
     wrapper: Any = (_around_coroutine if _is_coroutine(original) else _around)(original, hook, target, GATE)
     # Each gets its own code, since torch's compiler warns when one is compiled for many different callees.
     wrapper.__code__ = wrapper.__code__.replace(co_filename=WRAPPER_FILE)
+    GATE.hide(wrapper.__code__)
     for name in ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__"):
         if (value := getattr(original, name, None)) is not None:
             setattr(wrapper, name, value)

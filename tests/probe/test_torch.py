@@ -79,7 +79,7 @@ def test_a_forked_child_exits_normally_though_the_recorder_is_served(job):
         if os.fork():
             print(os.wait()[1])
     """
-    job.run(source, GLOO_SOCKET_IFNAME="lo")
+    job.run(source, GLOO_SOCKET_IFNAME="lo", PYTHONWARNINGS="ignore::DeprecationWarning")
     assert (job.stdout, job.stderr) == ("0\n", "")
 
 

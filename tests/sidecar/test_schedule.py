@@ -43,3 +43,9 @@ def test_work_outside_the_journal_is_polled_for_twice_before_a_silence_is_report
             silence += TICK_SECONDS
             polls += schedule.is_poll_due(START + offset * TICK_SECONDS + silence) and schedule.is_quiet(silence)
         assert polls >= 2
+
+
+@pytest.mark.parametrize(("quiet", "reads"), [(0.0, 4), (3.0, 120)])
+def test_the_recorder_of_a_rank_that_moves_is_seldom_read(quiet, reads):
+    schedule = Schedule(None, random.Random(0))
+    assert sum(schedule.is_recorder_due(START + second, quiet) for second in range(120)) == reads

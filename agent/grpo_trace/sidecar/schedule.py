@@ -17,7 +17,7 @@ _QUIET_SECONDS = 2.0
 _FIRST_LOOK_SECONDS = 3.0
 _LONGEST_REPORT_GAP = 20.0
 _PORT_SECONDS = 60.0
-_COSTLY_SECONDS = 30.0
+_BUSY_RECORDER_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class Schedule:
         """Progress outside the journal is costly to find. From here on, two polls still find it before any report."""
         return seconds > min(_QUIET_SECONDS, self._limit / 15)
 
-    def is_recorder_due(self, now: float, quiet: float, is_costly: bool) -> bool:
-        """Asked at each poll. gloo has no cheap answer: a busy rank's takes it some 80 ms."""
-        is_due = not is_costly or self.is_quiet(quiet) or now - self._recorder >= _COSTLY_SECONDS
+    def is_recorder_due(self, now: float, quiet: float) -> bool:
+        """A busy rank is seldom asked: gloo takes some 80 ms, and NCCL reads its numbers without their lock."""
+        is_due = self.is_quiet(quiet) or now - self._recorder >= _BUSY_RECORDER_SECONDS
         self._recorder = now if is_due else self._recorder
         return is_due
 

@@ -149,7 +149,7 @@ class Watcher:
         if state in ("stopped", "traced", "dead"):
             return
         quiet = now - self._subject.progress_of(self._subject.pid)
-        if self._schedule.is_recorder_due(now, quiet, is_costly="gloo" in self._news.facts.backend):
+        if self._schedule.is_recorder_due(now, quiet):
             self._poll_recorder(now)
         if self._schedule.is_quiet(min(quiet, now - self._collective_completed)):
             self._progress.poll(now)

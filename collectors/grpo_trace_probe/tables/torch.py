@@ -54,6 +54,11 @@ def _imported(torch: Any) -> None:
             notes.facts(versions=[("nccl", ".".join(map(str, torch.cuda.nccl.version())))])
 
 
+def _compiler_imported(eval_frame: Any) -> None:
+    if GATE.in_compiled_code is not bool:  # Else only being compiled tells a wrapper to step aside.
+        GATE.hide_from_compiler(eval_frame.skip_code)
+
+
 def _launcher_meets(args: Arguments, kwargs: Keywords) -> None:
     parameters = argument(args, kwargs, 0, "params")
     if endpoint := str(parameters.endpoint or ""):
@@ -119,6 +124,7 @@ _WAITS = (
 
 ROWS: Rows = {
     "torch": Imported(_imported),
+    "torch._dynamo.eval_frame": Imported(_compiler_imported),
     "torch.distributed.elastic.rendezvous.registry:get_rendezvous_handler": Phase("rendezvous", before=_launcher_meets),
     "torch.distributed.elastic.agent.server.api:SimpleElasticAgent._rendezvous": Phase("rendezvous"),
     "torch.distributed.elastic.multiprocessing.errors:ChildFailedError.get_first_failure": Watch(
