@@ -9,7 +9,7 @@ from grpo_trace_collectors.records.gpu import GpuState
 from grpo_trace_collectors.records.inspection import DeviceProgress, PythonWait, Task
 from grpo_trace_collectors.records.process import Connection, KernelWait
 from grpo_trace_collectors.records.stacks import Frame
-from tests.diagnosis.simulation import USER_FRAME, Doing, Simulation, in_collective, pid_of
+from tests.diagnosis.simulation import SCORER, USER_FRAME, Doing, Simulation, in_collective, pid_of
 
 THROTTLED = {"slowdown": ("sw_thermal",), "max_clock_mhz": 1980}
 
@@ -51,3 +51,9 @@ def test_without_the_probe_an_aiohttp_request_is_found_among_other_tasks():
     process = replace(evidence.processes[0], probed=False, kernel=(online,))
     job.observe(doing.heartbeat(0.0, 0, 5, 1), replace(evidence, processes=(process,)))
     assert [(alarm.cause, alarm.location.line) for alarm in job.alarms] == [("scorer_silent", USER_FRAME.line)]
+
+
+def test_a_rank_whose_collectives_cannot_be_read_is_no_second_alarm_beside_a_culprit():
+    job = Simulation(2, stall_after=5)
+    job.spend(12, {1: Doing(request=SCORER, groups=None)}, Doing("backward", "futex", groups=None))
+    assert [(f.cause, f.severity) for f in job.findings] == [("scorer_silent", "critical"), ("unknown", "info")]

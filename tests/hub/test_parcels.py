@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from grpo_trace.diagnosis.agreement.profiles import profile_of
-from grpo_trace.hub.hub import replay
+from grpo_trace.hub.hub import Hub, replay
 from grpo_trace.hub.parcels import pack, unpack
 from grpo_trace.hub.slimming import slimmed
 from grpo_trace.lab.recording import SUFFIX, recorded_reports
@@ -16,8 +16,10 @@ from grpo_trace.records.agreement import SettingsSeen
 from grpo_trace.records.findings import Finding, Message, Wording
 from grpo_trace.records.messages import Reply, Report, encode
 from grpo_trace.records.runs import folded, unfolded
+from grpo_trace.records.signals import RolloutSeen
 from grpo_trace_collectors.records.agreement import Configured
-from tests.diagnosis.simulation import Doing
+from grpo_trace_collectors.records.signals import Rollout
+from tests.diagnosis.simulation import Doing, start_of
 from tests.export.records import STALL
 from tests.hub.peers import MEETING
 from tests.lab.test_recordings import RECORDINGS
@@ -86,3 +88,10 @@ def test_findings_on_the_wire_do_not_grow_with_the_ranks_that_wait():
 def test_runs_of_absurd_length_are_refused():
     with pytest.raises(msgspec.ValidationError, match="more than"):
         unfolded(msgspec.Raw(b'{"runs": [[0, 1000000000000]]}'), Finding)
+
+
+def test_an_observation_that_makes_no_sense_is_told_of_and_costs_no_other():
+    odd = RolloutSeen(time=1.0, pid=1, rank=0, rollout=Rollout(1, 1, prompts=(), completions=(1, 2), rng=3))
+    hub = Hub("job")
+    reply = hub.receive(Report("a", 0, 1.0, (odd, *start_of(1))))
+    assert ([problem.split()[0] for problem in reply.problems], list(hub.diagnosis.job.ranks)) == (["IndexError"], [0])

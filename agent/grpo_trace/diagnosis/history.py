@@ -189,8 +189,7 @@ class GpuHistory:
             self.xids.setdefault(xid, sample.time)
         if self.earlier_ecc_errors is None:
             self.earlier_ecc_errors = gpu.ecc_uncorrected
-        is_slowed = gpu.slowdown not in ((), ("power_cap",))
-        signs = self.xids or is_slowed or gpu.lost or gpu.ecc_uncorrected or gpu.remap_pending or gpu.remap_failed
+        signs = self.xids or gpu.throttles or gpu.lost or gpu.ecc_uncorrected or gpu.remap_pending or gpu.remap_failed
         self.is_unremarkable = not signs
         if len(self._times) == _GPU_READINGS_KEPT:
             del self._times[0], self._used[0]

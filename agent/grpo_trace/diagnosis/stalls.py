@@ -61,9 +61,13 @@ def judge(job: JobView, limits: Limits) -> Iterator[Verdict]:
     lost = {name for name, node in job.nodes.items() if node.lost}
     telling = (s for s in stalls if not (s.scene.process.is_stopped or s.scene.process.node in lost))
     limits.learn({stall.scene.process: _silence(stall) for stall in telling})
-    for fault in _faults(stalls) if any(stall.severity for stall in stalls) else ():
-        if any(stall.severity for stall in fault):
-            yield _verdict(fault)
+    if not any(stall.severity for stall in stalls):
+        return
+    faults = [(fault[0].scene.knot.shape, _verdict(fault)) for fault in _faults(stalls) if fault[0].severity]
+    has_culprit = any(verdict.ranks and verdict.severity != "info" for _, verdict in faults)
+    for shape, verdict in faults:
+        # Ranks whose collectives cannot be read most likely wait for that culprit, and are no second alarm.
+        yield replace(verdict, severity="info", may_kill=False) if has_culprit and shape == "unclear" else verdict
 
 
 def _is_breaking_up(job: JobView) -> bool:

@@ -9,6 +9,7 @@ from grpo_trace.diagnosis.engine import Diagnosis
 from grpo_trace.diagnosis.view import PASSING_KINDS
 from grpo_trace.hub.peers import KINDS_COMPARED, Peers
 from grpo_trace.hub.steps import StepRoots
+from grpo_trace.records.base import Observation
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.messages import Reply, Report
 from grpo_trace.records.observations import StepDigest, WarningLogged
@@ -45,18 +46,23 @@ class Hub:
         if report.sequence < self.expects(report.node):
             return False
         self._sequences[report.node] = report.sequence
-        node, job = report.node, self.diagnosis.job
         for observation in report.observations:
-            if (kind := type(observation)) in _BULK:
-                continue
-            if kind not in PASSING_KINDS:
-                observation = self.attempts.renumber(node, observation)
-            job.observe(node, observation)
-            if kind in KINDS_COMPARED:
-                self._peers.observe(node, observation)
-            if type(observation) is StepDigest:
-                self.roots.add(observation)
+            try:
+                self._observe(report.node, observation)
+            except Exception as error:  # noqa: BLE001  # one odd observation must not cost the others
+                self.diagnosis.job.problems.note(error)
         return True
+
+    def _observe(self, node: str, observation: Observation) -> None:
+        if (kind := type(observation)) in _BULK:
+            return
+        if kind not in PASSING_KINDS:
+            observation = self.attempts.renumber(node, observation)
+        self.diagnosis.job.observe(node, observation)
+        if kind in KINDS_COMPARED:
+            self._peers.observe(node, observation)
+        if type(observation) is StepDigest:
+            self.roots.add(observation)
 
     def judge(self, now: float) -> Reply:
         judgement = self.diagnosis.judge(now)

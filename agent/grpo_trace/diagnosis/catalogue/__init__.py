@@ -27,7 +27,7 @@ def templates(language: Language) -> dict[str, str]:
 def sentence(message: Message) -> str:
     template = templates(spoken()).get(message.key) or templates("en").get(message.key)
     if template is None:  # stored by a later release
-        return message.key
+        return " ".join([message.key, *(each for each in message.values.values() if each and isinstance(each, str))])
     text, is_ours = "", True
     for literal, name, specification, _ in string.Formatter().parse(template):
         text = _joined(text, literal, is_ours)
@@ -61,7 +61,7 @@ def reworded(finding: Finding) -> Finding:
     """
     wording = finding.wording
     if all(map(is_known, (wording.summary, *wording.why, *wording.ruled_out, *wording.advice))):
-        with contextlib.suppress(LookupError, TypeError, ValueError):
+        with contextlib.suppress(ArithmeticError, AttributeError, LookupError, OSError, TypeError, ValueError):
             return msgspec.structs.replace(
                 finding,
                 summary=sentence(wording.summary),

@@ -7,7 +7,6 @@ from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace.diagnosis.view import JobView
 from grpo_trace.records.findings import Message, Severity, Wording
 
-THROTTLES = {"hw_slowdown", "sw_thermal", "hw_thermal", "power_brake"}
 # These also follow from a program's own errors, or from its being killed.
 _PROGRAM_XIDS = {13, 31, 43, 45}
 # NVIDIA's catalogue asks for no action on these, such as a memory row that was remapped.
@@ -85,7 +84,7 @@ def _faults(gpu: GpuHistory) -> Iterator[tuple[str, Severity, Message]]:
     if state.remap_failed or state.remap_pending:
         what = message("gpu.remap_failed" if state.remap_failed else "gpu.remap_pending")
         yield "gpu_row_remap", "critical" if state.remap_failed else "warning", what
-    last = [THROTTLES.intersection(sample.gpu.slowdown) for sample in reversed(gpu.recent)]
+    last = [sample.gpu.throttles for sample in reversed(gpu.recent)]
     is_slower = not state.max_clock_mhz or (state.clock_mhz or 0) <= _SLOWED_SHARE * state.max_clock_mhz
     if len(last) == SLOW_READINGS and all(last) and is_slower:
         clocks = {"clock": state.clock_mhz or 0, "most": state.max_clock_mhz or 0, "heat": state.temperature or 0}

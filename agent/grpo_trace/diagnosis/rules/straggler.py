@@ -10,7 +10,6 @@ from statistics import fmean, median, median_low
 from grpo_trace.diagnosis.crowds import batches
 from grpo_trace.diagnosis.history import Step
 from grpo_trace.diagnosis.phrases import placed
-from grpo_trace.diagnosis.rules.gpu_health import THROTTLES
 from grpo_trace.diagnosis.verdict import Verdict, message, messages, without
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.findings import Message, Wording
@@ -152,7 +151,7 @@ def _hot_line(process: ProcessView, lag: _Lag) -> tuple[Frame | None, str]:
 def _reason(job: JobView, lag: _Lag) -> tuple[str, Message | None, tuple[Message, ...]]:
     """The cause, its sentence, and the usual reasons that do not apply."""
     gpu = job.gpu_of(lag.rank)
-    if gpu and (throttles := THROTTLES.intersection(gpu.state.slowdown)):
+    if gpu and (throttles := gpu.state.throttles):
         reasons = ", ".join(sorted(throttles))
         return "straggler_throttled", message("straggler.throttled", uuid=gpu.state.uuid, reasons=reasons), ()
     own = sum(step[lag.rank].tokens for step in lag.steps)
