@@ -1,7 +1,5 @@
 """A silent scorer, in jobs without torch."""
 
-import os
-import shutil
 import sys
 
 import pytest
@@ -9,6 +7,7 @@ import pytest
 from grpo_trace.hub.hub import replay
 from grpo_trace.records.messages import encode
 from grpo_trace.records.observations import WarningLogged
+from tests.harmless.comparison import unprivileged
 from tests.probe.traced import other_pythons
 from tests.support.jobs import GRPO_TRACE, STALL_AFTER, WORKER, grpo_trace, line_of, python, two_ranks
 from tests.support.otlp import OtlpReceiver
@@ -92,21 +91,10 @@ def test_a_job_on_python_3_9_needs_none_of_our_dependencies(jobs):
     assert "/score" in job.stderr
 
 
-@pytest.fixture
-def unprivileged(tmp_path):
-    """The command as a user who may not trace others. Of root's powers it keeps reading, to reach this Python."""
-    if os.geteuid() != 0:
-        return GRPO_TRACE
-    (tmp_path / "job").mkdir()
-    os.chown(tmp_path / "job", 65534, 65534)
-    setpriv = shutil.which("setpriv") or pytest.skip("setpriv is not installed")
-    identity = ["--reuid=65534", "--regid=65534", "--clear-groups", "--securebits=+no_setuid_fixup"]
-    return [setpriv, *identity, "--inh-caps=-all,+dac_read_search", "--ambient-caps=+dac_read_search", *GRPO_TRACE]
-
-
 @pytest.mark.parametrize("flags", [[], ["--undumpable"]], ids=["ptrace allowed", "ptrace denied"])
-def test_an_ordinary_user_gets_the_line(jobs, unprivileged, flags):
-    job = jobs(two_ranks(sys.executable, WORKER, *flags), *STALL_AFTER, launcher=unprivileged)
+def test_an_ordinary_user_gets_the_line(jobs, tmp_path, flags):
+    launcher = [*unprivileged(tmp_path, "job"), *GRPO_TRACE]
+    job = jobs(two_ranks(sys.executable, WORKER, *flags), *STALL_AFTER, launcher=launcher)
     alarm = hang(job)
     assert (alarm["ranks"], alarm["location"]) == ([1], LOCATION)
     if flags:
