@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -41,12 +42,17 @@ class Pair:
         return self.traced
 
 
+def wait_for_stored(job, condition, what):
+    """Reading the run is too costly to do fifty times a second."""
+    job.wait_for(lambda: condition() or time.sleep(0.3), what)
+
+
 def begin_once_watched(job, ranks=1):
     def is_watched():
         rank_of = {seen.pid: seen.rank for seen in job.stored(ProcessSeen)}
         return {rank_of.get(sample.pid) for sample in job.stored(StackSample)} >= set(range(ranks))
 
-    job.wait_for(lambda: job.process.poll() is not None or is_watched(), "a stack of each rank")
+    wait_for_stored(job, lambda: job.process.poll() is not None or is_watched(), "a stack of each rank")
     assert is_watched(), job.stderr
     job.tell("begin")
 

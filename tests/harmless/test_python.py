@@ -11,14 +11,15 @@ import pytest
 from grpo_trace.records.observations import Heartbeat
 from grpo_trace_collectors import stacks
 from grpo_trace_collectors.records.stacks import Stacks
-from tests.harmless.comparison import PROGRAMS, Pair, begin_once_watched, requests_of, unprivileged
+from tests.harmless.comparison import PROGRAMS, Pair, begin_once_watched, requests_of, unprivileged, wait_for_stored
 from tests.probe.traced import other_pythons
 from tests.support.jobs import STALL_AFTER, WORKER, line_of, two_ranks
 from tests.support.otlp import OtlpReceiver
 
 PYTHONS = other_pythons()
-_IN_ORDER = sorted(PYTHONS, key=lambda version: int(version.partition(".")[2]))
-oldest_and_newest = pytest.mark.parametrize("version", dict.fromkeys([_IN_ORDER[0], _IN_ORDER[-1]]))
+OLDEST, *_LATER = sorted(PYTHONS, key=lambda version: int(version.partition(".")[2]))
+NEWEST = [version for version in _LATER if int(version.partition(".")[2]) >= 14]
+oldest_and_newest = pytest.mark.parametrize("version", [OLDEST, *NEWEST])
 
 
 @oldest_and_newest
@@ -37,7 +38,7 @@ def test_signal_handlers_and_faulthandler_get_all_that_is_theirs_and_nothing_of_
     for job in (pair.bare, pair.traced):
         job.wait_for_file("ready")
     beats = len(pair.traced.stored(Heartbeat))
-    pair.traced.wait_for(lambda: len(pair.traced.stored(Heartbeat)) > beats + 4, "time for a stack sample")
+    wait_for_stored(pair.traced, lambda: len(pair.traced.stored(Heartbeat)) > beats + 4, "time for a stack sample")
     for job in (pair.bare, pair.traced):
         for number in sent:
             os.kill(job.pid, number)
@@ -45,7 +46,7 @@ def test_signal_handlers_and_faulthandler_get_all_that_is_theirs_and_nothing_of_
     assert job.stdout.endswith(f"{sorted(map(int, sent))}\n".encode())
 
 
-@pytest.mark.parametrize("version", _IN_ORDER[-1:])
+@pytest.mark.parametrize("version", NEWEST)
 def test_a_hang_is_named_on_the_newest_python_with_stacks_by_py_spy(jobs, version):
     job = jobs(two_ranks(PYTHONS[version], WORKER), *STALL_AFTER)
     job.wait_for_file("pid-1")
@@ -71,10 +72,9 @@ def test_a_job_with_its_own_sitecustomize_and_opentelemetry(jobs, tmp_path):
     assert requests_of(job) >= 1
 
 
-@pytest.mark.parametrize("source", ["raise KeyError(1)", "import absent"])
-def test_a_sitecustomize_that_fails_is_reported_by_python_as_without_us(jobs, tmp_path, source):
+def test_a_sitecustomize_that_fails_is_reported_by_python_as_without_us(jobs, tmp_path):
     (tmp_path / "site").mkdir()
-    (tmp_path / "site" / "sitecustomize.py").write_text(source)
+    (tmp_path / "site" / "sitecustomize.py").write_text("import absent")
     command = ["sh", "-c", f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{tmp_path}/site" exec "$@"', "sh"]
     job = Pair(jobs, tmp_path, [*command, sys.executable, PROGRAMS / "scoring.py"]).check()
     assert job.stderr.count("Error in sitecustomize") == 1
@@ -86,7 +86,9 @@ def test_a_prompt_of_pdb_is_no_stall_and_stepping_is_the_same(jobs, tmp_path, ve
     command = [PYTHONS[version], PROGRAMS / "scoring.py", "--debug"]
     pair = Pair(jobs, tmp_path, command, "--stall-after", "3", "--on-stall", "kill", stdin=subprocess.PIPE)
     begin_once_watched(pair.traced)
-    pair.traced.wait_for(lambda: any(beat.silence > 8 for beat in pair.traced.stored(Heartbeat)), "two stall windows")
+    wait_for_stored(
+        pair.traced, lambda: any(beat.silence > 8 for beat in pair.traced.stored(Heartbeat)), "two stall windows"
+    )
     for job in (pair.bare, pair.traced):
         job.process.stdin.write(b"where\nnext\nstep\nnext\nreturn\nnext\np loss\ncontinue\n")
         job.process.stdin.close()

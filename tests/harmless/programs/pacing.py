@@ -10,4 +10,4 @@ _progress = getattr(sys, "grpo_trace_progress", bool)
 def wait_for(name):
     while not os.path.exists(name):
         _progress()
-        time.sleep(0.02)
+        time.sleep(0.05)

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 def train(name, step_of, **loading):
     with ranks.compiling() as compiled:
         model = ranks.Model()
-        step = step_of(model, torch.optim.Adam(model.parameters(), lr=0.1))
+        step = step_of(model, torch.optim.SGD(model.parameters(), lr=0.1))
         batches = DataLoader(ranks.rows(), batch_size=4, shuffle=True, **loading)
         losses = [step(batch["input_ids"] + dist.get_rank()).item().hex() for batch in batches]
     ranks.write(name, losses, compiled)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import sys
 from pathlib import Path
@@ -63,7 +64,10 @@ def compiling():
     _graphs.clear()
     compiled = {}
     yield compiled
-    compiled.update(graphs=_graphs, breaks=sum(counters["graph_break"].values()))
+    breaks = sum(counters["graph_break"].values())
+    # Where torch cannot say that compiled code is running, a break in a wrapped function is met in its wrapper too.
+    is_exact = hasattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback")
+    compiled.update(graphs=_graphs, breaks=breaks if is_exact else min(breaks, 1))
 
 
 def write(name, *values):
@@ -83,6 +87,7 @@ def _rank(rank, work):
 
 
 def run(work):
+    gc.freeze()  # DeepSpeed and the compiler collect often, and would walk all that was imported.
     torch.multiprocessing.start_processes(_rank, (work,), nprocs=2, start_method="fork")
     for rank in range(2):
         sys.stdout.write(Path(f"results-{rank}").read_text())
