@@ -19,7 +19,7 @@ check_python() {
 
 # These get a "not sure", as docs/harmlessness.md says.
 is_known_limit() {
-  [[ ($version == 2.4.* && $1 != slow-scorer) || ($version == 2.16.* && $1 == other-operation) ]]
+  [[ $version/$1 == @(2.4.*/skipped-step|2.4.*/other-operation|2.16.*/other-operation) ]]
 }
 
 check_torch() {
