@@ -1,8 +1,9 @@
 """The page and `top` for a run of 1,024 ranks and 1,000 steps, beside those for the small run that it is made from.
 
-usage: python benchmarks/large_page.py RUN [--nodes 128] [--steps 1000] [--keep DIR]
+usage: python benchmarks/large_page.py [RUN] [--nodes 128] [--steps 1000] [--keep DIR]
 
-RUN is a recorded run of one node, such as `grpo-trace demo` leaves. It needs playwright and chromium.
+RUN is a recorded run of one node, by default the hang of ms-swift that the tests keep.
+It needs playwright and chromium.
 """
 
 import argparse
@@ -71,7 +72,7 @@ def following(run: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("run", type=Path)
+    parser.add_argument("run", type=Path, nargs="?", default=large_run.KEPT_RUN)
     parser.add_argument("--nodes", type=int, default=128)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--keep", type=Path, help="a folder for the large run and the pages; its run is used again")

@@ -20,6 +20,7 @@ from grpo_trace.store.findings import append_finding
 from grpo_trace.store.run import open_run
 from grpo_trace_collectors.records.gpu import GpuState
 
+KEPT_RUN = Path(__file__).parents[1] / "tests/data/runs/format-1/swift-stall/run-0"
 RANKS_PER_NODE = 8
 _REPORT_SECONDS = 2
 _GPU_SECONDS = 10

@@ -18,7 +18,6 @@ import large_run
 
 from grpo_trace.store import layout
 
-_KEPT = Path(__file__).parents[1] / "tests/data/runs/format-1/swift-stall/run-0"
 _TIMES = 10
 _MEASURED = """
 import atexit, sys, time
@@ -47,7 +46,7 @@ def spread(figures: list[float]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("run", type=Path, nargs="?", default=_KEPT)
+    parser.add_argument("run", type=Path, nargs="?", default=large_run.KEPT_RUN)
     parser.add_argument("--nodes", type=int, default=2, help=f"of {large_run.RANKS_PER_NODE} ranks each")
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=3)

@@ -140,7 +140,7 @@ def _gpu(rank: RankState) -> str:
         f"{used / (1 << 30):3.0f}/{total / (1 << 30):.0f} GiB" if used is not None and total else "",
         "" if gpu.power_watts is None else f"{gpu.power_watts:3} W",
         "" if gpu.temperature is None else f"{gpu.temperature}°C",
-        *(reason for reason in gpu.slowdown if reason != "power_cap"),
+        *gpu.throttles,
     ]
     return " ".join(filter(None, figures))
 

@@ -115,7 +115,7 @@ def _judged(state: RankState, usual: _Usual) -> tuple[int, Message | None, Tone]
     if beat.state in ("stopped", "traced"):
         return 3, message("top.note.stopped"), "odd"
     # Not memory errors, whose count may be from before the job. A new one makes the rank a culprit.
-    if gpu and (gpu.lost or gpu.remap_failed or set(gpu.slowdown) - {"power_cap"}):
+    if gpu and (gpu.lost or gpu.remap_failed or gpu.throttles):
         return 4, message("top.note.gpu"), "odd"
     is_waiting = state.rank in usual.waiting or waits_for_others(beat)
     has_stayed = beat.time - state.phase_began >= _NOTEWORTHY_SECONDS
