@@ -5,7 +5,7 @@ from __future__ import annotations
 import faulthandler
 import os
 
-from grpo_trace_probe import journal
+from grpo_trace_probe import journal, native
 from grpo_trace_probe.descriptors import open_high
 from grpo_trace_probe.hooks import Watch, argument
 from grpo_trace_probe.wrapping import patch
@@ -20,9 +20,12 @@ else:
 
 _PR_SET_PTRACER = 0x59616D61
 _YAMA = "/proc/sys/kernel/yama"
+_FATAL = (SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT)
 
-_register = faulthandler.register
+_register, _enable, _disable = faulthandler.register, faulthandler.enable, faulthandler.disable
 _crashes_are_ours = False
+_our_handler: int | None = None
+"""While `faulthandler` is enabled because we enabled it."""
 _sigurg_is_ours = True
 _dump_file = -1
 
@@ -30,13 +33,7 @@ _dump_file = -1
 def admit_ptracer() -> None:
     ptracer = os.environ.get("GRPO_TRACE_PTRACER", "")
     if ptracer.isdigit() and os.path.exists(_YAMA):
-        prctl(_PR_SET_PTRACER, int(ptracer))
-
-
-def prctl(option: int, value: int) -> None:
-    """Without the `ctypes` package, whose import would add half to the probe's start."""
-    ffi = __import__("_ctypes")
-    ffi.call_function(ffi.dlsym(ffi.dlopen(None), "prctl"), (option, value, 0, 0, 0))
+        native.call("prctl", _PR_SET_PTRACER, int(ptracer), 0, 0, 0)
 
 
 def claim_crashes() -> None:
@@ -45,6 +42,7 @@ def claim_crashes() -> None:
     patch(faulthandler, "register", HANDLER_SET, "faulthandler:register")
     if faulthandler.is_enabled():
         return
+    _handler_of(SIGSEGV)  # Where this fails we could not leave safely, so we do not enter.
     _crashes_are_ours = True
     really_enabled = faulthandler.is_enabled
 
@@ -52,9 +50,19 @@ def claim_crashes() -> None:
         """A job that asks before it enables the handler must still get its dump."""
         return not _crashes_are_ours and really_enabled()
 
-    faulthandler.is_enabled = is_enabled
-    for name in ("enable", "disable"):
-        patch(faulthandler, name, Watch(before=_hand_over), f"faulthandler:{name}")
+    def disable() -> bool:
+        global _crashes_are_ours
+        was_enabled = is_enabled()
+        _hand_over()
+        if _our_handler is None:
+            _disable()
+        else:
+            _crashes_are_ours = True
+            catch_crashes()
+        return was_enabled
+
+    faulthandler.is_enabled, faulthandler.disable = is_enabled, disable  # type: ignore[assignment]
+    patch(faulthandler, "enable", Watch(before=_hand_over), "faulthandler:enable")
 
 
 def open_dump_file() -> None:
@@ -69,34 +77,46 @@ def open_dump_file() -> None:
 
 def catch_crashes(*_: object) -> None:
     """After the dump, the signal goes on to the handler that was there before."""
+    global _our_handler
     if _crashes_are_ours and _dump_file >= 0:
-        getattr(faulthandler.enable, "__wrapped__", faulthandler.enable)(_dump_file, all_threads=False)
+        _enable(_dump_file, all_threads=False)
+        if _our_handler is None:
+            _our_handler = _handler_of(SIGSEGV)
 
 
 def release_crashes(*_: object) -> None:
-    if _crashes_are_ours:
-        getattr(faulthandler.disable, "__wrapped__", faulthandler.disable)()
+    """Not from under a native library's handler, as a JVM's: disabling would remove that too, and crash the job."""
+    global _our_handler
+    if _our_handler is not None and all(_handler_of(number) == _our_handler for number in _FATAL):
+        _disable()
+        _our_handler = None
+
+
+def _handler_of(number: int) -> int:
+    return native.call("PyOS_getsig", number)
 
 
 def _hand_over(*_: object) -> None:
     """Before the job sets a handler, so that `faulthandler` never takes ours for the one to go back to."""
     global _crashes_are_ours
-    release_crashes()
+    if _crashes_are_ours:
+        release_crashes()
     _crashes_are_ours = False
 
 
 def _job_sets_handler(args: Arguments, kwargs: Keywords) -> None:
-    global _sigurg_is_ours, _dump_file
+    global _sigurg_is_ours, _crashes_are_ours
     number = argument(args, kwargs, 0, "signalnum", kwargs.get("signum"))
-    if number in (SIGURG, SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT):
-        _hand_over()
+    if _crashes_are_ours and (number == SIGURG or number in _FATAL):
+        release_crashes()
+        _crashes_are_ours = _our_handler is not None
     if number == SIGURG and _sigurg_is_ours and _dump_file >= 0:
         _sigurg_is_ours = False
         faulthandler.unregister(SIGURG)
-        descriptor, _dump_file = _dump_file, -1
         # The agent signals only a process that holds this file. The job may have closed it and reused its number.
-        if os.path.realpath(f"/proc/self/fd/{descriptor}") == os.path.realpath(journal.path_of("stacks")):
-            os.close(descriptor)
+        if os.path.realpath(f"/proc/self/fd/{_dump_file}") == os.path.realpath(journal.path_of("stacks")):
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), _dump_file, inheritable=False)
 
 
 HANDLER_SET = Watch(before=_job_sets_handler)

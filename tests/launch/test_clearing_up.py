@@ -86,6 +86,16 @@ def test_a_disk_that_is_full_at_launch_does_not_refuse_the_job(jobs):
     assert job.finish() == 7
 
 
+def test_a_run_is_stored_once_its_parent_folder_can_be_made(jobs):
+    launcher = with_mounts("mkdir disk; mount -t tmpfs -o nr_inodes=1 none disk")
+    script = "until [ -e go ]; do sleep 0.1; done; mount -o remount,nr_inodes=99 disk; "
+    script += "until ls disk/runs/one/nodes/*/* 2>/dev/null; do sleep 0.1; done"
+    job = jobs(["sh", "-c", script], launcher=launcher, run_dir="disk/runs/one")
+    job.wait_for_text("cannot write to the run directory (No space left on device)")
+    job.tell("go")
+    assert (job.finish(), b"disk/runs/one/nodes/" in job.stdout) == (0, True)
+
+
 def test_without_any_temporary_folder_the_job_runs_unwatched_unless_it_needs_a_guard(jobs):
     # A full mount over /tmp would hide the job's own folder, so here no path is short enough.
     source = "from grpo_trace.launch import settings; settings._LONGEST_PARENT = 0\n"

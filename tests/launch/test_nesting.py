@@ -3,7 +3,9 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 from grpo_trace.records.observations import Heartbeat
@@ -11,6 +13,7 @@ from tests.support.jobs import GRPO_TRACE, PROGRAMS, STALL_AFTER, two_ranks
 from tests.support.webhook import WebhookReceiver
 
 IN_A_SCRIPT = ("sh", "-c", '"$@"; echo "it gave $?"', "sh")
+IN_PYTHON = (sys.executable, "-c", "import subprocess, sys; print('it gave', subprocess.call(sys.argv[1:]))")
 
 
 def test_the_inner_one_alone_watches_with_the_options_of_both_and_each_webhook_is_told_once(jobs):
@@ -31,9 +34,10 @@ def test_the_inner_one_alone_watches_with_the_options_of_both_and_each_webhook_i
     assert ([each["id"] for each in report["findings"]], len(report["nodes"])) == ([alarm["id"]], 1)
 
 
-def test_an_inner_kill_ends_only_the_inner_job_and_the_outer_one_sees_no_stall(jobs):
+@pytest.mark.parametrize("driver", [IN_A_SCRIPT, IN_PYTHON], ids=["sh", "python"])
+def test_an_inner_kill_ends_only_the_inner_job_and_the_outer_one_sees_no_stall(jobs, driver):
     inner = [*GRPO_TRACE, "--run-dir", "inner", "--on-stall", "kill", "--", *two_ranks()]
-    job = jobs([*IN_A_SCRIPT, *inner], *STALL_AFTER)
+    job = jobs([*driver, *inner], *STALL_AFTER)
     job.tell("hang")
     assert (job.finish(), job.stdout, job.alarms, job.processes()) == (0, b"it gave 124\n", [], [])
     job.run_dir = job.folder / "inner"
@@ -49,6 +53,13 @@ def test_a_signal_passes_both_fronts_once(jobs, send):
     job.wait_for_file("signals")
     os.kill(job.pid, signal.SIGUSR2)
     assert (job.finish(), (job.folder / "signals").read_text().split()) == (0, ["SIGINT"])
+
+
+def test_an_inner_front_is_not_signalled_for_its_stack(jobs):
+    """The sampler signals only a process that holds its `.stacks` file."""
+    job = jobs([*GRPO_TRACE, "--", "sh", "-c", "echo $PPID > front; exec sleep 1000"])
+    front = psutil.Process(int(job.wait_for_file("front")))
+    assert {Path(file.path).suffix for file in front.open_files()} & {".journal", ".stacks"} == {".journal"}
 
 
 def test_a_signal_that_ends_the_script_ends_the_inner_job_too(jobs):

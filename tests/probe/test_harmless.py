@@ -1,4 +1,5 @@
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -106,11 +107,38 @@ def test_later_processes_get_the_probe_from_one_file_and_a_damaged_one_is_made_a
 def test_prctl_gets_its_arguments_whole(job, python):
     set_timer_slack, shown_at = 29, "/proc/self/timerslack_ns"
     source = f"""
-        from grpo_trace_probe.stack_access import prctl
-        prctl({set_timer_slack}, 4194303)
+        from grpo_trace_probe import native
+        native.call("prctl", {set_timer_slack}, 4194303, 0, 0, 0)
         print(open("{shown_at}").read().strip())
     """
     assert job.start([python, job.script(source)]).finish().stdout == "4194303\n"
+
+
+GUARD_PAGE = """
+#include <signal.h>
+#include <sys/mman.h>
+static volatile char *page;
+static void unprotect(int number) { mprotect((void *)page, 1, PROT_WRITE); }
+void install(void) { page = mmap(0, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); signal(SIGSEGV, unprotect); }
+int touch(void) { return *page = 7; }
+"""
+
+
+@pytest.mark.parametrize(
+    "deed",
+    [
+        "faulthandler.enable()",
+        "assert not faulthandler.disable()",
+        "faulthandler.enable(); assert faulthandler.disable() and not faulthandler.is_enabled()",
+        "signal.signal(signal.SIGABRT, print); assert not faulthandler.is_enabled()",
+        "signal.signal(signal.SIGURG, print)",
+    ],
+)
+def test_a_native_library_keeps_its_handler_of_page_faults(job, deed):
+    library = job.folder / "guard.so"
+    subprocess.run(["g++", "-xc", "-shared", "-fPIC", "-o", library, "-"], input=GUARD_PAGE, text=True, check=True)
+    job.run(f"import ctypes, faulthandler, signal\nc = ctypes.CDLL('{library}')\nc.install()\n{deed}\nprint(c.touch())")
+    assert job.stdout == "7\n"
 
 
 def test_a_crash_keeps_its_signal_and_leaves_its_stack(job):

@@ -50,14 +50,16 @@ def run(command: Sequence[str], orders: nesting.Orders, run_dir: Path, greeting:
         nesting.offer(runtime, replace(orders, run_dir=orders.run_dir and str(run_dir)))
         # What was ignored, as under nohup, the job inherits as ignored.
         awaited = {number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN} | {signal.SIGCHLD}
+        if signal.SIGURG in awaited:  # An outer grpo-trace then sends none for our stack, which we would relay.
+            signal.signal(signal.SIGURG, signal.SIG_DFL)
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        bystanders = _children()
+        bystanders, lacks_parent = _children(), not os.path.exists(run_dir.parent)
         process = job.start(command, job.traced_environment(runtime.journals, options), awaited)
         try:
             job.leave_descriptors_to_the_job()
             if greeting:
                 say(greeting)
-            settings = _settings(command, options, run_dir, process.pid, bystanders)
+            settings = replace(_settings(command, options, run_dir, process.pid, bystanders), lacks_parent=lacks_parent)
             code = _Front(process, awaited, settings, AgentKeeper(runtime, settings, orders.endpoints), runtime).watch()
         except Exception as error:  # noqa: BLE001  # the job must get its signals, and its caller the exit code
             say(f"an internal error has ended the watch, and the job goes on: {describe_error(error)}")

@@ -62,8 +62,9 @@ class Survey:
         for member in filter(self._is_a_dead_ranks_child, list(members.values())):
             members[member.pid] = _unranked(member, "other")
         for member in members.values():
+            leads = member.role != "other" or is_inner_front(self._journals, member.pid)
             for above in (members[pid] for pid in member.ancestors if members[pid].role == "rank"):
-                if member.role == "rank" or (member.role != "other" and above.grounds == "command"):
+                if member.role == "rank" or (leads and above.grounds == "command"):
                     self._demoted.add(above.pid)
         self._demoted &= members.keys()
         for pid in self._demoted:

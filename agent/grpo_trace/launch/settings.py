@@ -57,6 +57,8 @@ class Settings:
     clock_offset: float
     bystanders: Sequence[int] = ()
     """Children that the front had before the job, as after `tee log & exec grpo-trace`."""
+    lacks_parent: bool = False
+    """The disk was too full to make the folder that holds the run directory."""
 
     def clock(self, monotonic: float | None = None) -> float:
         """Unix time that never jumps: the monotonic clock, set once to the wall clock."""

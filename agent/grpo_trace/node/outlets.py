@@ -42,7 +42,9 @@ class Outlets:
         self._segments = SegmentWriter(self._folder, settings.job)
         self._reports = Writer(_REPORTS_HELD, partial(notify, "store"))
         self._evidence = Writer(_EVIDENCE_HELD, partial(notify, "store"))
-        self._file = FindingsWriter(self._run_dir, settings.job, alignment.job if alignment else "")
+        self._file = FindingsWriter(
+            self._run_dir, settings.job, alignment.job if alignment else "", settings.lacks_parent
+        )
         names = (alignment.job, alignment.node) if alignment else (settings.job, node)
         self.tidings = Tidings(self._run_dir, self._file, *names, endpoints, settings.options.metrics_port, notify)
         self._telemetry = self.tidings.telemetry

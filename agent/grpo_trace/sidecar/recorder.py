@@ -29,6 +29,7 @@ class RecorderReader:
         if state is None or state.rank is None:
             self.progress = None if state is None else ()
             return False
+        earlier = self._recorder.completed_on_gpus
         found = self._recorder.progress(_POLL_SECONDS, self.groups)
         if isinstance(found, Unavailable):
             self.progress = None
@@ -37,10 +38,10 @@ class RecorderReader:
                 self.problem = (found.detail or found.reason) if self._failures >= _FAILURES_TOLD else ""
             return False
         self.progress, self._failures, self.problem = found, None, ""
+        on_gpus = self._recorder.completed_on_gpus
         if (state.step or 0) > 1 and is_blind(found, self.groups):
-            self.progress, self.problem = None, "it shows none of the job's collectives"
-            return False
-        return before is not None and _completed(found) > _completed(before)
+            self.progress, self.problem = None, "" if on_gpus else "it shows none of the job's collectives"
+        return 0 < earlier < on_gpus or (before is not None and _completed(found) > _completed(before))
 
     def recent(self) -> Recorder | None:
         progress = self.progress

@@ -27,8 +27,9 @@ class FindingsWriter:
     that one has not, or if it was cut off and made the finding itself.
     """
 
-    def __init__(self, run_dir: Path, job: str, shared_job: str = "") -> None:
+    def __init__(self, run_dir: Path, job: str, shared_job: str = "", lacks_parent: bool = False) -> None:
         self._run_dir, self._job, self.shared_job = run_dir, job, shared_job
+        self._lacks_parent = lacks_parent
         self.latest = {each.id: each for each in read_findings(run_dir) if job_of_finding(each) in (job, shared_job)}
         self._is_hurried = self._is_emptied = False
 
@@ -46,6 +47,9 @@ class FindingsWriter:
         self._is_hurried = True
 
     def restore(self) -> None:
+        if self._lacks_parent:
+            self._run_dir.parent.mkdir(parents=True, exist_ok=True)
+            self._lacks_parent = False
         self._is_emptied |= not (self._run_dir / FINDINGS).exists()
         if not is_furnished(self._run_dir):
             furnish(self._run_dir)

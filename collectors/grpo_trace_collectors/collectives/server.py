@@ -49,6 +49,11 @@ class FlightRecorder:
         self._pid = 0
         self._gloo: _GlooRing | None = None
 
+    @property
+    def completed_on_gpus(self) -> int:
+        """As of the last `progress`, with the groups that it leaves out because a busy rank's cannot be named."""
+        return sum(max(status.last_completed_collective, 0) for status in self._status.values())
+
     def progress(self, timeout: float, groups: Sequence[Group] = ()) -> tuple[GroupProgress, ...] | Unavailable:
         """Cheap for NCCL. Gloo's handler always sends its whole ring, so it is asked only when gloo has worked."""
         deadline = time.monotonic() + timeout

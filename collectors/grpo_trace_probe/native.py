@@ -1,0 +1,7 @@
+"""Calls a C function without the `ctypes` package, whose import would add half to the probe's start."""
+
+
+def call(name: str, *arguments: int) -> int:
+    """Gives the low 32 bits of the result."""
+    ffi = __import__("_ctypes")
+    return int(ffi.call_function(ffi.dlsym(ffi.dlopen(None), name), arguments))
