@@ -114,7 +114,7 @@ class Job:
     def fill_history(self) -> None:
         for agent in self._agents:
             agent.connection.sendall(agent.sealed(template(agent.node, agent.node.start(TIME, STALL_AFTER)), 0))
-        steps = room_for(self._ranks, 32, 480) + 2
+        steps = room_for(self._ranks) + 2
         # The hub keeps rollouts, updates and fingerprints only as sums over the job, so they need no filling.
         digests = self._prepare(lambda node: [node.digests(TIME, STEP)])
         samples = self._prepare(lambda node: [node.samples(TIME, STEP)])
@@ -257,7 +257,10 @@ def main() -> None:
     arguments = parser.parse_args()
     allow_many_open_files()
     gc.disable()  # a pause of ours would count as the hub's
-    measured = {ranks: measure(ranks, arguments.repeats) for ranks in arguments.ranks}
+    measured = {}
+    for ranks in arguments.ranks:
+        print(f"measuring {ranks:,} ranks", file=sys.stderr)
+        measured[ranks] = measure(ranks, arguments.repeats)
     fewest = min(measured)
 
     def spread(_: int, name: str, values: list[float]) -> str:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grpo_trace.diagnosis import crowds, gathering, stalls, trends
+from grpo_trace.diagnosis import crowds, gathering, stalls
 from grpo_trace.diagnosis.history import RankHistory
 from grpo_trace.diagnosis.rules import straggler
 from grpo_trace.hub.hub import Hub
@@ -78,6 +78,12 @@ def test_a_larger_job_keeps_fewer_steps_of_each_rank(ranks, kept):
     assert history.steps.maxlen == history.child_memory.maxlen == kept
 
 
+@pytest.mark.parametrize("ranks", [100, 600, 10_000])
+def test_no_size_of_job_makes_an_alarm_wait_for_more_history_than_another(ranks):
+    assert crowds.is_a_crowd(ranks)
+    assert max(map(len, crowds.batches(range(ranks)))) * crowds.room_for(ranks) <= 10_000
+
+
 def test_moments_that_lack_a_rank_are_bounded_by_their_shares(monkeypatch):
     monkeypatch.setattr(gathering, "_MOST_SHARES", 100)
     moments = gathering.InAnyOrder()
@@ -96,8 +102,8 @@ def test_a_pass_over_trends_that_is_spread_over_judgements_holds_up_no_stall_and
         return stall.time - began, sorted((finding.cause, finding.ranks) for finding in job.findings)
 
     at_once = findings()
-    for module in (crowds, trends):
-        monkeypatch.setattr(module, "RANKS_AT_ONCE", 2)
+    for limit in ("_AT_THAT_PACE", "_AT_ONCE"):
+        monkeypatch.setattr(crowds, limit, 2 * crowds.room_for(6))
     assert findings() == at_once == (5, [("scorer_silent", (2,)), ("straggler", (4,))])
 
 

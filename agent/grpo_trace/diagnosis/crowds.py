@@ -1,6 +1,6 @@
 """What lets one process hold and judge thousands of ranks."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import TypeVar
@@ -8,19 +8,26 @@ from typing import TypeVar
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value", bound=Hashable)
 
-RANKS_AT_ONCE = 512
-_PERIOD_SECONDS, _RANKS_AT_THAT_PACE = 2, 1000
-_OVER_ALL_RANKS = 300_000
+# A leak shows in 30 steps.
+_FEWEST_STEPS, _MOST_STEPS = 32, 480
+_PERIOD_SECONDS = 2
+# These count the steps of all ranks together.
+_OVER_ALL_RANKS, _AT_THAT_PACE, _AT_ONCE = 300_000, 30_000, 10_000
 
 
-def room_for(ranks: int, fewest: int, most: int) -> int:
+def room_for(ranks: int, fewest: int = _FEWEST_STEPS, most: int = _MOST_STEPS) -> int:
     """How many steps of each rank to keep."""
     return min(max(_OVER_ALL_RANKS // max(ranks, 1), fewest), most)
 
 
 def period_for(ranks: int) -> float:
-    """The seconds between two passes over every rank's history or state."""
-    return _PERIOD_SECONDS * max(1, ranks / _RANKS_AT_THAT_PACE)
+    """The seconds between two passes over every rank's history."""
+    return _PERIOD_SECONDS * max(1, ranks * room_for(ranks) / _AT_THAT_PACE)
+
+
+def is_a_crowd(ranks: int) -> bool:
+    """A pass over their histories is too long for an alarm to wait for."""
+    return ranks * room_for(ranks) > _AT_THAT_PACE
 
 
 def shared(value: _Value) -> _Value:
@@ -33,8 +40,8 @@ def _shared(value: Hashable) -> Hashable:
     return value
 
 
-def batches(ranks: Iterable[_Item]) -> Iterator[list[_Item]]:
+def batches(ranks: Collection[_Item]) -> Iterator[list[_Item]]:
     """For a rule about trends, which pauses after each so that no alarm waits for it."""
     rest = iter(ranks)
-    while batch := list(islice(rest, RANKS_AT_ONCE)):
+    while batch := list(islice(rest, _AT_ONCE // room_for(len(ranks)))):
         yield batch

@@ -16,10 +16,8 @@ from grpo_trace_collectors.records.stacks import Frame
 
 MIB = 1 << 20
 SLOW_READINGS = 3
-_STEPS_KEPT = _GPU_READINGS_KEPT = 480
+_GPU_READINGS_KEPT = 480
 _SAMPLES_KEPT = 100
-# A leak shows in 30 steps.
-_FEWEST_STEPS_KEPT = 32
 _ENDPOINTS_KEPT = 200
 # In the other phases, time on the GPU is mostly a wait in the gather that ends them.
 _GPU_WORK = ("logprobs", "forward", "backward", "optimizer")
@@ -107,8 +105,8 @@ class Replies:
 
 @dataclass
 class RankHistory:
-    steps: deque[Step] = field(default_factory=lambda: deque(maxlen=_STEPS_KEPT))
-    child_memory: deque[ChildMemory] = field(default_factory=lambda: deque(maxlen=_STEPS_KEPT))
+    steps: deque[Step] = field(default_factory=lambda: deque(maxlen=room_for(1)))
+    child_memory: deque[ChildMemory] = field(default_factory=lambda: deque(maxlen=room_for(1)))
     glimpses: deque[Glimpse] = field(default_factory=lambda: deque(maxlen=_SAMPLES_KEPT))
     replies: dict[str, Replies] = field(default_factory=dict)
     total_steps: int | None = None
@@ -120,7 +118,7 @@ class RankHistory:
         return (self.glimpses[-1].frame, self.glimpses[-1].source) if self.glimpses else (None, "")
 
     def fit(self, world_size: int) -> None:
-        kept = room_for(world_size, _FEWEST_STEPS_KEPT, _STEPS_KEPT)
+        kept = room_for(world_size)
         self.steps, self.child_memory = deque(self.steps, kept), deque(self.child_memory, kept)
         self.glimpses = deque(self.glimpses, min(kept, _SAMPLES_KEPT))
 

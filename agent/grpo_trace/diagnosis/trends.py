@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from grpo_trace.diagnosis.crowds import RANKS_AT_ONCE, period_for
+from grpo_trace.diagnosis.crowds import is_a_crowd, period_for
 from grpo_trace.diagnosis.rules import TREND_RULES
 from grpo_trace.diagnosis.verdict import Verdict
 from grpo_trace.diagnosis.view import JobView
@@ -28,7 +28,7 @@ class Trends:
 
     def _ask_the_rules(self) -> Iterator[bool]:
         job, verdicts = self._job, []
-        may_pause = len(job.ranks) > RANKS_AT_ONCE and not job.ended
+        may_pause = is_a_crowd(len(job.ranks)) and not job.ended
         for rule in TREND_RULES:
             try:
                 for verdict in rule(job):
