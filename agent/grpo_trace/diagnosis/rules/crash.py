@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Iterator
 
+from grpo_trace.diagnosis.catalogue.formats import signal_name
 from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.contact import absence
 from grpo_trace.diagnosis.deaths import Death, describe_death
@@ -217,7 +218,7 @@ def _terminated(job: JobView, number: int) -> Verdict:
         (message("terminated.hangup" if number == signal.SIGHUP else "terminated.advice"),),
         (process.last_words or process).step if process else None,
         None,
-        evidence={"signal": signal.Signals(number).name},
+        evidence={"signal": signal_name(-number) or str(number)},
     )
     return _verdict(job, death, (), "warning" if is_news else "info", ())
 
