@@ -1,11 +1,9 @@
 """A stored run, as each of its nodes' exporters saw it live."""
 
-import contextlib
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
-
-import msgspec
 
 from grpo_trace.diagnosis.catalogue import reworded
 from grpo_trace.export.metrics import Exported
@@ -13,12 +11,10 @@ from grpo_trace.hub.hub import Hub
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.observations import JobEnded, ProcessSeen, StepDigest
 from grpo_trace.records.traces import JobStep, RankTrace
-from grpo_trace.store.layout import FINDINGS
+from grpo_trace.store.findings import read_changes
 from grpo_trace.store.run import OnDamage, StoredRun
 
 _JUDGING_SECONDS = 1.0
-_END_OF_TIME = 2**63 / 1e9
-"""OTLP and Perfetto count nanoseconds in 64 bits."""
 
 
 class Moment(NamedTuple):
@@ -73,7 +69,7 @@ def replay(run: StoredRun, on_damage: OnDamage, advance: Callable[[float], None]
         yield Moment(now, report.node, (hub.standing(report.node),))
     yield close_steps()
     yield from (Moment(now, node.name, (hub.standing(node.name),)) for node in run.nodes)
-    yield from tell_until(_END_OF_TIME)
+    yield from tell_until(math.inf)
     # A run that was killed, or goes on, has steps that the hub never closed.
     yield Moment(now, hubs_node, tuple(filter(None, rootless.values())))
 
@@ -88,14 +84,5 @@ def _widen(roots: dict[tuple[int, int | None], JobStep | None], trace: RankTrace
 
 def _changes(run: StoredRun, on_damage: OnDamage) -> list[Finding]:
     """Every line, and not only each finding's last: a span says what was known when it was cut."""
-    ours = {finding.id for finding in run.findings(on_damage) if not run.is_earlier(finding)}
-    changes = []
-    for run_dir in run.directories if ours else ():
-        for line in (run_dir / FINDINGS).read_text(encoding="utf-8-sig", errors="replace").split("\n"):
-            with contextlib.suppress(msgspec.DecodeError):  # told above
-                finding = msgspec.json.decode(line, type=Finding)
-                if 0 <= finding.time < _END_OF_TIME:
-                    changes.append(finding)
-                else:
-                    on_damage(run_dir / FINDINGS)
-    return sorted((reworded(finding) for finding in changes if finding.id in ours), key=lambda finding: finding.time)
+    changes = (each for run_dir in run.directories for each in read_changes(run_dir, on_damage))
+    return sorted((reworded(each) for each in changes if not run.is_earlier(each)), key=lambda finding: finding.time)
