@@ -64,7 +64,7 @@ TEMPLATES = {
     "notice.no_master": "任务还有其他节点，但没有给出 master，本节点的视图不完整；请指定 --hub",
     "notice.node_token": "拒绝了来自 {detail} 的连接，token 不匹配；请在所有节点上设置相同的 GRPO_TRACE_TOKEN",
     "notice.node_refused": "hub 断开了一个连接：{detail:excerpt}",
-    "notice.node_unreadable": "hub 跳过了节点 {detail:excerpt} 的一些无法读取的记录；请确认所有节点的 grpo-trace 版本相同",
+    "notice.node_unreadable": "hub 跳过了节点 {detail:excerpt} 中无法读取的记录；请确认各节点的 grpo-trace 版本相同",
     "notice.node_lost": "hub 与节点 {detail} 失去联系，在它恢复前看不到那里的 rank",
     "kill.ending": "按 --on-stall kill 的要求结束任务",
     "hub.listening": "hub 正在监听 {address}",
