@@ -40,6 +40,12 @@ def is_alive(process):
     return False
 
 
+def is_listening(process):
+    with contextlib.suppress(psutil.Error):
+        return any(each.status == psutil.CONN_LISTEN for each in process.net_connections())
+    return False
+
+
 def role_of(process):
     """`agent`, `sidecar`, or None for a process that is neither."""
     with contextlib.suppress(psutil.Error, ValueError):

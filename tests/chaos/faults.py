@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
-from tests.chaos.arena import SHM, SIZES, STALL_AFTER, is_alive
+from tests.chaos.arena import SHM, SIZES, STALL_AFTER, is_alive, is_listening
 from tests.chaos.plan import STEPS
 
 FILLER = "filler"
@@ -73,7 +73,7 @@ def _signal(arena, strike, victim):
     node = arena.node_of(strike)
     candidates = {
         "agent": lambda: node.ours("agent"),
-        "hub in agent": lambda: node.ours("agent") if strike.moment == "exit" or _is_a_hub_up(node) else [],
+        "hub in agent": lambda: [each for each in node.ours("agent") if strike.moment == "exit" or is_listening(each)],
         "hub apart": lambda: [arena.hub],
         "sidecar": lambda: node.ours("sidecar")[:: 1 if strike.rank else -1],
         "py-spy": _py_spies(),
@@ -103,14 +103,6 @@ def _is_hit(process, is_kill):
                 return True
             time.sleep(_PY_SPY_SECONDS)
             process.suspend()
-    return False
-
-
-def _is_a_hub_up(node):
-    with contextlib.suppress(psutil.Error):
-        return any(
-            each.status == psutil.CONN_LISTEN for agent in node.ours("agent") for each in agent.net_connections()
-        )
     return False
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from grpo_trace_collectors import process
-from tests.chaos.arena import BIN, SHM, Arena, is_alive, role_of
+from tests.chaos.arena import BIN, SHM, Arena, is_alive, is_listening, role_of
 from tests.chaos.faults import FILLER, deliver
 from tests.chaos.plan import STEPS
 from tests.support.waiting import wait_for
@@ -49,6 +49,8 @@ def main(work, model):
 def _run(arena):
     if arena.plan.has_hub_apart:
         arena.start_hub()
+        # An agent on its machine would take the port.
+        wait_for(lambda: not is_alive(arena.hub) or is_listening(arena.hub), "the hub")
     began, stopped, ends = time.time(), set(), {}
     for node in arena.nodes:
         arena.launch(node)
@@ -86,8 +88,8 @@ def _command_of(node, plan):
 def _code_of(node):
     """The command of a front that was killed has become our child."""
     with contextlib.suppress(ChildProcessError):
-        if node.command.pid != node.front.pid and (reaped := os.waitpid(node.command.pid, os.WNOHANG))[0]:
-            return os.waitstatus_to_exitcode(reaped[1])
+        if node.command.pid != node.front.pid and not is_alive(node.command):  # its threads may still be ending
+            return os.waitstatus_to_exitcode(os.waitpid(node.command.pid, 0)[1])
     return node.front.returncode
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from grpo_trace.sidecar.subject import Subject
+from grpo_trace.store.layout import make_evidence_folder
 from grpo_trace_collectors.collectives import FlightRecorder, save_for_analyser
 from grpo_trace_collectors.records.base import Unavailable
 from grpo_trace_collectors.records.collectives import Group, GroupProgress, Recorder
@@ -54,10 +55,11 @@ class RecorderReader:
             self._dumped = progress, found[0]
         return self._dumped[1]
 
-    def save(self, folder: Path, rank: int) -> None:
+    def save(self, evidence: Path, rank: int) -> None:
         found = self._recorder.dump(_DUMP_SECONDS, self.groups)
         if not isinstance(found, Unavailable):
-            folder.mkdir(parents=True, exist_ok=True)
+            make_evidence_folder(evidence)
+            (folder := evidence / "recorder").mkdir(exist_ok=True)
             save_for_analyser(found[1], folder, rank, self.groups)
 
 

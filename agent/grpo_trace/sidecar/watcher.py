@@ -260,7 +260,7 @@ class Watcher:
 
         def save_recorder() -> None:
             with contextlib.suppress(OSError):  # the agent tells of a run directory that cannot be written
-                self._recorder.save(Path(order.folder) / "recorder", rank or 0)
+                self._recorder.save(Path(order.folder), rank or 0)
 
         if self._recorder.progress:
             threading.Thread(target=save_recorder, name="recorder", daemon=True).start()

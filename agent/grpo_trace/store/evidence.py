@@ -11,6 +11,7 @@ from grpo_trace.diagnosis.catalogue.formats import ranks
 from grpo_trace.records.evidence import Evidence
 from grpo_trace.records.messages import UNREADABLE
 from grpo_trace.records.observations import GpuSample, StackSample
+from grpo_trace.store.layout import make_evidence_folder
 from grpo_trace.store.segment_lines import OnDamage
 from grpo_trace_collectors.records.stacks import Stack, ThreadStack
 
@@ -20,7 +21,7 @@ _LOOKS = "processes.json"
 
 def save_evidence(folder: Path, looks: Mapping[int | None, Look], gpus: Iterable[GpuSample]) -> None:
     """`looks` has the latest look at each rank; None stands for the command, before any rank exists."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_evidence_folder(folder)
     _replace(folder / "stacks.txt", grouped_stacks(looks).encode())
     _replace(folder / _LOOKS, msgspec.json.encode({str(rank): look for rank, look in looks.items()}))
     _replace(folder / "gpus.json", msgspec.json.encode(list(gpus)))

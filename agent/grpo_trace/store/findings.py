@@ -50,9 +50,10 @@ class FindingsWriter:
         if self._lacks_parent:
             self._run_dir.parent.mkdir(parents=True, exist_ok=True)
             self._lacks_parent = False
-        self._is_emptied |= not (self._run_dir / FINDINGS).exists()
         if not is_furnished(self._run_dir):
+            self._is_emptied = True
             furnish(self._run_dir)
+        self._is_emptied |= not (self._run_dir / FINDINGS).stat().st_size  # another writer may have furnished it
         if self._is_emptied:  # until all is back, which a full disk may put off
             for finding in self.latest.values():
                 if not self._is_there(finding):

@@ -22,9 +22,11 @@ def node_folder(run_dir: Path, node: str) -> Path:
 
 
 def make_node_folder(folder: Path) -> None:
-    """Only within the run directory, which `furnish` makes."""
-    for each in (folder.parent, folder):
-        each.mkdir(exist_ok=True)
+    """The marker comes first, so that whatever is stored there opens."""
+    if not folder.is_dir():
+        furnish(folder.parents[1])
+        for each in (folder.parent, folder):
+            each.mkdir(exist_ok=True)
 
 
 def aside_mark(folder: Path, job: str) -> Path:
@@ -39,6 +41,12 @@ def mark_aside(folder: Path, job: str) -> None:
 
 def evidence_folder(run_dir: Path, node: str, finding: str) -> Path:
     return node_folder(run_dir, node) / "evidence" / finding
+
+
+def make_evidence_folder(folder: Path) -> None:
+    make_node_folder(folder.parents[1])
+    for each in (folder.parent, folder):
+        each.mkdir(exist_ok=True)
 
 
 def create(requested: Path | None) -> Path:
