@@ -35,6 +35,13 @@ def test_one_broken_scorer_is_one_finding_whether_a_rank_waits_or_retries(job):
     assert [alarm.ranks for alarm in job.alarms] == [(1, 3)]
 
 
+@pytest.mark.parametrize("server", ["scorer:None", "scorer:80000", "[scorer"])
+def test_retries_of_a_malformed_url_are_named(job, server):
+    failing = FailedRequests(pid_of(1), f"POST http://{server}/score", (("InvalidURL", 30),), 30, 0.5)
+    job.spend(35, {1: Doing(process={"failing": (failing,)})})
+    assert [(alarm.cause, alarm.ranks) for alarm in job.alarms] == [("scorer_failing", (1,))]
+
+
 def test_a_difference_in_a_collective_that_finished_everywhere_is_no_proof(job):
     def slow(operation):
         waiting = in_collective()

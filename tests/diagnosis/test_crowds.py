@@ -84,12 +84,11 @@ def test_no_size_of_job_makes_an_alarm_wait_for_more_history_than_another(ranks)
     assert max(map(len, crowds.batches(range(ranks)))) * crowds.room_for(ranks) <= 10_000
 
 
-def test_moments_that_lack_a_rank_are_bounded_by_their_shares(monkeypatch):
+def test_moments_that_lack_a_rank_are_bounded_by_their_shares_and_none_is_lost(monkeypatch):
     monkeypatch.setattr(gathering, "_MOST_SHARES", 100)
     moments = gathering.InAnyOrder()
-    for moment in range(50):
-        for rank in range(20):
-            moments.add(moment, 21, rank, moment)
+    early = [each for moment in range(50) for rank in range(20) for each in moments.add(moment, 21, rank, moment)]
+    assert [heard.by_rank for heard in early] == [dict.fromkeys(range(20), moment) for moment in range(44)]
     assert [heard[0] for heard in moments.overdue(0, is_over=True)] == list(range(44, 50))
 
 
@@ -105,6 +104,31 @@ def test_a_pass_over_trends_that_is_spread_over_judgements_holds_up_no_stall_and
     for limit in ("_AT_THAT_PACE", "_AT_ONCE"):
         monkeypatch.setattr(crowds, limit, 2 * crowds.room_for(6))
     assert findings() == at_once == (5, [("scorer_silent", (2,)), ("straggler", (4,))])
+
+
+def test_a_straggler_is_not_carried_into_the_next_attempt():
+    hub, size = Hub("job"), 128
+
+    def ranks(time, attempt):
+        about = {"time": time, "role": "rank", "command": "train", "world_size": size, "attempt": attempt}
+        return [seen.ProcessSeen(pid=1000 * (attempt + 1) + rank, rank=rank, **about) for rank in range(size)]
+
+    def digest(rank, step):
+        phases = (seen.PhaseTime("reward", 6.0 if rank == 3 else 1.0, 0.0, 1.0),)
+        return seen.StepDigest(
+            time=8.0 * step, pid=1000 + rank, rank=rank, step=step, start=8.0 * step - 8, phases=phases
+        )
+
+    def opened(start):
+        changes = (finding for tick in range(40) for finding in hub.judge(start + tick / 10).findings)
+        return [(each.cause, each.ranks) for each in changes if each.status == "open"]
+
+    digests = (digest(rank, step) for step in range(1, 15) for rank in range(size))
+    hub.take(Report(NODE, 0, 0.0, (*ranks(0.0, 0), *digests)))
+    assert opened(120) == [("straggler", (3,))]
+    ends = (seen.ProcessEnded(time=124.0, pid=1000 + rank, code=None) for rank in range(size))
+    hub.take(Report(NODE, 1, 124.0, (*ends, *ranks(124.0, 1))))
+    assert opened(124) == []
 
 
 @pytest.mark.parametrize("doing", [Doing(request=SCORER), Doing()], ids=["on a scorer", "asleep"])

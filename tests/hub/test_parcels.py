@@ -12,12 +12,15 @@ from grpo_trace.hub.parcels import pack, unpack
 from grpo_trace.hub.slimming import slimmed
 from grpo_trace.lab.recording import SUFFIX, recorded_reports
 from grpo_trace.records import exchange
+from grpo_trace.records import observations as seen
 from grpo_trace.records.agreement import SettingsSeen
 from grpo_trace.records.findings import Finding, Message, Wording
 from grpo_trace.records.messages import Reply, Report, encode
 from grpo_trace.records.runs import folded, unfolded
 from grpo_trace.records.signals import RolloutSeen
 from grpo_trace_collectors.records.agreement import Configured
+from grpo_trace_collectors.records.collectives import Group, GroupProgress
+from grpo_trace_collectors.records.journal import Facts
 from grpo_trace_collectors.records.signals import Rollout
 from tests.diagnosis.simulation import Doing, start_of
 from tests.export.records import STALL
@@ -38,6 +41,20 @@ def test_the_hub_finds_the_same_in_what_a_node_sends_of_a_recording(name):
     arrived = [each for report in slim for each in across_the_wire(*pack(report))]
     assert arrived == slim
     assert list(replay("job", arrived)) == list(replay("job", reports)) != []
+
+
+def test_a_large_group_whose_first_node_is_unheard_waits_for_ranks_that_are_not_seen():
+    hub, own = Hub("job"), range(8, 128)
+    facts, waiting = Facts(backend="nccl", groups=(Group("1", tuple(range(128)), "nccl"),)), GroupProgress("1", 51, 50)
+    for rank in own:
+        about = {"time": 2000.0, "pid": 1000 + rank}
+        said = (
+            seen.ProcessSeen(**about, role="rank", command="train", rank=rank, world_size=128),
+            seen.ProcessFacts(**about, facts=facts),
+            seen.Heartbeat(**about, silence=1500, step=5, phase="backward", in_collective=True, collectives=(waiting,)),
+        )
+        hub.take(slimmed(Report("node", rank, 2000.0, said), own))
+    assert [(each.severity, each.cause) for each in hub.judge(2000.0).findings] == [("info", "ranks_unobserved")]
 
 
 def test_alike_ranks_send_their_stacks_once_and_share_them_at_the_hub():

@@ -218,3 +218,4 @@ def test_a_large_job_is_not_stale_between_two_of_its_overviews():
         return picture_of(board, [], [], START + age).is_stale
 
     assert [is_stale(8, 14), is_stale(8, 21), is_stale(10_000, 21), is_stale(10_000, 41)] == [False, True, False, True]
+    assert is_stale(1000, 21)

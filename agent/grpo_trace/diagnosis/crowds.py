@@ -13,6 +13,7 @@ _FEWEST_STEPS, _MOST_STEPS = 32, 480
 _PERIOD_SECONDS = 2
 # These count the steps of all ranks together.
 _OVER_ALL_RANKS, _AT_THAT_PACE, _AT_ONCE = 300_000, 30_000, 10_000
+_OVERVIEWED_AT_THAT_PACE = 1000
 
 
 def room_for(ranks: int, fewest: int = _FEWEST_STEPS, most: int = _MOST_STEPS) -> int:
@@ -23,6 +24,11 @@ def room_for(ranks: int, fewest: int = _FEWEST_STEPS, most: int = _MOST_STEPS) -
 def period_for(ranks: int) -> float:
     """The seconds between two passes over every rank's history."""
     return _PERIOD_SECONDS * max(1, ranks * room_for(ranks) / _AT_THAT_PACE)
+
+
+def overview_period(ranks: int) -> float:
+    """The seconds between two of the hub's overviews."""
+    return _PERIOD_SECONDS * max(1, ranks / _OVERVIEWED_AT_THAT_PACE)
 
 
 def is_a_crowd(ranks: int) -> bool:

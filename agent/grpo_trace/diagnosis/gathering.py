@@ -32,10 +32,6 @@ class _Moments(dict[_Moment, Shares[_Share]]):
             return len(self) > most
         return sum([len(shares.by_rank) for shares in self.values()]) > _MOST_SHARES
 
-    def trim(self, most: int = _MOST_MOMENTS) -> None:
-        while self.is_crowded(most):
-            del self[next(iter(self))]
-
 
 class InOrder(Generic[_Share]):
     """For a history: each moment is given once, after those before it."""
@@ -71,14 +67,15 @@ class InAnyOrder(Generic[_Share]):
         self._open: _Moments[Hashable, _Share] = _Moments()
         self._late: _Moments[Hashable, _Share] = _Moments()
 
-    def add(self, moment: Hashable, expected: int, rank: int, share: _Share) -> dict[int, _Share] | None:
-        """Gives the moment that this makes whole."""
-        moments = self._late if moment in self._late else self._open
+    def add(self, moment: Hashable, expected: int, rank: int, share: _Share) -> list[Shares[_Share]]:
+        """Gives those that are overdue for want of room, and then the moment that this makes whole."""
+        moments, due = self._late if moment in self._late else self._open, []
         if moment not in moments:
-            moments.trim()
+            while moments.is_crowded():
+                due.append(self._give_up_on(next(iter(moments))))
             moments[moment] = Shares(expected)
         moments[moment].by_rank[rank] = share
-        return moments.pop(moment).by_rank if len(moments[moment].by_rank) >= expected else None
+        return [*due, moments.pop(moment)] if moments[moment].is_whole else due
 
     def overdue(self, now: float, is_over: bool) -> list[dict[int, _Share]]:
         """Gives once each that still lacks ranks. Ages are the judge's own, since clocks need not agree."""
@@ -86,7 +83,11 @@ class InAnyOrder(Generic[_Share]):
         for moment, shares in list(self._open.items()):
             shares.since = now if shares.since is None else shares.since
             if is_over or now - shares.since >= PATIENCE_SECONDS:
-                self._late[moment] = self._open.pop(moment)
-                late.append(shares.by_rank)
-        self._late.trim(_MOST_LATE_MOMENTS)
+                late.append(self._give_up_on(moment).by_rank)
         return late
+
+    def _give_up_on(self, moment: Hashable) -> Shares[_Share]:
+        shares = self._late[moment] = self._open.pop(moment)
+        while self._late.is_crowded(_MOST_LATE_MOMENTS):
+            del self._late[next(iter(self._late))]
+        return shares

@@ -90,13 +90,16 @@ class WaitGraph:
         return fact
 
     def members(self, meeting: Meeting) -> tuple[int, ...]:
-        if members := self.once(_groups).get(meeting.group):
+        if members := (groups := self.once(_groups)).get(meeting.group):
             return members
         if meeting.group == DEFAULT_GROUP:
             return self._world
         if meeting == UNRECORDED:
             return _ranks_among(self._waiters[UNRECORDED])
-        return tuple(self.once(_counting_in).get(meeting.group, ()))
+        counting = self.once(_counting_in).get(meeting.group, [])
+        if meeting.group in groups:  # a large one, whose members an unheard node was to tell
+            return tuple(sorted({*counting, *(rank for rank in self._world if rank not in self._observed)}))
+        return tuple(counting)
 
     def meeting_of(self, rank: int) -> Meeting | None:
         return min((target for target in self._edges.get(rank, ()) if isinstance(target, Meeting)), default=None)
@@ -251,11 +254,11 @@ def _all_ranks(world_size: int) -> tuple[int, ...]:
 
 
 def _groups(graph: WaitGraph) -> dict[str, tuple[int, ...]]:
-    members = {}
+    members: dict[str, tuple[int, ...]] = {}
     for process in graph.ranks.values():
         recorder = process.evidence.recorder if process.evidence else None
         for group in process.facts.groups + (recorder.groups if recorder else ()):
-            if group.ranks:
+            if group.ranks or group.group not in members:
                 members[group.group] = group.ranks
     return members
 

@@ -20,8 +20,10 @@ class Trends:
         """Those of the last whole pass."""
         job = self._job
         is_due = job.now - self._began >= period_for(len(job.ranks))
-        if job.ended or (job.attempt != self._attempt if self._pass else is_due):
-            self._pass, self._began, self._attempt = self._ask_the_rules(), job.now, job.attempt
+        if is_restarted := job.attempt != self._attempt:
+            self._verdicts, self._attempt = [], job.attempt
+        if job.ended or is_restarted or (is_due and not self._pass):
+            self._pass, self._began = self._ask_the_rules(), job.now
         if self._pass and not next(self._pass, False):
             self._pass = None
         return self._verdicts

@@ -4,14 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from grpo_trace.diagnosis.crowds import overview_period
 from grpo_trace.diagnosis.view import JobView, ProcessView
 from grpo_trace.records.base import Observation
 from grpo_trace.records.messages import Report
 from grpo_trace.records.observations import StepDigest
-
-_SECONDS = 2.0
-# Beyond so many ranks it is made less often.
-_RANKS_AT_THAT_PACE = 1000
 
 
 class Overview:
@@ -28,7 +25,7 @@ class Overview:
 
     def is_due(self, now: float) -> bool:
         is_last = self._job.ended is not None and not self._shows_the_end
-        return is_last or now - self._made >= _SECONDS * max(1, len(self._job.ranks) / _RANKS_AT_THAT_PACE)
+        return is_last or now - self._made >= overview_period(len(self._job.ranks))
 
     def reports(self, now: float) -> list[Report]:
         self._made, self._shows_the_end = now, self._job.ended is not None

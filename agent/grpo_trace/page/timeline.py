@@ -13,11 +13,11 @@ from grpo_trace.page.lane import Detail, Lane, PhaseNumbering, Stretch, summed
 from grpo_trace.page.rows import Drawing, Row
 from grpo_trace.page.steps import StepTimes
 from grpo_trace.records.observations import Heartbeat, ProcessSeen, StepDigest
+from grpo_trace.records.standing import MOST_RANKS_IN_FULL
 from grpo_trace.report.figures import RunSummary
 from grpo_trace.report.reading import Reading
 from grpo_trace.store.skimming import PackedTrace
 
-_RANKS_IN_FULL = 64
 # These are shared out among the ranks, or the rows. They bound the memory, and the page's size.
 _STRETCHES_HELD, _STRETCHES_SHOWN, _FEWEST_STRETCHES = 300_000, 40_000, 16
 _SPAN_BYTES_HELD, _SPANS_SHOWN = 12_000_000, 50_000
@@ -55,7 +55,7 @@ class Timeline:
         node_of = defaultdict(str, {rank.rank: rank.node for rank in summary.ranks if len(summary.nodes) > 1})
         chosen = dict.fromkeys(lanes, "")
         nodes: dict[str, list[int]] = defaultdict(list)
-        if len(lanes) > _RANKS_IN_FULL:
+        if len(lanes) > MOST_RANKS_IN_FULL:
             chosen = dict(self._outliers(summary))
             for rank in (rank for rank in summary.ranks if rank.rank in lanes):
                 nodes[rank.node].append(rank.rank)
@@ -144,7 +144,7 @@ class Timeline:
         # Without the copy it would hold on to the whole report.
         detail = Detail(replace(trace, spans=trace.spans.copy()), digest, self._reading.segment)
         lane.keep(detail, _SPAN_BYTES_HELD // sharing)
-        if self._world > _RANKS_IN_FULL and digest.whole and digest.step is not None:
+        if self._world > MOST_RANKS_IN_FULL and digest.whole and digest.step is not None:
             spread = self._steps.work.spreads.get(digest.step)
             if spread and spread.high_rank == digest.rank and spread.attempt == digest.attempt:
                 self._busiest[digest.step] = detail

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from grpo_trace.bundle.opening import origin
-from grpo_trace.diagnosis.crowds import period_for
+from grpo_trace.diagnosis.crowds import overview_period
 from grpo_trace.records.messages import Report
 from grpo_trace.records.observations import JobEnded, ProcessSeen
 from grpo_trace.report.figures import LOST_SECONDS
@@ -76,7 +76,7 @@ class Follower:
         """It is fresh, or it is the last word on a job that has ended."""
         is_final = all(any(isinstance(each, JobEnded) for each in report.observations) for report in overview)
         ranks = sum(isinstance(each, ProcessSeen) for report in overview for each in report.observations)
-        patience = max(LOST_SECONDS, 2 * period_for(ranks))
+        patience = max(LOST_SECONDS, 2 * overview_period(ranks))
         return is_final or any(self._now() - report.time < patience for report in overview)
 
     def _set_clock(self) -> None:

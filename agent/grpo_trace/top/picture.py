@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import Literal
 
-from grpo_trace.diagnosis.crowds import period_for
+from grpo_trace.diagnosis.crowds import overview_period
 from grpo_trace.diagnosis.verdict import message
 from grpo_trace.records.findings import Finding, Message
 from grpo_trace.records.observations import JobEnded
@@ -46,7 +46,7 @@ class Picture:
     @property
     def is_stale(self) -> bool:
         """The overview of a large job comes less often."""
-        return self.end is None and self.age > max(_UNHEARD_SECONDS, 2 * period_for(len(self.entries)))
+        return self.end is None and self.age > max(_UNHEARD_SECONDS, 2 * overview_period(len(self.entries)))
 
 
 @dataclass(frozen=True)

@@ -86,8 +86,9 @@ class Groups:
 
     def add(self, rank: int, seen: Rollout) -> None:
         prompts_alone = Rollout(seen.step, seen.number, seen.prompts, sampling=seen.sampling)
-        if heard := self._rounds.add(seen.number, seen.ranks, rank, prompts_alone):
-            self._compare(heard)
+        for heard in self._rounds.add(seen.number, seen.ranks, rank, prompts_alone):
+            if heard.is_whole:
+                self._compare(heard.by_rank)
 
     def settle(self, now: float, is_over: bool) -> None:
         self._rounds.overdue(now, is_over)

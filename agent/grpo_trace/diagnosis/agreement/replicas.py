@@ -67,8 +67,8 @@ class Replicas:
     def add(self, rank: int, seen: Fingerprint) -> None:
         if seen.names:
             self._share_of(seen).names = seen.names
-        if heard := self._rounds.add((seen.group, seen.number, seen.is_frozen), seen.replicas, rank, seen):
-            self._compare(heard)
+        for heard in self._rounds.add((seen.group, seen.number, seen.is_frozen), seen.replicas, rank, seen):
+            self._compare(heard.by_rank)
 
     def settle(self, now: float, is_over: bool) -> None:
         for heard in self._rounds.overdue(now, is_over):

@@ -1,5 +1,6 @@
 """An HTTP request that gets no reply, or that fails and is tried again without end."""
 
+import contextlib
 from collections import defaultdict
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -202,5 +203,9 @@ def _replies(graph: WaitGraph) -> dict[str, Replies]:
 @lru_cache(maxsize=256)
 def _server(endpoint: str) -> tuple[str, int | None]:
     """With its port."""
-    url = urlsplit(endpoint.partition(" ")[2])
-    return url.netloc, url.port
+    server, port = "", None
+    with contextlib.suppress(ValueError):  # a malformed URL may be the very reason why requests fail
+        url = urlsplit(endpoint.partition(" ")[2])
+        server = url.netloc
+        port = url.port
+    return server, port

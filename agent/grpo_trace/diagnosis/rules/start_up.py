@@ -42,8 +42,15 @@ def explain(scene: Scene) -> Explanation | None:
 
 
 def _is_awaited_at_the_rendezvous(scene: Scene) -> bool:
-    waiting = scene.knot.waiting
-    return bool(waiting) and all(map(scene.graph.once(_at_the_rendezvous).__contains__, waiting))
+    waiting, answers = scene.knot.waiting, scene.graph.once(_answers)
+    if id(waiting) not in answers:
+        answers[id(waiting)] = waiting, bool(waiting) and scene.graph.once(_at_the_rendezvous).issuperset(waiting)
+    return answers[id(waiting)][1]
+
+
+def _answers(_: WaitGraph) -> dict[int, tuple[tuple[int, ...], bool]]:
+    """By the id of a tuple that thousands of knots share, and that is held so that its id stays its own."""
+    return {}
 
 
 def _at_the_rendezvous(graph: WaitGraph) -> frozenset[int]:
