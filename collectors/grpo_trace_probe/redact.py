@@ -34,11 +34,12 @@ _PLACES = tuple(
             # HTTP clients quote a header's value that they refuse, such as a key read with its newline.
             r"""(?i)\bheader value:? b?(["'])(?P<secret>.*?)(?:\1|$)""",
             # User info that lost its scheme; `http.client` takes all that follows the colon for a port.
-            r"""(?:(?<![\w.:/@-])[\w.-]{1,100}:|nonnumeric port: ')(?P<secret>[^\s"'/@*()\[\]]{1,500})@(?=[\w\[])""",
-            r"""(?:(?<![\w-])(?:-u|--user)["']?,? +["']?[\w.@-]+:)(?P<secret>[^\s"']+)""",
+            r"""(?:(?<![\w.:/@-])(?<!lambda )[\w.-]{1,100}:|nonnumeric port: ')"""
+            r"""(?P<secret>[^\s"'/@*()\[\]]{1,500})@(?=[\w\[])""",
+            r"""(?:(?<![\w-])(?<!python )(?<!python3 )(?:-u|--user)["']?,? +["']?[\w.@-]+:)(?P<secret>[^\s"']+)""",
             r"""(?i)\b(?:cookie|authorization): *(?P<secret>[^\s"'][^\n"']*)""",
             r"""(?i)\b(?:api[ _-]?key|token|password|secret)(?: provided:|:)? ["']?"""
-            r"""(?P<secret>(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]{6,}[\w+/=]*)""",
+            r"""(?P<secret>(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]{6,}[\w+/=]*(?:\.[\w+/=-]+)*)""",
             # A name and its value as two strings: a command's words, a header, a variable.
             r"""(["'])(?P<name>[\w-]{0,50}[_-][\w-]{1,50}|Authorization|Cookie)\1, *"""
             r"""b?(["'])(?!-)(?P<secret>.*?)(?:\3|$)""",
@@ -46,13 +47,15 @@ _PLACES = tuple(
             r"""\bauth *= *\([^,()]*, *[bfr]?(["'])(?P<secret>.*?)(?:\1|$)""",
             r"""(?:(?:Bearer|Basic|Token) |[?&]\w+=)["'] *\+ *(["'])(?P<secret>.*?)(?:\1|$)""",
             # A query that a space has parted from its URL.
-            r"""(?<=\w)&\w+=(?P<secret>[^\s&"'<>]*[^\s&"'<>.,;:)])""",
+            r"""(?<=\w)&\w+=(?!=)(?P<secret>[^\s&"'<>]*[^\s&"'<>.,;:)])""",
         ),
     )
 )
-_HEADER_FIELDS = re.compile(r"\b(?:headers|params|cookies) *= *\{[^}\n]*")
+_HEADER_FIELDS = re.compile(r"\b(?:headers|params|cookies) *= *\{(?:\{[^{}\n]*\}|[^}\n])*")
 _FIELD_VALUE = re.compile(r"""(["']: *[bfr]?(["'])).*?(\2|$)""")
 _URL_SECRETS = re.compile(r"://[^/\s:@]*:([^\s@]+)@|[?&]([\w.-]+)=([^\s&#]+)")
+_ANY_KEY = re.compile(r"(?i)[a-z][_.-]key=?$")
+_CREDENTIAL = re.compile(r"(?i)api|access|secret|private|auth|pass|licen|sign|crypt|master|admin|credential")
 # Chat services put the credential in the path.
 _HOOK_PATH = re.compile(r"(hooks\.slack\.com/\w+/|/api/webhooks/|/bot/v2/hook/|api\.telegram\.org/bot)[^?\s]+")
 
@@ -77,13 +80,13 @@ def redact_text(text: str) -> str:
     """The text with everything masked that looks like a secret, or is the value of a secret variable or flag."""
     for value in _secret_values():
         text = text.replace(value, MASK)
+    text = _KEY_SHAPES.sub(MASK, text)  # first, since one that is masked in part has lost its shape
     for place in _PLACES:
         text = place.sub(_mask_place, text)
     text = _HEADER_FIELDS.sub(lambda fields: _FIELD_VALUE.sub(rf"\1{MASK}\3", fields[0]), text)
     text = text.replace("\\/", "/") if ":\\/\\/" in text else text  # as JSON may spell a URL
     text = _URL.sub(_mask_url, text)
     text = _QUERY.sub(_mask_query, text)
-    text = _KEY_SHAPES.sub(MASK, text)
     text = _mask_assignments(text)
     return _encodable(_SCHEME.sub(_mask_scheme, text))
 
@@ -117,13 +120,19 @@ def _is_secret_flag(name: str) -> bool:
 def _secret_values() -> list[str]:
     """Those that this process was given. An error often quotes one bare, or without its scheme."""
     variables, argv = list(os.environ.items()), list(map(str, getattr(sys, "argv", ())))
-    values = [value for name, value in variables if is_secret_name(name)]
-    values += [secret for _, secret in _parted(argv) if secret]
+    named = [(name, value) for name, value in variables if is_secret_name(name)]
+    named += [(public or flag, secret) for flag, (public, secret) in zip(["", *argv], _parted(argv)) if secret]
+    values = [value for name, value in named if not _names_a_column(name, value)]
     for given in (*argv, *(value for _, value in variables)):
         for password, name, value in _URL_SECRETS.findall(given) if "://" in given else ():
             values.append(value if is_secret_name(name) else password)
     bare = {_SCHEME.sub(r"\3", value).strip() for value in values}
     return sorted((value for value in {*values, *bare} if len(value) >= _SHORTEST_VALUE), key=len, reverse=True)
+
+
+def _names_a_column(name: str, value: str) -> bool:
+    """As in `--group_key reward`. Masking that word in all text would take the sense out of errors."""
+    return bool(_ANY_KEY.search(name) and not _CREDENTIAL.search(name) and re.fullmatch(r"[a-z_]{1,20}", value))
 
 
 def _mask_place(match: re.Match[str]) -> str:

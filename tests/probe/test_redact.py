@@ -51,6 +51,9 @@ def test_a_url_keeps_its_place_and_loses_its_secrets(url, redacted):
         'headers = {"Authorization": "Bearer " + "hunter2"}',
         'os.environ.setdefault("HF_TOKEN", "hunter2")',
         'api_key: str = "hunter2"',
+        "Bad token eyJhbGciOiJIUzI1NiJ9.eyJhunter2zdWIi.hunter2",
+        "Incorrect API key provided: 12345abcdef.hunter2",
+        'post(url, headers={"X-Id": f"{rank}", "X-Sig": "hunter2"})',
     ],
 )
 def test_a_secret_in_text_is_masked(text):
@@ -72,6 +75,9 @@ def test_a_secret_in_text_is_masked(text):
         "Command '['judge', '--max_tokens', '8']' failed",
         "generate(sampling_params={'stop': 'END'})",
         "flags = ready&mask",
+        "valid = mask&labels==-100",
+        "map(lambda x:x@w, rows)",
+        "python -u package.module:main",
     ],
 )
 def test_ordinary_text_is_left_alone(text):
@@ -100,6 +106,13 @@ def test_a_secret_that_the_process_was_given_is_masked_where_it_stands_bare(monk
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert redact_text("the judge refused plainwords1").removesuffix("1") == "the judge refused ***"
+
+
+@pytest.mark.parametrize(("value", "shown"), [("reward", "reward"), ("reward7", "***")])
+def test_a_key_that_is_a_plain_word_is_a_column_and_stays_in_errors(monkeypatch, value, shown):
+    for flags in (["--group_key", value], [f"data.group_key={value}"]):
+        monkeypatch.setattr("sys.argv", ["train.py", *flags])
+        assert redact_text(f"KeyError: '{value}'") == f"KeyError: '{shown}'"
 
 
 def test_a_command_line_keeps_all_but_its_secrets():
