@@ -1,3 +1,3 @@
-"""Tracing and hang detection for distributed RL training. The public interface is the `grpo-trace` command."""
+"""Tracing and hang detection for distributed RL training. No module of this package is a public interface."""
 
 __version__ = "0.1.0"

@@ -1,12 +1,17 @@
 """Several nodes' folders as one run."""
 
+import pytest
+
+from grpo_trace.bundle.packing import pack
 from grpo_trace.records.messages import Report
 from grpo_trace.records.nodes import Alignment
 from grpo_trace.records.observations import StepDigest
+from grpo_trace.store import layout
 from grpo_trace.store.findings import FindingsWriter, read_changes
 from grpo_trace.store.run import open_run
 from tests.hub.splitting import store_node
 from tests.store.test_findings import finding
+from tests.support.stored_runs import START, Node
 
 
 def reports(*times):
@@ -46,6 +51,21 @@ def test_nodes_that_never_met_a_hub_are_one_job_if_they_ran_together(tmp_path):
     for node, times in (("x", (1, 2)), ("y", (10, 30)), ("z", (20, 40))):
         store_node(tmp_path, node, node, reports(*times))
     assert [node.name for node in open_run([tmp_path]).nodes] == ["y", "z"]
+
+
+@pytest.mark.parametrize("ranks", [(), (0, 1)], ids=["only around the inner", "with a stage of its own"])
+def test_a_job_that_stood_aside_is_an_earlier_one_if_it_had_ranks_also_in_a_bundle(tmp_path, ranks):
+    run_dir = tmp_path / "run"
+    if ranks:
+        Node(run_dir, "node", ranks, job="outer").end(99)
+    else:
+        store_node(run_dir, "node", "outer", reports(START, START + 99))
+    layout.mark_aside(layout.node_folder(run_dir, "node"), "outer")
+    Node(run_dir, "node.2", start=START + 10, job="inner").end(80)
+    pack(run_dir, tmp_path / "bug.zip")
+    for run in (open_run([layout.find(given)]) for given in (run_dir, tmp_path / "bug.zip")):
+        assert [node.own_job for node in run.nodes] == ["inner"]
+        assert run.earlier_jobs == run.is_earlier(finding("outer-1")) == bool(ranks)
 
 
 def test_in_a_shared_directory_each_line_is_written_once_also_when_the_claimant_is_gone(tmp_path):

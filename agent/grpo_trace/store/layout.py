@@ -30,8 +30,8 @@ def make_node_folder(folder: Path) -> None:
 
 
 def aside_mark(folder: Path, job: str) -> Path:
-    """Of a `grpo-trace` that left the watching to one within its job, which shares its run directory."""
-    return folder / f".{job}.aside"
+    """Of a `grpo-trace` that left the watching to one within its job, which shares its run directory. Empty."""
+    return folder / f"{job}.aside.jsonl"
 
 
 def mark_aside(folder: Path, job: str) -> None:

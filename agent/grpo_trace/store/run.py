@@ -11,6 +11,7 @@ from grpo_trace.open_files import allow_many_open_files
 from grpo_trace.records.findings import Finding
 from grpo_trace.records.messages import Report, aligned
 from grpo_trace.records.nodes import Alignment
+from grpo_trace.records.observations import ProcessSeen
 from grpo_trace.store.alignment import read_alignments
 from grpo_trace.store.findings import job_of_finding, read_findings
 from grpo_trace.store.layout import aside_mark
@@ -54,6 +55,13 @@ class StoredNode:
     @cached_property
     def began(self) -> float:
         return next((report.time for report in self.reports()), 0.0)
+
+    @property
+    def has_ranks(self) -> bool:
+        reports = (each for segment in self.segments for each in read_segment(segment, decode=skimming([ProcessSeen])))
+        return any(
+            isinstance(each, ProcessSeen) and each.role == "rank" for report in reports for each in report.observations
+        )
 
     @cached_property
     def last_seen(self) -> float:
@@ -109,11 +117,11 @@ def open_run(run_dirs: Iterable[Path]) -> StoredRun:
     met: set[tuple[str, str]] = set()
     for run_dir in directories:
         stored = [node for folder in sorted(run_dir.glob("nodes/*")) for node in _stays_in(folder, damaged.append)]
-        stored = [node for node in stored if not aside_mark(node.folder, node.own_job).exists()] or stored
-        jobs = _last_job(stored)
-        before = [node for node in stored if node.job not in jobs]
+        watching = [node for node in stored if not aside_mark(node.folder, node.own_job).exists()] or stored
+        jobs = _last_job(watching)
+        before = [node for node in stored if node.job not in jobs and (node in watching or node.has_ranks)]
         earlier, most_earlier = earlier + before, max(most_earlier, len({node.job for node in before}))
-        for node in stored:
+        for node in watching:
             if node.job in jobs and (node.own_job, node.name) not in met:  # a directory may be given with its copy
                 met.add((node.own_job, node.name))
                 name = unique_name(node.name, nodes)
