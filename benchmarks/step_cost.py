@@ -4,7 +4,7 @@ One job for each tool, and two bare ones, are alive at once with the same seeds.
 left over, as on a GPU node. They take turns on one core, which times the same step in all of them at the same moment.
 Then each runs alone at its own pace, while its tool's processes are measured.
 
-python benchmarks/step_cost.py [--pretrained] [--peers FOLDER] [--steps N] [--alone SECONDS] [--keep FOLDER]
+python benchmarks/step_cost.py [--pretrained] [--peers FOLDER | --pairs N] [--steps N] [--alone SECONDS] [--keep FOLDER]
 """
 
 import argparse
@@ -34,6 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--pretrained", action="store_true", help="a 135M model with LoRA, not the tiny one")
     parser.add_argument("--peers", type=lambda path: Path(path).absolute(), help=f"made by: {tools.INSTALL}")
+    parser.add_argument("--pairs", type=int, help="so many bare and traced jobs, since like processes differ too")
     parser.add_argument("--steps", type=int, help="taken in turns; default: 100, or 12 of the pretrained model")
     parser.add_argument("--alone", type=float, default=30, help="for grpo-trace; the others get a quarter of it")
     parser.add_argument("--keep", type=lambda path: Path(path).absolute(), help="a new folder for the jobs' files")
@@ -44,8 +45,9 @@ def main() -> None:
         work = arguments.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         shutil.copytree(Path(programs.__file__).parent, work, dirs_exist_ok=True)
         command, jobs = stack.enter_context(training(work)), []
-        for kind in tools.compared(arguments.peers):
-            tool = kind(work / kind.__name__, arguments.peers, stack.enter_context(sink()))
+        kinds = [tools.Bare, tools.GrpoTrace] * (arguments.pairs or 0) or tools.compared(arguments.peers)
+        for number, kind in enumerate(kinds):
+            tool = kind(work / f"{number}-{kind.__name__}", arguments.peers, stack.enter_context(sink()))
             jobs.append(job := turns.Job(tool, script, command))
             stack.callback(lambda top=job.process: top.poll() is None and footprint.end_tree(top.pid))
         _measure(jobs, arguments.steps or (12 if arguments.pretrained else 100), arguments.alone)
@@ -86,6 +88,8 @@ def _print_steps(job: turns.Job, bare: turns.Job, other_cpu: float) -> None:
     print(f"median {np.median(times[0] / times[1]):.4f}; losses {'equal' if is_same else 'DIFFER'}")
     print("  rank's CPU      {:+.2f} ms a step ({:+.2f} to {:+.2f})".format(*cpu), end=" ")
     print(f"in the training thread, {other_cpu * 1000:+.2f} ms in the others")
+    own_faults, bare_faults = (_sums(each, "page_faults").mean() for each in (job, bare))
+    print(f"  page faults     {own_faults:,.0f} a step; bare {bare_faults:,.0f}")
 
 
 def _print_tool(tool: tools.Bare, alone: turns.Alone) -> None:

@@ -23,6 +23,7 @@ class Turn(NamedTuple):
     """Of the training thread."""
     other_cpu: float
     """Of the rank's other threads, since it started."""
+    page_faults: int
     has_stepped: bool
     loss: float | None
 

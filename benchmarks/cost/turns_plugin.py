@@ -5,6 +5,7 @@ import gc
 import io
 import math
 import os
+import resource
 from multiprocessing.connection import Client
 from time import perf_counter, process_time, thread_time
 
@@ -12,8 +13,12 @@ import psutil
 from tqdm import tqdm
 from transformers import GradientCheckpointingLayer, Trainer, TrainerCallback
 
-TURN_SECONDS = 0.15
+TURN_SECONDS = 0.06
 TICK_SECONDS = 0.1
+
+
+def page_faults():
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
 
 
 class Turns(TrainerCallback):
@@ -46,7 +51,9 @@ class Turns(TrainerCallback):
     def end_turn(self, has_stepped):
         seconds, own = perf_counter() - self.began, thread_time()
         loss = self.state.log_history[-1].get("loss") if self.state.log_history else None
-        self.benchmark.send((seconds, own - self.began_cpu, process_time() - own, has_stepped, loss))
+        self.benchmark.send(
+            (seconds, own - self.began_cpu, process_time() - own, page_faults() - self.began_faults, has_stepped, loss)
+        )
         self.wait()
 
     def wait(self):
@@ -59,7 +66,7 @@ class Turns(TrainerCallback):
         self.control.should_training_stop = order == "stop"
         # The cores of a virtual machine differ in speed from moment to moment, so all jobs take turns on one.
         os.sched_setaffinity(0, {max(self.cores)} if order == "turn" else self.cores)
-        self.began, self.began_cpu = perf_counter(), thread_time()
+        self.began_faults, self.began, self.began_cpu = page_faults(), perf_counter(), thread_time()
         self.deadline = self.began + (TURN_SECONDS if order == "turn" else math.inf)
 
     def next_order(self):
