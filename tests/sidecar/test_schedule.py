@@ -49,3 +49,15 @@ def test_work_outside_the_journal_is_polled_for_twice_before_a_silence_is_report
 def test_the_recorder_of_a_rank_that_moves_is_seldom_read(quiet, reads):
     schedule = Schedule(None, random.Random(0))
     assert sum(schedule.is_recorder_due(START + second, quiet) for second in range(120)) == reads
+
+
+def test_steps_that_all_go_quiet_for_a_while_add_few_samples():
+    moving, pausing = (len(looks(None, 3600, lambda time, length=length: time % length)) for length in (0.5, 2.5))
+    assert pausing < 1.03 * moving
+
+
+def test_a_rank_that_goes_quiet_after_a_calm_stretch_is_sampled_at_once():
+    def silence_at(time):
+        return time % 2.5 if time < 600 else max(time - 630, 0.0)
+
+    assert 631 in [time for time, _ in looks(None, 632, silence_at)]

@@ -149,6 +149,8 @@ class HostedJob:
         for member in self.present:
             if is_order_new or self._has_more_for(member, bool(reply.steps)):
                 self._tell(member)
+        if self._overview.is_due(now):  # only now, since writing it would hold up the alarms
+            self.outlet.overview(self._overview.reports(now))
         self._release(now)
         self._judged, self.judgement_seconds, self._has_news = now, time.thread_time() - began, False
         return reply.problems
@@ -160,8 +162,6 @@ class HostedJob:
         for step in steps:
             self.outlet.step(step)
         self._speaker.steps += () if self.outlet.sends_spans else steps
-        if self._overview.is_due(now):
-            self.outlet.overview(self._overview.reports(now))
 
     def _has_more_for(self, member: Member, has_steps: bool) -> bool:
         if member is self._speaker.member and (has_steps or self._speaker.is_behind):

@@ -10,9 +10,9 @@ from grpo_trace_collectors.records.process import RunState
 _POLL_SECONDS = 1.0
 _MOVING_BEAT_SECONDS = 2.0
 # Uneven, so that samples do not fall in step with the job; with a tick's delay still within 5 s.
-_SAMPLE_SECONDS = (4.0, 4.7)
+_SAMPLE_SECONDS = (4.25, 4.7)
 _OFTEN_SECONDS = (0.0, 0.4)
-_EARLY_SECONDS, _EARLY_EVERY = 1.0, 15.0
+_EARLY_SECONDS, _EARLY_EVERY, _EARLY_EVERY_AT_MOST = 1.0, 15.0, 120.0
 _QUIET_SECONDS = 2.0
 _FIRST_LOOK_SECONDS = 3.0
 _LONGEST_REPORT_GAP = 20.0
@@ -36,6 +36,7 @@ class Schedule:
         self._jitter = jitter
         self._poll = self._beat = self._next_sample = self._often_until = 0.0
         self._early = self._look = self._recorder = self._report = self._port = -math.inf
+        self._early_every, self._was_early = _EARLY_EVERY, -math.inf
         self._beaten: tuple[float, RunState] = (0.0, "running")
 
     def sample_often(self, until: float) -> None:
@@ -82,11 +83,7 @@ class Schedule:
         is_first_look = own_silence >= self._first_look and self._look < now - own_silence
         # While only the chain moves, a fixed limit needs to know soon that the main thread waits for something else.
         is_chain_stale = own_silence >= self._first_look and now - self._look >= self._limit / 2
-        # A rank that is killed soon after it goes quiet has only this sample to say where.
-        is_early_sample = (
-            bool(step) and _EARLY_SECONDS <= own_silence < self._first_look and now - self._early >= _EARLY_EVERY
-        )
-        self._early = now if is_early_sample else self._early
+        is_early_sample = bool(step) and _EARLY_SECONDS <= own_silence < self._first_look and self._is_early_due(now)
         if not (
             is_early_sample
             or is_report_due
@@ -104,6 +101,18 @@ class Schedule:
         with_port = is_report_due and now - self._port >= min(_PORT_SECONDS, silence * 2)
         self._report, self._port = now if is_report_due else self._report, now if with_port else self._port
         return Plan(True, is_report_due, with_port)
+
+    def _is_early_due(self, now: float) -> bool:
+        """A rank that is killed soon after it goes quiet has only this sample to say where.
+
+        Where healthy steps go quiet too it would seldom hit the fatal moment, so it is taken ever less often.
+        """
+        is_routine, self._was_early = now - self._was_early < _EARLY_EVERY, now
+        if is_routine and now - self._early < self._early_every:
+            return False
+        self._early = now
+        self._early_every = min(2 * self._early_every, _EARLY_EVERY_AT_MOST) if is_routine else _EARLY_EVERY
+        return True
 
 
 def _is_next(now: float, last: float, period: float) -> bool:
