@@ -3,6 +3,10 @@ PYTHON ?= python3
 TORCH := torch==2.13.0
 SWIFT3 := ms-swift==3.12.6 msgspec deepspeed==0.18.4 ninja accelerate==1.12.0
 
+# Installs the rest, into the environment that it runs in.
+PIP ?= pip
+within = VIRTUAL_ENV="$(CURDIR)/$(1)" PATH="$(CURDIR)/$(1)/bin:$$PATH"
+
 PYTEST_ARGS ?= --numprocesses 2 --dist loadfile
 
 .PHONY: demo test lint matrix setup
@@ -26,13 +30,13 @@ setup: .venv/installed .venv-swift3/installed
 
 .venv/installed: pyproject.toml
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet $(TORCH)
-	.venv/bin/pip install --quiet -e '.[swift,dev]'
+	.venv/bin/pip install --quiet --no-compile $(TORCH)
+	$(call within,.venv) $(PIP) install --quiet $(TORCH) -e '.[swift,dev]'
 	touch $@
 
 # A job's environment, with ms-swift 3 and without grpo-trace.
 .venv-swift3/installed: Makefile
 	test -x .venv-swift3/bin/pip || $(PYTHON) -m venv .venv-swift3
-	.venv-swift3/bin/pip install --quiet $(TORCH)
-	.venv-swift3/bin/pip install --quiet $(SWIFT3)
+	.venv-swift3/bin/pip install --quiet --no-compile $(TORCH)
+	$(call within,.venv-swift3) $(PIP) install --quiet $(TORCH) $(SWIFT3)
 	touch $@

@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.jobs import starting_jobs
 
+pytest.register_assert_rewrite("tests.harmless.comparison")
+
 
 @pytest.fixture
 def jobs(tmp_path):

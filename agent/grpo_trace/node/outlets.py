@@ -45,6 +45,11 @@ class Outlets:
         self._file = FindingsWriter(
             self._run_dir, settings.job, alignment.job if alignment else "", settings.lacks_parent
         )
+        if settings.lacks_parent:  # only the first trouble is told, and other writers would see just a missing folder
+            try:
+                self._file.restore()
+            except OSError as error:
+                notify("store", error.strerror or str(error))
         names = (alignment.job, alignment.node) if alignment else (settings.job, node)
         self.tidings = Tidings(self._run_dir, self._file, *names, endpoints, settings.options.metrics_port, notify)
         self._telemetry = self.tidings.telemetry
