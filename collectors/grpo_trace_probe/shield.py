@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 else:
     import _signal
 
+_out_of_step: set[str] = set()
+
 
 def absorb(target: str, error: Exception) -> bool:
     """Reports a fault of the probe, and says whether its source should stay off. The job's own errors go on."""
@@ -32,6 +34,16 @@ def attempt(target: str, action: Callable[..., object], *args: object) -> None:
         action(*args)
     except Exception as error:  # noqa: BLE001
         absorb(target, error)
+
+
+def attempt_until_a_fault(target: str, action: Callable[..., object], *args: object) -> None:
+    """For what ranks count and compare: after one missed call, this rank would seem to differ from the others."""
+    if target not in _out_of_step:
+        try:
+            action(*args)
+        except Exception as error:  # noqa: BLE001
+            _out_of_step.add(target)
+            absorb(target, error)
 
 
 def _came_from_signal_handler(error: Exception) -> bool:

@@ -112,9 +112,8 @@ class Fingerprints:
         # An optimizer that runs inside the backward pass changes the weights while others are still in use.
         if not self._models or DEVICE.captures or sys.modules["torch"]._C._current_graph_task_id() != -1:
             return
-        models, self._models = self._models, []  # After a fault of ours none is looked at again.
-        if sys.modules[C10D].is_initialized():
-            self._models = [model for model in models if self._look(model, stepper)]
+        has_group = sys.modules[C10D].is_initialized()
+        self._models = [model for model in self._models if has_group and self._look(model, stepper)]
 
     def _look(self, model: _Model, stepper: Any) -> bool:
         """Says whether the model is worth another look."""

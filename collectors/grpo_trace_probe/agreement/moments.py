@@ -5,7 +5,7 @@ from __future__ import annotations
 from grpo_trace_probe.agreement.fingerprints import FINGERPRINTS
 from grpo_trace_probe.agreement.settings import SETTINGS
 from grpo_trace_probe.hooks import Watch
-from grpo_trace_probe.shield import attempt
+from grpo_trace_probe.shield import attempt_until_a_fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,9 +19,9 @@ def wrapper_made(parallelism: Parallelism) -> Watch:
 
 
 def backward_begins() -> None:
-    attempt("step counts", SETTINGS.backward_begins)
-    attempt("fingerprints", FINGERPRINTS.backward_begins)
+    attempt_until_a_fault("step counts", SETTINGS.backward_begins)
+    attempt_until_a_fault("fingerprints", FINGERPRINTS.backward_begins)
 
 
 def update_begins(args: Arguments, kwargs: Keywords) -> None:
-    attempt("fingerprints", FINGERPRINTS.update_begins, args[0])
+    attempt_until_a_fault("fingerprints", FINGERPRINTS.update_begins, args[0])
