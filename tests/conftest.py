@@ -1,8 +1,17 @@
+import signal
+
 import pytest
 
 from tests.support.jobs import starting_jobs
 
 pytest.register_assert_rewrite("tests.harmless.comparison")
+
+
+def pytest_configure():
+    # Under `nohup` or `&`, every job would inherit these as ignored. A handler is not inherited.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
