@@ -106,6 +106,13 @@ class Call:
             inner.close(False)  # A signal handler raised between its opening and the code that would close it.
 
 
+def abandon(call: object) -> None:
+    """After a fault on the way to its end. A call that stayed listed would be taken for what the rank waits in."""
+    if isinstance(call, Call) and call.book is journal.opened:
+        call.ended = True
+        call.share.remove(call)
+
+
 def innermost() -> Call | None:
     """The open call that encloses the running code. A task can outlive the calls that it was created in."""
     call = _latest.get()

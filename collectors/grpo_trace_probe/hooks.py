@@ -110,7 +110,11 @@ class Phase(Hook):
             return None, args, kwargs
         call = Call(book, parent, PHASE, self._encoded, self.polling, -1.0, self._site)
         if self._meter is not None and call.tid == book.pid:
-            self._meter.begin(call)
+            try:
+                self._meter.begin(call)
+            except Exception:
+                calls.abandon(call)
+                raise
         if self._inside is not None:
             attempt(f"a reader in {self.name}", self._inside, args, kwargs)
         return call, args, kwargs

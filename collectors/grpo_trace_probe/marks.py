@@ -36,13 +36,7 @@ def begin(name: object, mark: object) -> calls.Call | None:
     return call
 
 
-def end(mark: object, latest: calls.Call | None, error: BaseException | None) -> None:
-    call = calls.innermost()
-    while call is not None and call.subject is not mark:
-        call = call.parent
-    call = call or latest  # A generator can be finished by another thread or task than began it.
-    if call is None:
-        return
+def end(call: calls.Call, error: BaseException | None) -> None:
     keep = monotonic() - call.start >= _BRIEF_SECONDS or _brief.grants(call.name)
     if error is not None and keep:
         leave_by_error(call, error)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 
 from grpo_trace_probe import calls
-from grpo_trace_probe.shield import attempt
+from grpo_trace_probe.shield import absorb, attempt
 from grpo_trace_probe.wrapping import GATE
 
 
@@ -31,7 +31,11 @@ class _Mark:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if not (GATE.tracing() or GATE.in_compiled_code()):
-            attempt(_Phase.name, self._end, error)
+            try:
+                self._end(error)
+            except Exception as fault:  # noqa: BLE001
+                attempt(_Phase.name, lambda: calls.abandon(self._call() or self._latest))
+                absorb(_Phase.name, fault)
 
     async def __aenter__(self) -> object:
         return self.__enter__()
@@ -47,7 +51,15 @@ class _Mark:
     def _end(self, error: BaseException | None) -> None:
         from grpo_trace_probe import marks
 
-        marks.end(self._token, self._latest, error)
+        # A generator can be finished by another thread or task than began it.
+        if call := self._call() or self._latest:
+            marks.end(call, error)
+
+    def _call(self) -> calls.Call | None:
+        call = calls.innermost()
+        while call is not None and call.subject is not self._token:
+            call = call.parent
+        return call
 
 
 class _Sys:

@@ -64,9 +64,10 @@ class Reward(Hook):
         self._definition = definition_of(function)
 
     def begin(self, args: Arguments, kwargs: Keywords) -> Call | None:
+        score = Score(self._definition)  # First, so that no fault leaves the call open.
         call = calls.begin(REWARD, self._name, callers=self._definition)
         if call:
-            _running[call.id] = score = Score(self._definition)
+            _running[call.id] = score
             scores[self._name] = [*scores.get(self._name, ())[-_MOST_NAMESAKES:], score]
         return call
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from grpo_trace_probe import notes
-from grpo_trace_probe.shield import absorb
+from grpo_trace_probe import calls, notes
+from grpo_trace_probe.shield import absorb, attempt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,10 @@ _COROUTINE = 0x80
 
 
 class Hook:
-    """What is done around a call. Where `begin` returns None, nothing is done after it."""
+    """What is done around a call. Where `begin` returns None, nothing is done after it.
+
+    A call that `begin` opens is its result, or the first item of that.
+    """
 
     off = False
     optional = False
@@ -142,7 +145,7 @@ def _around(original: Function, hook: Hook, target: str, gate: Gate) -> Function
             try:
                 hook.end(state, result)
             except Exception as fault:  # noqa: BLE001
-                hook.off = absorb(target, fault)
+                _give_up(hook, target, state, fault)
         return result
 
     return wrapper
@@ -166,10 +169,15 @@ def _around_coroutine(original: Function, hook: Hook, target: str, gate: Gate) -
             try:
                 hook.end(state, result)
             except Exception as fault:  # noqa: BLE001
-                hook.off = absorb(target, fault)
+                _give_up(hook, target, state, fault)
         return result
 
     return wrapper
+
+
+def _give_up(hook: Hook, target: str, state: object, fault: Exception) -> None:
+    attempt(target, calls.abandon, state[0] if isinstance(state, tuple) and state else state)
+    hook.off = absorb(target, fault)
 
 
 def _failed(hook: Hook, target: str, state: object, error: BaseException) -> None:
@@ -177,7 +185,7 @@ def _failed(hook: Hook, target: str, state: object, error: BaseException) -> Non
         try:
             hook.fail(state, error)
         except Exception as fault:  # noqa: BLE001
-            hook.off = absorb(target, fault)
+            _give_up(hook, target, state, fault)
     # From Python 3.11 a bare `raise` goes on with this traceback, which lacks the wrapper. Frozen dataclasses can be
     # exceptions, and refuse plain assignment.
     if error.__traceback__ is not None and error.__traceback__.tb_frame.f_code.co_filename == WRAPPER_FILE:

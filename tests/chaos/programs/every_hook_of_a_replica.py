@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import urllib.request
 
 import torch
 import torch.distributed as dist
@@ -18,11 +19,14 @@ def train(in_step_2):
     torch.manual_seed(0)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    reward = sys.grpo_trace_phase("reward")
     for step in range(1, 6):
         sys.setprofile(in_step_2 if step == 2 and peer else None)
+        with reward:
+            urllib.request.urlopen(os.environ["SCORER_URL"], b"never").read()
         model(torch.randn(2, 2)).sum().backward()
         optimizer.step()
-    dist.barrier()
+        dist.barrier()
     if not peer:
         os._exit(0)
     os.waitpid(peer, 0)
