@@ -191,6 +191,25 @@ def test_a_stall_stays_open_and_alone_when_the_user_ends_the_job():
     assert [(alarm.kind, alarm.status) for alarm in job.alarms] == [("stall", "open")]
 
 
+def test_the_ranks_that_a_signal_wakes_first_do_not_change_the_alarm():
+    job = trained()
+    job.spend(35, WAITING_FOR_SCORER)
+    [before] = job.alarms
+    job.observe(seen.JobSignalled(time=job.now, signal=2))
+    job.now += 1
+    job.observe(*(Doing(moving=True).heartbeat(job.now, rank, 0, job.step) for rank in before.waiting))
+    assert before.waiting == (0, 1, 2)
+    assert job.alarms == [before]
+
+
+def test_a_job_that_hangs_on_through_a_signal_is_still_ended():
+    job = trained(kill=True)
+    job.spend(35, WAITING_FOR_SCORER)
+    job.observe(seen.JobSignalled(time=job.now, signal=15))
+    job.spend(65, WAITING_FOR_SCORER)
+    assert (job.alarms[0].severity, job.killed_at is not None) == ("critical", True)
+
+
 def test_a_rank_that_polls_while_its_peer_works_is_never_more_than_a_note():
     job = trained(kill=True)
     job.spend(7200, {0: Doing("dataset", moving=True)}, others=Doing("dataset"), every=20)

@@ -71,9 +71,12 @@ def judge(job: JobView, limits: Limits) -> Iterator[Verdict]:
 
 
 def _is_breaking_up(job: JobView) -> bool:
-    """After a signal its processes go one by one, and what is left of it shows no stall as it was."""
-    since = job.signalled.time if job.signalled and job.is_winding_down else None
-    return since is not None and any(p.ended and p.ended.time >= since for p in job.processes.values())
+    """After a signal its processes wake and go one by one, and what is left of it shows no stall as it was."""
+    if job.signalled is None or not job.is_winding_down:
+        return False
+    since = job.signalled.time
+    was_stalled = any(f.kind == "stall" and f.is_alarm and f.time <= since for f in job.open_findings)
+    return was_stalled or any(p.ended and p.ended.time >= since for p in job.processes.values())
 
 
 def _after_a_timeout(job: JobView, ranks: Mapping[int, ProcessView], limits: Limits) -> Iterator[Verdict]:
