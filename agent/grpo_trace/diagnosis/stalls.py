@@ -75,7 +75,7 @@ def _is_breaking_up(job: JobView) -> bool:
     if job.signalled is None or not job.is_winding_down:
         return False
     since = job.signalled.time
-    was_stalled = any(f.kind == "stall" and f.is_alarm and f.time <= since for f in job.open_findings)
+    was_stalled = any(alarm.time <= since for alarm in job.stall_alarms)
     return was_stalled or any(p.ended and p.ended.time >= since for p in job.processes.values())
 
 

@@ -203,6 +203,10 @@ class JobView:
     def failed_ranks(self) -> list[ProcessView]:
         return [p for p in self.ranks.values() if (p.fatal or p.ended) and p.has_failed]
 
+    @property
+    def stall_alarms(self) -> list[Finding]:
+        return [finding for finding in self.open_findings if finding.kind == "stall" and finding.is_alarm]
+
     def is_current_rank(self, process: ProcessView) -> bool:
         identity = process.identity
         return identity is not None and identity.rank is not None and identity.attempt == self.attempt

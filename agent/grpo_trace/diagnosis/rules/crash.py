@@ -204,7 +204,7 @@ def _nobody_left(job: JobView) -> Iterator[Verdict]:
 
 def _terminated(job: JobView, number: int) -> Verdict:
     """No news to someone who pressed Ctrl-C or is ending a stalled job, nor while the job may yet end well."""
-    is_stalled = any(finding.kind == "stall" and finding.is_alarm for finding in job.open_findings)
+    is_stalled = bool(job.stall_alarms)
     is_news = bool(job.failed_end) and number != signal.SIGINT and not is_stalled
     process = next(iter(job.ranks.values()), None)
     sender = job.signalled.sender if job.signalled else ""
