@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import replace
 
 import pytest
@@ -101,20 +102,22 @@ def test_stopping_on_nan_ends_every_rank_before_zero_3_applies_or_saves_the_upda
 
 def test_stopping_on_nan_works_in_a_plain_script(tmp_path):
     (tmp_path / "plain.py").write_text(
-        "import torch, stage, training\n"
+        "import os, torch, stage, training\n"
         "training.join()\n"
         "model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))\n"
         "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n"
         "for step in range(1, 6):\n"
         "    model(torch.ones(2) / ((step, stage.RANK) != (3, 1))).sum().backward()\n"
         "    optimizer.step()\n"
-        "    print('applied', step, flush=True)\n"
+        # torchrun's ranks are unbuffered, so the pieces of a `print` would mix with the other rank's.
+        "    os.write(1, f'rank {stage.RANK} applied {step}\\n'.encode())\n"
     )
     run = Run(
         Scenario("plain", "", torchrun("plain"), None, times_out=True, options=("--guard", "stop-on-nan")), tmp_path
     )
     log = (tmp_path / runner.JOB_LOG).read_text()
-    assert (run.exit_code, "applied 2" in log, "applied 3" in log) == (1, True, False)
+    applied = sorted(re.findall(r"rank (\d) applied (\d)", log))
+    assert (run.exit_code, applied) == (1, [("0", "1"), ("0", "2"), ("1", "1"), ("1", "2")]), log
     assert [(finding.cause, finding.step) for finding in run.findings] == [("stopped_by_guard", 3)]
 
 
