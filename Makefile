@@ -2,10 +2,14 @@ PYTHON ?= python3
 # Installed first and alone: a range, as ms-swift asks for, can pull a CUDA build of several gigabytes.
 TORCH := torch==2.13.0
 SWIFT3 := ms-swift==3.12.6 msgspec deepspeed==0.18.4 ninja accelerate==1.12.0
+# Ray and verl, and those of their requirements that .venv lacks.
+VERL := ray==2.61.0 verl==0.9.1 TransferQueue==0.1.10 antlr4-python3-runtime==4.9.3 cachetools codetiming \
+	hydra-core==1.3.8 msgpack omegaconf==2.3.1 orjson pylatexenc pyvers==0.1.0 pyzmq tensordict==0.10.0 torchdata==0.11.0
 
 # Installs the rest, into the environment that it runs in.
 PIP ?= pip
 within = VIRTUAL_ENV="$(CURDIR)/$(1)" PATH="$(CURDIR)/$(1)/bin:$$PATH"
+site_packages = $$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])')
 
 PYTEST_ARGS ?= --numprocesses 2 --dist loadfile
 
@@ -42,7 +46,7 @@ gpu-wheels:
 gpu-check:
 	$(PYTHON) -m lab.gpu_check $(GPU_CHECK_ARGS)
 
-setup: .venv/installed .venv-swift3/installed
+setup: .venv/installed .venv-swift3/installed .venv-verl/installed
 
 .venv/installed: pyproject.toml
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
@@ -55,4 +59,11 @@ setup: .venv/installed .venv-swift3/installed
 	test -x .venv-swift3/bin/pip || $(PYTHON) -m venv .venv-swift3
 	.venv-swift3/bin/pip install --quiet --no-compile $(TORCH)
 	$(call within,.venv-swift3) $(PIP) install --quiet $(TORCH) $(SWIFT3)
+	touch $@
+
+# A job's environment, with Ray and verl on top of the packages of .venv.
+.venv-verl/installed: Makefile .venv/installed
+	test -x .venv-verl/bin/pip || $(PYTHON) -m venv .venv-verl
+	echo "$(call site_packages,.venv)" > "$(call site_packages,.venv-verl)/base.pth"
+	$(call within,.venv-verl) $(PIP) install --quiet --no-deps $(VERL)
 	touch $@

@@ -9,7 +9,8 @@ from grpo_trace.demo.tiny_training import Swift, nearest_swift
 from lab.confinement import own_memory_cgroup
 from lab.scenario import Scenario
 
-_VARIABLES = {need: f"GRPO_TRACE_TEST_{need.upper()}" for need in ("swift3", "swift33", "vllm", "megatron")}
+_VARIABLES = {need: f"GRPO_TRACE_TEST_{need.upper()}" for need in ("swift3", "swift33", "vllm", "megatron", "verl")}
+_MADE_BY_SETUP = {need: Path(__file__).parents[1] / f".venv-{need}" for need in ("swift3", "verl")}
 _WANTED = {
     "torch": "torch; in a clone of grpo-trace, run pip install -e '.[swift]'",
     "swift": "ms-swift; in a clone of grpo-trace, run pip install -e '.[swift]'",
@@ -17,6 +18,7 @@ _WANTED = {
     "swift33": f"an environment with ms-swift 3.3, named by {_VARIABLES['swift33']}",
     "vllm": f"an environment with ms-swift and vLLM, named by {_VARIABLES['vllm']}",
     "megatron": f"an environment with ms-swift, vLLM and Megatron Core, named by {_VARIABLES['megatron']}",
+    "verl": f"an environment with Ray and verl, made by `make setup` or named by {_VARIABLES['verl']}",
     "gcc": "gcc",
     "root": "root, to mount a file system",
     "cgroup": "root and cgroup v1, to set a memory limit",
@@ -26,7 +28,8 @@ _WANTED = {
 def installation(need: str) -> Swift:
     """`swift` is the one beside us, or else on PATH; the others are environments that a variable names."""
     if need in _VARIABLES:
-        return Swift(Path(os.environ.get(_VARIABLES[need], "/nonexistent")).absolute() / "bin" / "swift")
+        folder = os.environ.get(_VARIABLES[need]) or _MADE_BY_SETUP.get(need, "/nonexistent")
+        return Swift(Path(folder).absolute() / "bin" / "swift")
     return nearest_swift()
 
 
@@ -40,6 +43,8 @@ def _is_met(need: str) -> bool:
         return importlib.util.find_spec("torch") is not None
     if need == "cgroup":
         return own_memory_cgroup() is not None
+    if need == "verl":
+        return installation(need).python.with_name("ray").exists()
     if need == "gcc":
         return shutil.which("gcc") is not None
     return os.geteuid() == 0 if need == "root" else installation(need).executable.exists()

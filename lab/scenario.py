@@ -28,7 +28,7 @@ class Scenario:
     stall_after: float | None = 6
     """None for the default limits. Of a healthy job, None says that its gaps in progress are longer than 6 s."""
     needs: tuple[str, ...] = ()
-    """Of `swift`, `swift3`, `vllm`, `megatron`, `gcc`, `cgroup` and `root`."""
+    """Of `swift`, `swift3`, `vllm`, `megatron`, `verl`, `gcc`, `cgroup` and `root`."""
     times_out: bool = False
     """The job ends by itself, though the fault is no crash."""
     options: tuple[str, ...] = ()
