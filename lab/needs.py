@@ -18,7 +18,8 @@ _WANTED = {
     "swift33": f"an environment with ms-swift 3.3, named by {_VARIABLES['swift33']}",
     "vllm": f"an environment with ms-swift and vLLM, named by {_VARIABLES['vllm']}",
     "megatron": f"an environment with ms-swift, vLLM and Megatron Core, named by {_VARIABLES['megatron']}",
-    "verl": f"an environment with Ray and verl, made by `make setup` or named by {_VARIABLES['verl']}",
+    "verl": f"root, and an environment with Ray and verl, made by `make setup` or named by {_VARIABLES['verl']}",
+    "ray": f"root, and an environment with Ray, made by `make setup` or named by {_VARIABLES['verl']}",
     "gcc": "gcc",
     "root": "root, to mount a file system",
     "cgroup": "root and cgroup v1, to set a memory limit",
@@ -34,7 +35,7 @@ def installation(need: str) -> Swift:
 
 
 def missing(scenario: Scenario) -> str | None:
-    needs = scenario.needs if {"swift", *_VARIABLES}.intersection(scenario.needs) else ("torch", *scenario.needs)
+    needs = scenario.needs if {"swift", "ray", *_VARIABLES}.intersection(scenario.needs) else ("torch", *scenario.needs)
     return next((_WANTED[need] for need in needs if not _is_met(need)), None)
 
 
@@ -43,8 +44,8 @@ def _is_met(need: str) -> bool:
         return importlib.util.find_spec("torch") is not None
     if need == "cgroup":
         return own_memory_cgroup() is not None
-    if need == "verl":
-        return installation(need).python.with_name("ray").exists()
+    if need in ("ray", "verl"):
+        return installation("verl").python.with_name("ray").exists() and os.geteuid() == 0
     if need == "gcc":
         return shutil.which("gcc") is not None
     return os.geteuid() == 0 if need == "root" else installation(need).executable.exists()

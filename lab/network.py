@@ -6,6 +6,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 INTERFACE = "eth0"
 _CLONE_NEWNET = 0x40000000
@@ -21,12 +22,12 @@ class Machine:
 
     @property
     def interface(self) -> str:
-        return INTERFACE if self.namespace else "lo"
+        return "lo" if self.address == "127.0.0.1" else INTERFACE
 
     @property
     def prefix(self) -> tuple[str, ...]:
         """For a command that is to run there."""
-        named = ("unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', self.name)
+        named = ("unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', self.name) if self.name else ()
         return ("nsenter", f"--net=/run/netns/{self.namespace}", *named) if self.namespace else ()
 
     def ip(self, *arguments: str) -> None:
@@ -47,6 +48,28 @@ class Machine:
                 yield
             finally:
                 _enter(home.fileno())
+
+
+def is_on_a_machine() -> bool:
+    """This thread has entered one of these machines, none of which has a way out."""
+    here = os.stat("/proc/thread-self/ns/net")
+    for namespace in Path("/run/netns").glob("grpo-trace-*"):
+        with contextlib.suppress(OSError):  # Another run has just deleted its own.
+            if os.path.samestat(here, namespace.stat()):
+                return True
+    return False
+
+
+@contextlib.contextmanager
+def lone_machine() -> Iterator[Machine]:
+    """It has loopback alone."""
+    machine = Machine(f"grpo-trace-{os.urandom(4).hex()}")
+    subprocess.run(["ip", "netns", "add", machine.namespace], check=True, capture_output=True)
+    try:
+        machine.ip("link", "set", "lo", "up")
+        yield machine
+    finally:
+        subprocess.run(["ip", "netns", "delete", machine.namespace], check=False)
 
 
 @contextlib.contextmanager

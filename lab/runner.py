@@ -15,7 +15,7 @@ from grpo_trace.demo.traced_job import GRPO_TRACE, JOB_LOG, TracedJob, clean_env
 from grpo_trace.store.findings import read_findings
 from lab import cluster
 from lab.cluster import TwoNodes
-from lab.network import Machine, two_machines
+from lab.network import Machine, lone_machine, two_machines
 from lab.programs.stage import FAULT_FILE, plant_in
 from lab.scenario import Scenario, when
 
@@ -71,7 +71,11 @@ def run(
     environment = clean_environment()
     options = (*(["--stall-after", str(stall_after)] if stall_after else []), *scenario.options)
     with contextlib.ExitStack() as stack:
-        machines = stack.enter_context(two_machines()) if layout and layout.is_apart else (Machine(), Machine())
+        machines = (Machine(), Machine())
+        if layout and layout.is_apart:
+            machines = stack.enter_context(two_machines())
+        elif {"ray", "verl"}.intersection(scenario.needs):
+            machines = (stack.enter_context(lone_machine()),) * 2
         urls = {}
         for machine in dict.fromkeys(reversed(machines)):
             with machine.entered():
@@ -79,7 +83,7 @@ def run(
         with machines[0].entered():
             command = stack.enter_context(scenario.job(work))
         prefix = stack.enter_context(scenario.confinement(work))
-        planned = [_Node(command, run_dir)]
+        planned = [_Node(command, run_dir, machines[0])]
         if layout:
             planned = stack.enter_context(_two_nodes(scenario, layout, command, run_dir, machines, environment))
         jobs: list[TracedJob] = []

@@ -28,7 +28,9 @@ class Scenario:
     stall_after: float | None = 6
     """None for the default limits. Of a healthy job, None says that its gaps in progress are longer than 6 s."""
     needs: tuple[str, ...] = ()
-    """Of `swift`, `swift3`, `vllm`, `megatron`, `verl`, `gcc`, `cgroup` and `root`."""
+    """Of `swift`, `swift3`, `vllm`, `megatron`, `ray`, `verl`, `gcc`, `cgroup` and `root`.
+
+    With `ray` or `verl`, all of it runs in a network namespace that has no way out."""
     times_out: bool = False
     """The job ends by itself, though the fault is no crash."""
     options: tuple[str, ...] = ()
