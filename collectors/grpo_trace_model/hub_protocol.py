@@ -10,6 +10,7 @@ from grpo_trace_model.findings import Finding
 from grpo_trace_model.messages import Reply, encode
 from grpo_trace_model.nodes import ContactLost, Lesson
 from grpo_trace_model.numbers import Int64, Rank, Time
+from grpo_trace_model.observations import JobEnded
 from grpo_trace_model.rank_ranges import folded, unfolded
 
 StepKey = tuple[Int64, Int64]
@@ -68,6 +69,8 @@ class Hello(FromNode, frozen=True):
     """It has tried to reach the hub before."""
     folded: tuple[msgspec.Raw, ...] = ()
     """On the wire alone, in the place of `findings`."""
+    has_driver: bool = False
+    """The job runs on a cluster that outlives it, and ends with a process on this node."""
 
 
 class SharedParts(Record, frozen=True):
@@ -124,6 +127,9 @@ class Update(FromHub, frozen=True):
     """These and the reply's steps go to one node alone."""
     folded: tuple[msgspec.Raw, ...] = ()
     """On the wire alone, in the place of the reply's findings."""
+    has_driver: bool = False
+    """A node with the job's driver is connected."""
+    driver_end: JobEnded | None = None
 
 
 class Flushed(FromHub, frozen=True):

@@ -6,6 +6,7 @@ import faulthandler
 import os
 
 from grpo_trace_probe import journal, native
+from grpo_trace_probe.cluster_files import SUPERVISOR_LINK
 from grpo_trace_probe.descriptors import open_high
 from grpo_trace_probe.hooks import Watch, argument
 from grpo_trace_probe.wrapping import patch
@@ -32,8 +33,11 @@ _dump_file = -1
 
 
 def admit_ptracer() -> None:
-    ptracer = os.environ.get("GRPO_TRACE_PTRACER", "")
-    if ptracer.isdigit() and os.path.exists(_YAMA):
+    if not os.path.exists(_YAMA):
+        return
+    link = f"{journal.directory}/{SUPERVISOR_LINK}"
+    ptracer = os.readlink(link) if os.path.islink(link) else os.environ.get("GRPO_TRACE_PTRACER", "")
+    if ptracer.isdigit():
         native.call("prctl", _PR_SET_PTRACER, int(ptracer), 0, 0, 0)
 
 

@@ -29,7 +29,7 @@ class HubHost:
         self, settings: Settings, placement: Placement, address: Address, notify: Callable[[str, str], None]
     ) -> None:
         self.is_host = False
-        self.may_host = not placement.is_alone
+        self.may_host = not (placement.is_alone or settings.cluster_job)
         """Not once another has been the hub: it may come back for its port."""
         self._settings, self._placement, self._address, self._notify = settings, placement, address, notify
         self._master = _master_of(placement)
@@ -47,6 +47,8 @@ class HubHost:
 
     def rendezvous(self, own_address: str = "") -> Rendezvous:
         placement, master = self._placement, self._master
+        if self._settings.cluster_job:
+            return Rendezvous(run_id=self._settings.cluster_run)
         if placement.is_alone:
             return Rendezvous(run_id=self._settings.job)
         if master is None:

@@ -10,6 +10,7 @@ from grpo_trace_model.base import Record
 from grpo_trace_model.hub_protocol import StepKey
 from grpo_trace_model.messages import encode
 from grpo_trace_model.nodes import Alignment, Placement
+from grpo_trace_model.observations import JobEnded
 
 
 class HubState(Record, frozen=True):
@@ -20,6 +21,9 @@ class HubState(Record, frozen=True):
     is_host: bool = False
     nodes: int = 0
     rooted: StepKey | None = None
+    has_driver: bool = False
+    driver_end: JobEnded | None = None
+    """These two are for the supervisor of a cluster's node, which ends the run by them."""
 
     def updated(self, file: Path, **changes: object) -> "HubState":
         after = msgspec.structs.replace(self, **changes)

@@ -50,6 +50,8 @@ class PlacementDetector:
         if found and by_ranks and found.ranks_here is None:
             found = replace(found, ranks_here=by_ranks.ranks_here)
         found = found or by_ranks
+        if self._settings.cluster_job:  # its nodes meet by the cluster, whatever worlds they form
+            found = Placement(run_id=self._settings.cluster_run)
         # A job of several nodes stays one, whatever a script runs on a single node afterwards.
         if found and found != self._told and not (found.is_alone and self._told and not self._told.is_alone):
             self._told = found

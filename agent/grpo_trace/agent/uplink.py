@@ -203,6 +203,7 @@ class Uplink:
             node_rank=self._node_rank,
             machine=socket.gethostname(),
             has_waited=bool(self.outage and self.outage.has_failed),
+            has_driver=bool(self._settings.driver_pid),
         )
 
     def _join(self, welcome: hub_protocol.Welcome) -> None:
@@ -223,7 +224,13 @@ class Uplink:
         self.backlog.acknowledge(update.expects)
         self._realign(attempts=update.attempts)
         self._sinks.release_exports()
-        self._state = self._state.updated(self._file, nodes=update.nodes, rooted=update.rooted)
+        self._state = self._state.updated(
+            self._file,
+            nodes=update.nodes,
+            rooted=update.rooted,
+            has_driver=update.has_driver,
+            driver_end=update.driver_end,
+        )
         self._local.hub.diagnosis.limits.recall(update.lessons)
         self._local.inherit(update.reply.findings)
         self._apply(update.reply)
@@ -236,6 +243,7 @@ class Uplink:
     def _begin_outage(self) -> Outage:
         assert self._link
         had_a_hub, self._connection = self._state.alignment is not None, None
+        self._state = self._state.updated(self._file, has_driver=False)
         self.outage = self.outage or Outage(self._link.heard, str(self._link.address), had_a_hub, self._notify)
         return self.outage
 

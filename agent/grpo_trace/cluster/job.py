@@ -17,6 +17,7 @@ from grpo_trace_model.findings import Finding
 from grpo_trace_model.hub_protocol import Flush, FromHub, Hello
 from grpo_trace_model.messages import Reply, Report
 from grpo_trace_model.nodes import ContactLost, Lesson, Loss
+from grpo_trace_model.observations import JobEnded
 from grpo_trace_model.traces import JobStep
 
 _IDLE_SECONDS = 0.5
@@ -41,6 +42,7 @@ class Member:
     attempts_told: int = 0
     lessons_told: tuple[Lesson, ...] = ()
     has_reported: bool = False
+    knows_drivers_end: bool = False
     flush: Flush | None = None
     flushing_since: float = 0.0
     has_left: bool = False
@@ -68,6 +70,7 @@ class HostedJob:
         self._overview = Overview(self.state)
         self._published = 0
         self._host: Member | None = None
+        self._driver: Member | None = None
         self._sender: Member | None = None
         """The node that sends the alarms and the root spans, unless the hub's own process does."""
         self._unsent_steps: list[JobStep] = []
@@ -81,6 +84,11 @@ class HostedJob:
     @property
     def present(self) -> list[Member]:
         return [member for member in self.members.values() if member.connection and not member.has_left]
+
+    @property
+    def _driver_end(self) -> JobEnded | None:
+        node = self.state.nodes.get(self._driver.name) if self._driver else None
+        return node.ended if node else None
 
     def is_open_to(self, newcomer: Hello) -> bool:
         """One that comes as the job ends, or in the place of a node that is done with it, belongs to the next."""
@@ -108,6 +116,7 @@ class HostedJob:
         member.hello, member.connection, member.heard = hello, send, now
         member.lessons_told, member.has_left = (), False
         self._host = member if hello.is_host else self._host
+        self._driver = member if hello.has_driver else self._driver
         self.hub.diagnosis.limits.recall(hello.lessons)
         self.hub.roots.carry_on_from(hello.rooted)
         for finding in hello.findings:
@@ -180,7 +189,10 @@ class HostedJob:
             lessons=lessons if lessons != member.lessons_told else (),
             rooted=self.hub.roots.last,
             losses=losses,
+            has_driver=bool(self._driver and self._driver.connection),
+            driver_end=self._driver_end,
         )
+        member.knows_drivers_end = update.driver_end is not None
         member.changes_told, member.lessons_told, member.attempts_told = len(self._changes), lessons, len(attempts)
         member.send(update)
 
@@ -214,6 +226,8 @@ class HostedJob:
 
     def _has_more_for(self, member: Member) -> bool:
         if member is self._sender and (self._unsent_steps or self._unsent_losses):
+            return True
+        if self._driver_end and not member.knows_drivers_end:
             return True
         attempts = self.hub.attempts.of_node[member.name]
         return member.changes_told < len(self._changes) or member.attempts_told < len(attempts)

@@ -187,6 +187,21 @@ class KnownFault(NamedTuple):
     """The flags that lead to it; empty where these settings do not."""
 
 
+class Cluster(NamedTuple):
+    """A runtime's cluster, which outlives its jobs."""
+
+    driver_log: str = "(?!)"
+    """Captures `job` and `pid` from the name of the log file that each driver holds open."""
+    own_program: str = "(?!)"
+    """The cluster's own programs, some of which connect as drivers."""
+    submission_of: Callable[[Mapping[str, str]], str] = lambda environment: ""
+    """The id under which a driver was submitted."""
+    submission_log: str = ""
+    """Formats that id as the name of the file that gets the driver's output."""
+    run_name: Callable[[str, str], str] = lambda cluster, job: job
+    """From the cluster's name and the job's id. Letters, digits and hyphens."""
+
+
 class Framework(NamedTuple):
     package: str
     """As it is imported."""
@@ -206,3 +221,4 @@ class Framework(NamedTuple):
     known_faults: tuple[KnownFault, ...] = ()
     error_causes: Mapping[str, tuple[str, ...]] = {}
     """Its rows of the table in `diagnosis.error_causes`: by cause of death, the wordings that show it."""
+    cluster: Cluster = Cluster()

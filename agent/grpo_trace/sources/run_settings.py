@@ -13,10 +13,9 @@ from functools import cached_property
 from pathlib import Path
 
 from grpo_trace.language import Language
+from grpo_trace_probe.cluster_files import INNER_SUPERVISOR_MARK as INNER_SUPERVISOR_MARK
 
 RUNTIME_PREFIX = "grpo-trace-"
-INNER_SUPERVISOR_MARK = ".front"
-"""An inner `grpo-trace`, of any release, leaves a link with its pid and this suffix among the journals."""
 # A container's default of 64 MB is scarce, and NCCL and the DataLoader need it.
 _ROOMY_SHM = 1 << 30
 # A Unix socket's path holds 107 bytes, and the longest of ours adds about 50 to its parent.
@@ -61,6 +60,12 @@ class Settings:
     """When the command began, as /proc gives it."""
     lacks_parent: bool = False
     """The disk was too full to make the folder that holds the run directory."""
+    cluster_job: str = ""
+    """The job's id, on a cluster that outlives it. `job_pid` is then its driver, or 0 unless that is traced here."""
+    cluster_run: str = ""
+    """The name by which that job's nodes meet at the hub."""
+    driver_pid: int = 0
+    """Of that job, if it is on this node."""
 
     def clock(self, monotonic: float | None = None) -> float:
         """Unix time that never jumps: the monotonic clock, set once to the wall clock."""
@@ -77,6 +82,8 @@ class Runtime:
         self.supervisor_events = path / "supervisor.jsonl"
         self.killed = path / "killed"
         self.orders = path / "orders"
+        self.relayed_output = path / "relayed-output"
+        self.passed_events = path / "passed-events.jsonl"
         self.holding: tuple[int, ...] = ()
 
     @classmethod

@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 DEFAULT_PARENT = Path("grpo-trace-runs")
 FINDINGS = "findings.jsonl"
 _MARKER = "run.json"
+_CLUSTER_MARK = ".cluster"
 OWNER_ONLY = 0o700
 """Of each run directory and folder of runs that we make. One that the user has made keeps its rights."""
 
@@ -45,6 +46,12 @@ def mark_aside(folder: Path, job: str) -> None:
     aside_mark(folder, job).touch()
 
 
+def mark_as_cluster(run_dir: Path) -> None:
+    """The run of a cluster's node holds the runs of its jobs, and stands for the latest of them."""
+    with contextlib.suppress(OSError):
+        (run_dir / _CLUSTER_MARK).touch()
+
+
 def evidence_folder(run_dir: Path, node: str, finding: str) -> Path:
     return node_folder(run_dir, node) / "evidence" / finding
 
@@ -66,6 +73,7 @@ def create(requested: Path | None) -> Path:
         if (run_dir / _MARKER).exists():
             check(run_dir)
             os.utime(run_dir / _MARKER)  # it is the latest run again
+            (run_dir / _CLUSTER_MARK).unlink(missing_ok=True)
         run_dir.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
         initialise(run_dir)
         tempfile.TemporaryFile(dir=run_dir).close()
@@ -127,7 +135,7 @@ def _find(given: Path | None) -> Path:
         folder = unpack(folder)
     if folder.name in (FINDINGS, _MARKER):
         folder = folder.parent
-    if not (folder / _MARKER).exists():
+    if not (folder / _MARKER).exists() or ((folder / _CLUSTER_MARK).exists() and any(folder.glob(f"*/{_MARKER}"))):
         markers = sorted(folder.glob(f"*/{_MARKER}"), key=lambda marker: marker.stat().st_mtime_ns)
         if not markers and not given:
             raise RunDirectoryError(f"there is no run in ./{folder}; name one")

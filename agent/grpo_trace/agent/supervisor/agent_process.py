@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from dataclasses import asdict
+from pathlib import Path
 
 from grpo_trace.agent.supervisor import entry
 from grpo_trace.console import say
@@ -19,11 +20,17 @@ _PR_SET_PDEATHSIG = 1
 
 
 class AgentProcess:
-    def __init__(self, runtime: Runtime, settings: Settings, endpoints: Endpoints) -> None:
+    def __init__(self, runtime: Runtime, settings: Settings, endpoints: Endpoints, output: Path | None = None) -> None:
+        """`output` gets the agent's lines, in the place of our standard error."""
+        self._output = output.open("ab") if output else None
         self._runtime, self._settings, self._endpoints = runtime, settings, endpoints
         self._process: subprocess.Popen[bytes] | None = None
         self._starts = 0
         self._events = runtime.supervisor_events.open("r+b", buffering=0)
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
     def start(self) -> None:
         self._starts += 1
@@ -36,6 +43,7 @@ class AgentProcess:
                 env=entry.environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
+                stderr=self._output,
                 pass_fds=self._runtime.holding,
                 start_new_session=True,
                 preexec_fn=_wake_when_the_supervisor_dies,

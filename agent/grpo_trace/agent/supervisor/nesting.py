@@ -9,7 +9,8 @@ import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from grpo_trace.sources.run_settings import INNER_SUPERVISOR_MARK, Endpoints, Options, Runtime
+from grpo_trace.sources.run_settings import Endpoints, Options, Runtime
+from grpo_trace_probe.cluster_files import INNER_SUPERVISOR_MARK
 
 _MEMORY_FILE = "grpo-trace-orders"
 
@@ -31,9 +32,13 @@ def offer(runtime: Runtime, config: RunConfig) -> None:
 
 
 def with_outer_config(own: RunConfig) -> RunConfig:
-    """The port for metrics is not among them: the outer one holds it."""
-    if (outer := _outer_config()) is None:
-        return own
+    runtime = _outer_runtime()
+    outer = config_of(runtime) if runtime else None
+    return merged(own, outer) if outer else own
+
+
+def merged(own: RunConfig, outer: RunConfig) -> RunConfig:
+    """The port for metrics is not taken over: the outer one holds it."""
     ours, theirs = own.options, outer.options
     options = replace(
         ours,
@@ -43,9 +48,8 @@ def with_outer_config(own: RunConfig) -> RunConfig:
         guards=sorted({*ours.guards, *theirs.guards}),
         hub=ours.hub or theirs.hub,
     )
-    endpoints = Endpoints(
-        own.endpoints.otlp or outer.endpoints.otlp, (*own.endpoints.webhooks, *outer.endpoints.webhooks)
-    )
+    webhooks = tuple(dict.fromkeys((*own.endpoints.webhooks, *outer.endpoints.webhooks)))
+    endpoints = Endpoints(own.endpoints.otlp or outer.endpoints.otlp, webhooks)
     return RunConfig(options, endpoints, own.run_dir or outer.run_dir)
 
 
@@ -77,9 +81,8 @@ def _outer_runtime() -> Runtime | None:
     return None
 
 
-def _outer_config() -> RunConfig | None:
-    if outer := _outer_runtime():
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # it may be of another release
-            fields = json.loads(outer.orders.read_bytes())
-            return RunConfig(Options(**fields["options"]), Endpoints(**fields["endpoints"]), fields["run_dir"])
+def config_of(runtime: Runtime) -> RunConfig | None:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # it may be of another release
+        fields = json.loads(runtime.orders.read_bytes())
+        return RunConfig(Options(**fields["options"]), Endpoints(**fields["endpoints"]), fields["run_dir"])
     return None

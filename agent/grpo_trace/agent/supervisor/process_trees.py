@@ -8,6 +8,7 @@ import psutil
 
 from grpo_trace.sources.run_settings import Runtime, Settings
 from grpo_trace_collectors import process, procfs
+from grpo_trace_probe.cluster_files import NODE_MARK
 
 # A scheduler copies our variables into a job that ours submits, and that one may run on this machine.
 _SCHEDULERS_JOB = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
@@ -27,6 +28,8 @@ class ProcessTrees:
     def tops(self) -> list[int]:
         """The command, and the job's orphans. These and their descendants are all that we may ever end."""
         adopted = {pid for adopter in self._adopters for pid in process.children(adopter)}
+        # A node that the command has started may serve other jobs.
+        adopted = {pid for pid in adopted if not (self._journals / f"{pid}{NODE_MARK}").is_symlink()}
         return [pid for pid in (self._job_pid, *sorted(adopted - {self._job_pid})) if self._is_the_jobs(pid)]
 
     def announced(self, known: Container[int]) -> list[int]:
