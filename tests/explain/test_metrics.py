@@ -60,7 +60,7 @@ def test_a_healthy_curve_raises_no_alarm(ask, text):
         (steps(*[{}] * 30, *[FLAT | {"reward": 0.3}] * 10), "no_reward_spread", 31),
         (steps(*[{"frac_reward_zero_std": 1.0}] * 6), "no_reward_spread", 1),
         (steps(*[FLAT] * 450), "no_reward_spread", 1),
-        (steps(*[FLAT | {"completions/clipped_ratio": 1.0}] * 16), "no_reward_spread", 1),
+        (steps(*[FLAT | {"completions/clipped_ratio": 1.0}] * 16), "truncated_completions", 1),
         (steps({}, *[MOSTLY_FLAT | {"completions/clipped_ratio": 0.97}] * 3), "no_gradient", 2),
     ],
     ids=range(13),

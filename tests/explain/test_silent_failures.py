@@ -55,6 +55,11 @@ def test_healthy_runs_and_steps_that_a_resume_replaces(ask):
     assert causes(ask(steps(*[{}] * 10, *[NAN] * 20) + healthy(30, first=8) + FINISHED)) == []
 
 
+def test_a_collapse_before_a_healthy_run(ask):
+    finding = alarm(ask(steps(*[{}] * 30, *[{"reward": 0.01}] * 20, total=50) + FINISHED + healthy(9) + FINISHED))
+    assert (finding.cause, finding.step, finding.evidence["earlier_runs"]) == ("reward_collapse", 31, [1])
+
+
 def test_runs_with_one_fault_share_a_finding(ask):
     flat = table((10, 1, 0, 0), (20, 1, 0, 0)) + FINISHED
     finding = alarm(ask(flat * 2 + table((10, 0.4, 0.2, 0), (20, 0.5, 0.2, 0))))

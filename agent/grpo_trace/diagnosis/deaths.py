@@ -115,7 +115,7 @@ def _earlier_error(job: JobState, fatal: Raised) -> Raised | None:
 
 
 def _first_bad_update(job: JobState) -> int | None:
-    broken = [curve.broken.first.step for curve in job.logs.curves.values() if curve.broken]
+    broken = [curve.broken.first.step for curve in job.learning.curves if curve.broken]
     alarms = (finding.step for finding in job.open_findings if finding.kind == "numerics" and finding.is_alarm)
     return min(broken) if broken else next(alarms, None)
 

@@ -59,7 +59,7 @@ def _logged_result(job: JobState, read: LogsRead) -> Result | None:
     """A Trainer that saves at all saves its last step, on every rank, before it logs its run time."""
     is_over = read.is_finished and read.step is not None and read.step == read.total_steps
     is_at_work = any(_last_phase(process) not in (None, "shutdown") for process in job.failed_ranks)
-    if not is_over or is_at_work or any(curve.broken for curve in job.logs.curves.values()):
+    if not is_over or is_at_work or any(curve.broken for curve in job.learning.curves):
         return None
     settings = Settings(dict(read.settings))
     if settings.text("save_strategy").lower() not in ("steps", "epoch"):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from grpo_trace.diagnosis.gathering import InOrder
+from grpo_trace.diagnosis.learning.gradients import NO_GRADIENT
 from grpo_trace.diagnosis.learning.long_prompts import PromptTally
 from grpo_trace.diagnosis.learning.streaks import Streaks
 from grpo_trace.diagnosis.logs.curve import begins_again
@@ -20,7 +21,6 @@ from grpo_trace_model.observation import Observation
 from grpo_trace_model.observations import ProcessSeen
 from grpo_trace_model.signals import Reference, RolloutSeen, Update, UpdateSeen, WeightSample
 
-_NO_GRADIENT = 1e-12
 _CLIPPED_KEPT = 24
 MANY_CLIPPED = 0.2
 # Further below the schedule's peak, in a warm-up or at its end, small updates are intended.
@@ -54,7 +54,7 @@ def _of_updates(shares: Mapping[int, Update]) -> Effect:
     if first.grad_norm is None:
         has_gradient = any(update.advantage_size for update in updates)
     else:
-        has_gradient = first.grad_norm > _NO_GRADIENT
+        has_gradient = first.grad_norm > NO_GRADIENT
     kls = [(update.kl, update.tokens) for update in updates if update.kl is not None and update.tokens]
     rates = [update.learning_rate for update in updates if update.learning_rate is not None]
     return Effect(
@@ -85,7 +85,7 @@ def _of_line(line: LoggedStep) -> Effect:
     norm = _finite(line.grad_norm)
     return Effect(
         line.step,
-        has_gradient=(norm or 0) > _NO_GRADIENT,
+        has_gradient=(norm or 0) > NO_GRADIENT,
         grad_norm=norm,
         learning_rate=_finite(line.learning_rate),
         clipped=_finite(line.clipped),

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from grpo_trace.diagnosis.learning.series import logged_total
 from grpo_trace.diagnosis.learning.streaks import Streaks
 from grpo_trace.diagnosis.scale_limits import shared
+from grpo_trace_model.logs import LoggedStep
 from grpo_trace_model.signals import Failures, Rollout, Sampling, Site
 
 # The trainer holds rewards in float32.
@@ -20,6 +22,8 @@ Group = list[tuple[Rollout, int]]
 """Each completion, as a rank's share and a place in it."""
 _KEPT = 64
 _FIRST_KEPT = 3
+COMPLETIONS_A_STEP, GENERATIONS = 8, 4
+"""A small batch, for a log that does not give its own."""
 
 
 @dataclass(frozen=True)
@@ -30,36 +34,39 @@ class RewardFunction:
     site: Site | None
     levels: frozenset[float] | None
     """Its values, if it is flat: within each group, it gave every completion the same value."""
-    is_silent: bool
+    is_silent: bool = False
     """It gave no completion a value."""
-    non_finite: Mapping[int, int]
-    failing: Mapping[int, Failures]
+    non_finite: Mapping[int, int] = field(default_factory=dict)
+    failing: Mapping[int, Failures] = field(default_factory=dict)
     """By rank: where nearly all of its requests failed, and it gave every completion the same."""
 
 
 @dataclass(frozen=True)
 class JobRollout:
     step: int
-    time: float
-    ranks: tuple[int, ...]
-    sampling: Sampling
-    resampled: int
     completions: int
-    truncated: int
-    unrewarded: int
-    """Completions to which no function gave a value."""
+    truncated: float
     groups: int
     flat: int
     """Groups in which every completion got the same total reward."""
-    identical: int
-    """Groups in which all completions are the same text."""
     mean: float
     best: float
-    """Both are of the total reward, which is the weighted sum of the functions."""
+    spread: float
+    """All three are of the total reward, which is the weighted sum of the functions."""
     functions: tuple[RewardFunction, ...]
-    same_seed_ranks: tuple[int, ...]
+    line: LoggedStep | None = None
+    """The line of a log that it stands for. That counts as one group, and has none of the fields below."""
+    time: float = 0.0
+    ranks: tuple[int, ...] = ()
+    sampling: Sampling = field(default_factory=Sampling)
+    resampled: int = 0
+    unrewarded: int = 0
+    """Completions to which no function gave a value."""
+    identical: int = 0
+    """Groups in which all completions are the same text."""
+    same_seed_ranks: tuple[int, ...] = ()
     """Ranks that sampled from one random state in separate engines, and got the same completion."""
-    rng_differs: bool
+    rng_differs: bool = False
 
     @property
     def is_flat(self) -> bool:
@@ -104,9 +111,28 @@ def combine_rollout(shares: Mapping[int, Rollout], time: float) -> JobRollout:
         identical=sum(len({share.completions[place] for share, place in group}) == 1 for group in groups),
         mean=fmean(map(fmean, totals)) if totals else 0.0,
         best=max(map(max, totals), default=0.0),
+        spread=max((max(group) - min(group) for group in totals), default=0.0),
         functions=tuple(functions),
         same_seed_ranks=_same_seed_ranks(shares, sampling.tensor_parallel),
         rng_differs=len({share.rng for share in shares.values()} - {None}) > 1,
+    )
+
+
+def rollout_of(line: LoggedStep, steps: int) -> JobRollout:
+    """The line averages so many steps. One that is not flat does not say which functions have varied."""
+    mean, is_flat, completions = logged_total(line) or 0.0, line.spread == 0, steps * COMPLETIONS_A_STEP
+    means = (line.rewards or {"reward": mean}) if is_flat else {}
+    return JobRollout(
+        line.step,
+        completions,
+        truncated=completions * (line.truncated or 0),
+        groups=1,
+        flat=is_flat,
+        mean=mean,
+        best=mean,
+        spread=line.spread or 0.0,
+        functions=tuple(RewardFunction(name, None, frozenset({value})) for name, value in means.items()),
+        line=line,
     )
 
 
@@ -181,6 +207,7 @@ class RolloutHistory:
     """The first few, to compare later rewards with."""
     streaks: Streaks[JobRollout] = field(default_factory=Streaks)
     best: float = -math.inf
+    widest_spread: float = 0.0
     last_with_spread: JobRollout | None = None
     non_finite: tuple[JobRollout, int] | None = None
     """Of the latest series of rollouts with a NaN or infinite reward: the first, and `count` at the last."""
@@ -194,11 +221,14 @@ class RolloutHistory:
         self.recent.append(rollout)
         self.opening = [*self.opening, rollout][:_FIRST_KEPT]
         self.best = max(self.best, rollout.best)
-        self.streaks.advance(rollout, _traits(rollout))
+        self.widest_spread = max(self.widest_spread, rollout.spread)
         self.streaks.count(rollout, "flat", rollout.flat, rollout.groups)
-        self.streaks.count(rollout, "identical", rollout.identical, rollout.groups)
         if not rollout.is_flat:
             self.last_with_spread = rollout
+        if rollout.line:
+            return
+        self.streaks.advance(rollout, _traits(rollout))
+        self.streaks.count(rollout, "identical", rollout.identical, rollout.groups)
         if any(function.non_finite for function in rollout.functions):
             first = self.non_finite[0] if self.non_finite else rollout
             self.non_finite = first, self.count

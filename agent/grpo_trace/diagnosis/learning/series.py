@@ -22,7 +22,6 @@ _MOST_POINTS = 1024
 _MOST_FUNCTIONS = 32
 # Its square is still finite.
 _LARGEST = 1e100
-_LINES_BEFORE_THINNING = 20_000
 
 
 class Track:
@@ -55,6 +54,9 @@ class Track:
         while len(self.steps) > _MOST_POINTS:
             self._widen()
 
+    def means(self) -> list[float]:
+        return [total / weight for total, weight in zip(self.totals, self.weights, strict=True)]
+
     def drop_from(self, step: int) -> None:
         place = bisect_left(self.steps, step)
         del self.steps[place:], self.totals[place:], self.weights[place:]
@@ -86,7 +88,6 @@ class Series:
         self._first_steps: dict[int, int] = {}
         """By attempt."""
         self._attempt = 0
-        self._lines = 0
         self._has_rollouts = False
 
     def observe(self, observation: Observation) -> None:
@@ -102,12 +103,9 @@ class Series:
                     self._add_digest(step, observation)
 
     def add_logged(self, line: LoggedStep) -> None:
-        self._lines += 1
-        if self._lines % (1 + self._lines // _LINES_BEFORE_THINNING * 6):  # each point is a mean of many by then
-            return
         step, rewards = line.step, line.rewards
         self.is_counted = line.is_counted
-        self.reward.add(step, _logged_total(line))
+        self.reward.add(step, logged_total(line))
         self._add_functions(step, rewards, 1)
         self.kl.add(step, line.kl)
         if line.spread != 0:
@@ -123,7 +121,12 @@ class Series:
     def add_logged_evaluation(self, line: LoggedStep) -> None:
         if line.step < self.evaluation.last_step:  # the job has resumed
             self.evaluation.drop_from(line.step)
-        self.evaluation.add(line.step, _logged_total(line))
+        self.evaluation.add(line.step, logged_total(line))
+
+    def constant_functions(self) -> dict[str, float]:
+        """Those whose mean has never changed, with that mean."""
+        levels = {name: set(track.means()) for name, track in self.functions.items() if len(track) >= FEWEST_POINTS}
+        return {name: values.pop() for name, values in levels.items() if len(values) == 1}
 
     def resume_at(self, step: int) -> None:
         """Steps that are run again replace their first try."""
@@ -182,8 +185,6 @@ class Series:
         self.kl.add(step, update.kl)
         if update.advantage_size != 0:  # a step of flat groups has no gradient, or only the KL term's
             self.grad_norm.add(step, update.grad_norm or None)
-        if update.advantage_size is not None:
-            self.flat.add(step, float(update.advantage_size == 0))
         self.entropy.add(step, update.surprise if update.entropy is None else update.entropy)
         self.clipped.add(step, update.clipped)
         self.learning_rate.add(step, update.learning_rate)
@@ -204,7 +205,7 @@ def weighted_sum(columns: Iterable[RewardColumn]) -> float:
     return sum(column.weight * sum(filter(None, column.values)) for column in columns)
 
 
-def _logged_total(line: LoggedStep) -> float | None:
+def logged_total(line: LoggedStep) -> float | None:
     if line.reward is None and line.rewards:
         return sum(line.rewards.values())
     return line.reward

@@ -16,7 +16,6 @@ from grpo_trace_model.signals import Sampling, Tensor, Update
 MASK_PADDING = "mask-padding"
 _KEPT = 64
 _NEAR_OVERFLOW_SHARE = 0.7
-_NO_GRADIENT = 1e-12
 # In nats per token. Engines and trainers differ by about 0.01 in bfloat16, and by up to 0.1 with quantised weights.
 _LARGE_GAP = 0.3
 _VISIBLE_GAP = 0.03
@@ -161,13 +160,10 @@ class UpdateHistory:
     def add(self, job_update: JobUpdate, rollout: JobRollout | None) -> None:
         self.recent.append(job_update)
         self.first = self.first or job_update
-        norm = job_update.sample.grad_norm
         traits: dict[str, object] = {
             "all_masked": job_update.is_grpo and not job_update.tokens,
             "scaled_down": job_update.sample.outcome == "scaled_down",
         }
-        if job_update.advantage_size and norm is not None and job_update.sample.outcome == "applied":
-            traits["no_gradient"] = norm < _NO_GRADIENT
         self.streaks.advance(job_update, traits)
         self._follow_episode(job_update, rollout)
         self._follow_exponents(job_update)

@@ -6,16 +6,6 @@ from grpo_trace_model.findings import SEVERITIES, Finding
 
 _ORDER = ("numerics", "crash", "stall", "learning")
 _QUOTED = ("traced", "reported")
-_FLAT_REWARDS = (
-    "no_reward_spread",
-    "constant_reward",
-    "identical_completions",
-    "greedy_sampling",
-    "flat_reward",
-    "saturated_reward",
-    "missing_rewards",
-    "entropy_collapse",
-)
 
 
 def best_of(findings: Collection[Finding]) -> list[Finding]:
@@ -43,11 +33,9 @@ def _as_traced(findings: Collection[Finding]) -> list[Finding]:
 
 def _without_repeats(findings: list[Finding]) -> list[Finding]:
     """Completions tell more of the rewards than their logged means do."""
-    flat = [finding for finding in findings if finding.kind == "learning" and finding.cause in _FLAT_REWARDS]
-    from_means = [finding for finding in flat if "logged" in finding.evidence]
-    if len(from_means) == len(flat):
+    if not any(finding.kind == "learning" and "last_rollout" in finding.evidence for finding in findings):
         return findings
-    return [finding for finding in findings if finding not in from_means]
+    return [f for f in findings if not (f.kind == "learning" and "logged" in f.evidence and f.cause != "no_gradient")]
 
 
 def _stalls(findings: Collection[Finding]) -> list[Finding]:

@@ -57,7 +57,7 @@ def judge(job: JobState) -> Iterator[Verdict]:
     state.settle(job.now, job.ended is not None)
     episode = state.updates.episode
     numerics = _first(_NUMERICS, state)
-    is_ruined = (episode and episode.ruined_at) or any(curve.is_ruined for curve in job.logs.curves.values())
+    is_ruined = (episode and episode.ruined_at) or any(curve.is_ruined for curve in job.learning.curves)
     learning = None if is_ruined else _first(_LEARNING, state)
     verdicts = [numerics, learning and _linked_to_settings(learning, job), near_overflow.prevented(state)]
     if not (learning or episode):

@@ -9,6 +9,7 @@ from bisect import bisect_left
 
 from grpo_trace.diagnosis.learning import trend
 from grpo_trace.diagnosis.learning.reward_names import is_at_worst, is_auxiliary, is_task
+from grpo_trace.diagnosis.learning.rollouts import COMPLETIONS_A_STEP
 from grpo_trace.diagnosis.learning.series import FEWEST_POINTS, Series, Track
 from grpo_trace.diagnosis.learning.symptoms import POINTS_HELD, Symptom
 from grpo_trace.diagnosis.rules.learning.changes import Cause, Changes, described, measured, of_function
@@ -22,8 +23,6 @@ _MADE_UP = 0.5
 _POINTS_GIVEN_UP = 10
 # Less than for a fall alone, because another reward must clearly rise in the same steps.
 _TRADED_SCORE = 3.5
-# For a log, which does not give its batch.
-_COMPLETIONS_A_STEP = 8
 _COMPLETIONS_IF_DEGENERATE, _COMPLETIONS_IF_SATURATED = 200, 1000
 # In tokens, of which one ends the completion.
 _EMPTY = 1.5
@@ -90,7 +89,7 @@ def stuck(changes: Changes) -> Verdict | None:
         needed = _COMPLETIONS_IF_SATURATED if has_saturated else SPARSE_COMPLETIONS
     since, value = at_worst[name], track.totals[-1] / track.weights[-1]
     sampled = sum(track.weights[bisect_left(track.steps, since) :])
-    is_sure = max(sampled, _COMPLETIONS_A_STEP * (track.last_step - since + 1)) >= needed
+    is_sure = max(sampled, COMPLETIONS_A_STEP * (track.last_step - since + 1)) >= needed
     summary = message("hacking.stuck", name=winner[0], names=name, worst=value)
     if signs:
         summary = message("hacking.and", what=summary, sign=described(signs[0]))

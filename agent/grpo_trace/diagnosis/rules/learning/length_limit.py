@@ -9,30 +9,29 @@ from grpo_trace.diagnosis.learning.progress import progress_of
 from grpo_trace.diagnosis.learning.reward_names import is_at_worst, is_task
 from grpo_trace.diagnosis.learning.series import FEWEST_POINTS, Series, Track
 from grpo_trace.diagnosis.rules.learning.flat_rewards import TRUNCATED_SHARE
-from grpo_trace.diagnosis.rules.learning.verdicts import graded, verdict
+from grpo_trace.diagnosis.rules.learning.verdicts import ALL_TRUNCATED_SHARE, graded, verdict
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace_model.findings import Wording
 
-_NEARLY_ALL = 0.95
-_STEPS_WITHOUT_SPREAD = 100
+_NEARLY_ALL_FLAT, _STEPS_WITHOUT_SPREAD = 0.95, 100
 # A healthy run at the limit may take 150 steps to show a gain, and not earn one of its rewards until then.
 _STEPS_UNEARNED = 200
 _EARNED = 0.05
 
 
 def judge(series: Series) -> Verdict | None:
-    cut, flat = _means(series.truncated), _means(series.flat)
+    cut, flat = series.truncated.means(), series.flat.means()
     if len(cut) < FEWEST_POINTS or fmean(cut[: len(cut) // 4]) < TRUNCATED_SHARE:
         return None
     # Where no group has ever varied, the rules on flat rewards say more.
-    if fmean(cut[len(cut) // 2 :]) < _NEARLY_ALL or min(flat, default=0) == 1:
+    if fmean(cut[len(cut) // 2 :]) < ALL_TRUNCATED_SHARE or min(flat, default=0) == 1:
         return None
     if progress_of(series).verdict != "flat" or _had_risen(series.reward):
         return None
     first = series.truncated.steps[0]
     steps = series.truncated.last_step - first + 1
     flat_share = fmean(flat) if flat else 0.0
-    has_no_spread = flat_share >= _NEARLY_ALL
+    has_no_spread = flat_share >= _NEARLY_ALL_FLAT
     unearned = _never_earned(series)
     has_lasted = (has_no_spread and steps >= _STEPS_WITHOUT_SPREAD) or (bool(unearned) and steps >= _STEPS_UNEARNED)
     is_sure = has_lasted and not _is_task_earned(series)
@@ -44,15 +43,12 @@ def judge(series: Series) -> Verdict | None:
             message("at_limit.not_sure" if is_sure else "at_limit.may_be_healthy"),
         ),
         advice=messages(
-            message("advice.truncated_completions"), message("truncated.end_token") if cut[0] >= _NEARLY_ALL else None
+            message("advice.truncated_completions"),
+            message("truncated.end_token") if cut[0] >= ALL_TRUNCATED_SHARE else None,
         ),
     )
     evidence: dict[str, object] = {"truncated_share": fmean(cut), "flat_share": flat_share, "rewards": unearned}
     return verdict("truncated_completions", first, None, (), wording, evidence, severity=graded(is_sure))
-
-
-def _means(track: Track) -> list[float]:
-    return [total / weight for total, weight in zip(track.totals, track.weights, strict=True)]
 
 
 def _had_risen(reward: Track) -> bool:
@@ -65,15 +61,11 @@ def _had_risen(reward: Track) -> bool:
 
 
 def _never_earned(series: Series) -> list[str]:
-    levels = {name: set(_means(track)) for name, track in series.functions.items() if _counts(series, name)}
-    return [name for name, values in levels.items() if len(values) == 1 and is_at_worst(name, *values)]
+    constant = series.constant_functions().items()
+    return [name for name, value in constant if is_at_worst(name, value) and series.function_weights.get(name, 1) > 0]
 
 
 def _is_task_earned(series: Series) -> bool:
     """Then the answers come before the limit."""
-    tasks = (_means(track) for name, track in series.functions.items() if is_task(name))
+    tasks = (track.means() for name, track in series.functions.items() if is_task(name))
     return any(means and fmean(means) > _EARNED for means in tasks)
-
-
-def _counts(series: Series, name: str) -> bool:
-    return series.function_weights.get(name, 1.0) > 0

@@ -1,18 +1,21 @@
 """Builds the verdicts of the learning rules, and the sentences and evidence that several of them give."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import msgspec
 
 from grpo_trace.diagnosis.learning.rollouts import JobRollout, RewardFunction, RolloutHistory
 from grpo_trace.diagnosis.learning.streaks import Streak
+from grpo_trace.diagnosis.logs.phrasing import figures
 from grpo_trace.diagnosis.phrases import placed
 from grpo_trace.diagnosis.verdict import Verdict, message
 from grpo_trace_model.findings import Kind, Message, Severity, Wording
+from grpo_trace_model.logs import LoggedStep
 from grpo_trace_model.signals import Sampling, Site
 from grpo_trace_model.stacks import Frame
 
-ALL_TRUNCATED_SHARE = 0.99
+ALL_TRUNCATED_SHARE = 0.95
 
 
 def verdict(
@@ -41,6 +44,10 @@ def verdict(
         evidence=evidence,
         topic=cause if severity == "info" else "signals",
     )
+
+
+def logged_verdict(cause: str, step: int | None, wording: Wording, line: LoggedStep, severity: Severity) -> Verdict:
+    return replace(verdict(cause, step, None, (), wording, figures(line), severity=severity), topic="logged")
 
 
 def graded(is_sure: bool) -> Severity:

@@ -26,7 +26,7 @@ def judge(job: JobState) -> Iterator[Verdict]:
         return
     settings = Settings(dict(read.settings))
     yield from numerics.judge(job, settings)
-    yield from learning.judge(job)
+    yield from learning.judge(job, settings)
     yield from earlier_runs.judge(job, settings)
     yield from timeouts.judge(job, read)
     yield from overflows.judge(read)

@@ -6,6 +6,8 @@ from dataclasses import replace
 import msgspec
 
 from grpo_trace.diagnosis.job_state import JobState
+from grpo_trace.diagnosis.learning.state import LoggedRun
+from grpo_trace.diagnosis.rules.learning import outcome
 from grpo_trace.diagnosis.rules.logs import learning, numerics
 from grpo_trace.diagnosis.verdict import Verdict, message
 from grpo_trace.frameworks.settings import Settings
@@ -14,13 +16,19 @@ from grpo_trace.frameworks.settings import Settings
 def judge(job: JobState, settings: Settings) -> Iterator[Verdict]:
     """One finding for each kind of fault, on the first run that has it."""
     alike: dict[tuple[str, bool], dict[int, Verdict]] = {}
-    for curves in job.logs.earlier_runs.values():
-        for curve in curves:
-            for found in filter(None, (numerics.judge_curve(job, settings, curve), learning.fault_of(job, curve))):
-                graded = found if curve.has_finished else _given_up(found)
-                alike.setdefault((found.cause, graded.severity == "info"), {}).setdefault(curve.run, graded)
+    for *earlier, _ in job.learning.logs.values():
+        for run in earlier:
+            for found in filter(None, (numerics.judge_curve(job, settings, run.curve), _of_learning(run, settings))):
+                graded = found if run.has_finished else _given_up(found)
+                alike.setdefault((found.cause, graded.severity == "info"), {}).setdefault(run.number, graded)
     for by_run in alike.values():
-        yield _of_runs(by_run, max(curve.run for curve in job.logs.curves.values()))
+        yield _of_runs(by_run, max(run.number for run in job.learning.last_runs))
+
+
+def _of_learning(run: LoggedRun, settings: Settings) -> Verdict | None:
+    """Notes on the trend of a run that is not the last would be noise."""
+    heading = None if run.curve.is_ruined else outcome.judge(run)
+    return heading if heading and heading.severity != "info" else learning.fault_of(run, settings)
 
 
 def _given_up(found: Verdict) -> Verdict:

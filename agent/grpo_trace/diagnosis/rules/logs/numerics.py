@@ -22,7 +22,7 @@ _NAN_KLS_BESIDE_A_GRADIENT = 20
 
 
 def judge(job: JobState, settings: Settings) -> Iterator[Verdict]:
-    found = [verdict for curve in job.logs.curves.values() if (verdict := judge_curve(job, settings, curve))]
+    found = [verdict for curve in job.learning.curves if (verdict := judge_curve(job, settings, curve))]
     yield from sorted(found, key=lambda v: (v.severity == "info", v.severity == "warning", v.step))[:1]
 
 
@@ -144,7 +144,7 @@ def _broken(job: JobState, settings: Settings, curve: Curve, streak: Streak) -> 
 
 
 def _died_sampling(job: JobState, curve: Curve) -> bool:
-    if not job.logs.is_last_run(curve):
+    if not any(curve is last for last in job.learning.curves):
         return False
     return any(process.fatal and sampled_from_nan(process.fatal.raised.message) for process in job.processes.values())
 
