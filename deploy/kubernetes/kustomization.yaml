@@ -7,6 +7,8 @@ resources:
   - storage.yaml
   - hub.yaml
   - job.yaml
+  # With KubeRay, in the place of hub.yaml and job.yaml:
+  # - kuberay.yaml
   # With the Prometheus Operator. Check the `release` label in both.
   # - pod-monitor.yaml
   # - prometheus-rule.yaml
@@ -14,6 +16,8 @@ resources:
 configMapGenerator:
   - name: grpo-trace-install
     files: [install.sh]
+    options:
+      disableNameSuffixHash: true # kustomize would not rename it inside a RayCluster
     literals:
       # A wheel of grpo-trace, by its URL or its path under /shared, or git+https://...@TAG.
       - SOURCE=
