@@ -93,6 +93,15 @@ def read_state(journals: Path, pid: int) -> JournalState | None:
         return None
 
 
+def read_activity_mark(journals: Path, pid: int) -> int:
+    """It changes with any progress or event, and costs far less than `read_state`."""
+    try:
+        with open(f"{journals}/{pid}.journal", "rb", buffering=0) as file:
+            return crc32(file.read(layout.GENERATED_AT))
+    except OSError:
+        return 0
+
+
 def read_facts(journals: Path, pid: int) -> Facts:
     try:
         with contextlib.closing(JournalReader(journals, pid)) as journal:

@@ -81,17 +81,21 @@ def _open_calls(data: bytes) -> tuple[Call, ...]:
 def _call(record: bytes, sent: bool) -> Call:
     number, parent, tid, kind, polling, start, timeout, length = layout.CALL.unpack_from(record)
     rest = record[layout.CALL.size :]
+    name, task = _text(rest[:length]), ""
+    if kind == layout.REMOTE:
+        name, _, task = name.partition("\0")
     return Call(
         id=number,
         parent=parent,
         tid=tid,
         kind=cast(SpanKind, layout.KINDS[kind]),
-        name=_text(rest[:length]),
+        name=name,
         start=_moment(start),
         polling=polling,
         timeout=timeout if 0 <= timeout < math.inf else None,
         sent=sent,
         callers=_stack(rest[length:]),
+        task=task,
     )
 
 

@@ -24,6 +24,7 @@ class OpenCall(Record, frozen=True):
     sent: bool = True
     callers: Stack = ()
     lock: FileLock | None = None
+    task: str = ""
 
 
 class FailedRequests(Record, frozen=True):

@@ -9,8 +9,9 @@ from grpo_trace_model.base import Record
 from grpo_trace_model.collectives import Group
 from grpo_trace_model.numbers import Int64, Seconds, Time
 from grpo_trace_model.stacks import Stack
+from grpo_trace_model.workers import Origin, Worker
 
-SpanKind = Literal["phase", "reward", "request", "serving", "collective", "lock"]
+SpanKind = Literal["phase", "reward", "request", "serving", "collective", "lock", "remote"]
 
 
 def failure_of(error: str, status: int) -> str:
@@ -37,7 +38,9 @@ class Call(Record, frozen=True):
     """False for a request that still waits for a connection."""
     callers: Stack = ()
     """Where a request was awaited, since a suspended coroutine is on no thread's stack. Of a failed
-    request: where it was made. Of a reward or a tool turn: its `def`."""
+    request: where it was made. Of a reward, a tool turn or a remote call: its `def`."""
+    task: str = ""
+    """Of a remote call that this process runs, whose name is its method or function: the task's id."""
 
 
 class JournalState(Record, frozen=True):
@@ -147,11 +150,12 @@ class DeviceTime(Record, frozen=True):
 class Raised(Record, frozen=True):
     time: Time
     tid: Int64
-    fate: Literal["fatal", "thread", "future", "task", "phase", "handling"]
-    """It ended the process, a thread, a future or a task; it left a phase; or a thread is handling it now."""
+    fate: Literal["fatal", "thread", "future", "task", "phase", "handling", "call"]
+    """It ended the process, a thread, a future or a task; it left a phase or a remote call; or it is being handled."""
     type: str
     message: str
     frames: Stack
+    origin: Origin | None = None
 
 
 class Logged(Record, frozen=True):
@@ -220,6 +224,7 @@ class Facts(Record, frozen=True):
     """Of its process groups. One that the job has changed has an entry for each value."""
     background_save: Int64 | None = None
     """The step of the latest checkpoint that was left to go on in the background. `Saved` says when it is whole."""
+    worker: Worker | None = None
 
     def merged_with(self, later: "Facts") -> "Facts":
         fields = asdict(self)

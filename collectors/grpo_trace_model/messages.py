@@ -101,6 +101,9 @@ class Assignment(Record, frozen=True):
     """An earlier sidecar's. Progress seen from outside is in no journal, and died with that one."""
     facts: Facts = msgspec.field(default_factory=Facts)
     role: str = DEFAULT_ROLE
+    is_worker: bool = False
+    """It runs remote calls, and rests between them."""
+    has_rank: bool = True
 
     @property
     def identity(self) -> dict[str, Any]:

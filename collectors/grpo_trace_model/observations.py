@@ -12,6 +12,7 @@ from grpo_trace_model.numbers import Int64, Rank, Seconds, Time
 from grpo_trace_model.observation import DEFAULT_ROLE, Observation, ProcessObservation, RankObservation
 from grpo_trace_model.process import HostMemory, RunState
 from grpo_trace_model.stacks import Frame, Stack, ThreadStack
+from grpo_trace_model.workers import ServedCall, Worker
 
 
 class NodeStarted(Observation, frozen=True, kw_only=True, tag="NodeStarted"):
@@ -51,6 +52,9 @@ class ProcessSeen(ProcessObservation, frozen=True, kw_only=True, tag="ProcessSee
     """Its distributed and NCCL settings, which a script may have set after we started."""
     rank_role: str = DEFAULT_ROLE
     """The worker group or actor class within which `rank` counts."""
+    worker: Worker | None = None
+    has_rank: bool = True
+    """False for a driver or a worker that is in no world. `rank` then only numbers it within its role."""
 
 
 class ProcessFacts(ProcessObservation, frozen=True, kw_only=True, tag="ProcessFacts"):
@@ -94,6 +98,10 @@ class Heartbeat(ProcessObservation, frozen=True, kw_only=True, tag="Heartbeat"):
     """Nothing moved in all of the time that the source looked. `silence` is only that time, which for a dump is 0."""
     progress: ProgressSign | None = None
     """What showed the last progress, where that was read from outside."""
+    calls: tuple[ServedCall, ...] = ()
+    """The oldest of the remote calls that it is running."""
+    at_rest: bool = False
+    """It is a worker with no call of any kind open. One without a rank then sends few heartbeats."""
 
 
 class StackSample(ProcessObservation, frozen=True, kw_only=True, tag="StackSample"):
@@ -219,6 +227,7 @@ class ExitSnapshot(ProcessObservation, frozen=True, kw_only=True, tag="LastWords
     source: str = ""
     exiting: Exiting | None = None
     in_collective: bool = False
+    calls: tuple[ServedCall, ...] = ()
 
 
 class ProcessEnded(ProcessObservation, frozen=True, kw_only=True, tag="ProcessEnded"):

@@ -53,8 +53,9 @@ SLOT_POOLS = (range(32), range(32, 96), range(96, SLOTS))
 SLOT = Struct("=H?xI")  # length, sent, checksum; then a call. `sent` changes, so the checksum leaves it out
 SENT_OFFSET = 2
 CALL = Struct("=QQIB?ddH")  # id, parent, thread id, kind, polling, start, timeout or -1, name length; name; callers
-KINDS = ("phase", "reward", "request", "serving", "collective", "lock")
-PHASE, REWARD, REQUEST, SERVING, COLLECTIVE, LOCK = range(len(KINDS))
+KINDS = ("phase", "reward", "request", "serving", "collective", "lock", "remote")
+# The name of a remote call is its method, a zero byte and its task's id.
+PHASE, REWARD, REQUEST, SERVING, COLLECTIVE, LOCK, REMOTE = range(len(KINDS))
 
 CELL = 128
 MESSAGE = Struct("=QII")  # sequence number of its first cell, length, checksum seeded with that number

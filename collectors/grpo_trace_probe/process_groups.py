@@ -26,6 +26,8 @@ def joining(args: Arguments, kwargs: Keywords) -> None:
     if writer := journal.get():
         writer.grow()
     attempt("Flight Recorder", flight_recorder.enable)
+    for action in roles.before_joining:
+        action()
     method = argument(args, kwargs, 1, "init_method") or "env://"
     if method.startswith("tcp://"):
         events.facts(master=method[len("tcp://") :].partition("?")[0].rpartition("@")[2])

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from grpo_trace_probe.integrations import ENGINES
+from grpo_trace_probe.integrations import ENGINES, WORKER_SCRIPTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +21,9 @@ _GIVEN, _WORKING = "g", "w"
 _WORKER_MODULES = ("multiprocessing.pool", "multiprocess.pool", "concurrent.futures.process", "torch", *ENGINES)
 
 _journals = ""
+_name = ""
+before_joining: list[Callable[[], None]] = []
+"""Called as the process begins to join a process group."""
 
 
 def start(reason: str, journals: str, rank_above: str, load_probe: Callable[[bool], None]) -> None:
@@ -34,6 +37,7 @@ def start(reason: str, journals: str, rank_above: str, load_probe: Callable[[boo
         return
     is_helper = rank_above[:1] == _WORKING and (rank_above[1:] == _place() or not has_rank)
     is_needed = reason in ("launch", "mark", *ENGINES) or (reason != "pool" and not is_helper)
+    is_needed = is_needed or "".join(getattr(sys, "argv", [])[:1]).endswith(WORKER_SCRIPTS)
     if not _journals and (is_needed or _is_multiprocessing_child()):
         _journals = journals
         load_probe(not is_needed)
@@ -55,10 +59,10 @@ def announce(state: str = _WORKING) -> None:
     """
     if not _journals:
         return
-    if os.environ.get("GRPO_TRACE_ROLE"):
+    if role := os.environ.get("GRPO_TRACE_ROLE") or _name:
         from grpo_trace_probe import events
 
-        events.facts(role=os.environ["GRPO_TRACE_ROLE"])
+        events.facts(role=role)
     link = f"{_journals}/{os.getpid()}.rank"
     try:
         if os.path.islink(link):
@@ -66,6 +70,23 @@ def announce(state: str = _WORKING) -> None:
         os.symlink(state + _place(), link)
     except OSError:  # They are then recorded too, and the agent still tells them from ranks.
         pass
+
+
+def announce_worker() -> None:
+    """Tells the agent to read this process's facts again."""
+    try:
+        state = os.readlink(f"{_journals}/{os.getpid()}.rank")[:1]
+    except OSError:
+        state = _GIVEN
+    announce(state)
+
+
+def name(role: str) -> None:
+    """For a table that knows a better name for this worker's role than its class."""
+    global _name
+    if role != _name:
+        _name = role
+        announce_worker()
 
 
 def _has_its_parents_rank() -> bool:

@@ -20,7 +20,7 @@ _PREFIX = re.compile(r'"([a-z_]+\.[\w.]*\.|[a-z_]+\.)"')
 _LITERAL_TYPE = re.compile(r"Literal\[([^\]]*)\]")
 _OTHER_ORIGINS = {
     # prefix: (a pattern for the files, a pattern for the lines in them)
-    "notice.": (r"\.py$", r"notify|Notice\(|Disconnected\(|topic|package="),
+    "notice.": (r"\.py$", r"notify|Notice\(|Disconnected\(|topic"),
     "page.script.": (r"\.js$", r"."),
     "page.signal.": (r"/ui/summary/", r"."),
     "known_fault.": (r"/frameworks/", r"."),

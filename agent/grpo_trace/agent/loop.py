@@ -221,6 +221,7 @@ class Agent:
         self._discovery.tick(time.monotonic(), force=True)
         self._sidecars.tick(time.monotonic())
         self._listen_while(lambda: "dead" in map(process.state, self._sidecars.watched))
+        self._sidecars.look_at_workers()
         self._read_hardware(time.monotonic())
         self._emit(ended)
         self._report_and_wait(is_last=False)

@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from grpo_trace import frameworks
 from grpo_trace.agent.supervisor.process_trees import ProcessTrees
 from grpo_trace.sources.environment import settings_of
 from grpo_trace.sources.process_roles import JobProcess, ProcessScanner, is_launcher, restarts_left
 from grpo_trace.sources.run_settings import Runtime
 from grpo_trace.sources.sidecar.events import EventReader
 from grpo_trace.sources.sidecar.traced_process import TracedProcess
+from grpo_trace.sources.workers import Numbers
 from grpo_trace.sources.worlds import Worlds
 from grpo_trace_collectors import process
 from grpo_trace_collectors.journal import read_facts, read_state
 from grpo_trace_model import observations as seen
 from grpo_trace_model.journal import ChildExited, Facts
-from grpo_trace_model.observation import DEFAULT_ROLE, Observation
+from grpo_trace_model.observation import DEFAULT_ROLE, Observation, RankId
 
 _PROBE_GRACE_SECONDS = 3
 _STARTING_SECONDS = 30
@@ -39,8 +39,9 @@ class RankDiscovery:
         self._attempt = max((process.attempt for process in self.seen.values()), default=0)
         ranks = sorted((each for each in self.seen.values() if each.rank is not None), key=lambda each: each.attempt)
         self._role_attempts = {each.rank_role: each.attempt for each in ranks}
-        self._worlds = Worlds({each.pid: each.rank_role for each in ranks})
-        self._scanner = ProcessScanner(runtime.journals, self._settings.job_pid, self._worlds)
+        self._worlds = Worlds({each.pid: each.rank_role for each in ranks if each.has_rank})
+        numbers = Numbers({each.pid: RankId(each.rank_role, each.rank or 0) for each in ranks if not each.has_rank})
+        self._scanner = ProcessScanner(runtime.journals, self._settings.job_pid, self._worlds, numbers)
         self._roles_started: dict[int, str] = {}
         """By the pid of their launcher."""
         self._alive: dict[int, JobProcess] = {}
@@ -62,7 +63,7 @@ class RankDiscovery:
         self._correct_a_presumed_rank()
         self._read_launchers(now)
         ranks = [member for member in self._alive.values() if member.role == "rank"]
-        ages = (now - self._first_seen[member.pid] for member in ranks if not member.is_settled)
+        ages = (now - self._first_seen[member.pid] for member in ranks if not _announces_changes(member))
         starting = any(age <= _STARTING_SECONDS for age in ages)
         self._next_scan = now + (_STARTING_SCAN_SECONDS if starting or not ranks else _SETTLED_SCAN_SECONDS)
         if now >= self._next_sweep:
@@ -77,7 +78,7 @@ class RankDiscovery:
         if before != self._folder_changed:
             self._last_change = now
         ranks = [member for member in self._alive.values() if member.role == "rank"]
-        if not ranks or not all(member.is_settled for member in ranks):
+        if not ranks or not all(map(_announces_changes, ranks)):
             return True
         if now - self._last_change <= _PROBE_GRACE_SECONDS or now - self._last_scan >= _FULL_SCAN_SECONDS:
             return True
@@ -93,10 +94,6 @@ class RankDiscovery:
             pid = member.pid
             if member.role != "other" or pid in self.seen or pid in above_ranks or pid == settings.job_pid:
                 self._report(member, probed=member.has_journal or now - self._first_seen[pid] < _PROBE_GRACE_SECONDS)
-            elif self._first_seen[pid] == now:
-                runtime = frameworks.runtime_of_daemon(process.name(pid).command)
-                if runtime:
-                    self._emit(seen.Notice(time=settings.clock(), topic=runtime.package))
         if settings.job_pid not in self.seen and (self._runtime.journals / f"{settings.job_pid}.journal").exists():
             self._report_dead_process(settings.job_pid, None if is_launcher(settings.command) else 0, presumed=True)
 
@@ -118,6 +115,12 @@ class RankDiscovery:
         is_same = before is not None and _place_of(before) == _place_of(member)
         if before and is_same:
             command, attempt = before.command, before.attempt
+        elif member.worker and not self._follows_another_actor(member):
+            command, attempt = (
+                process.name(member.pid).command,
+                self._role_attempts.get(member.rank_role, self._attempt),
+            )
+            self._role_attempts[member.rank_role] = attempt
         else:
             command = process.name(member.pid).command
             attempt = self._attempt_of(member.pid, member.rank_role, member.rank, member.environment.get("LOCAL_RANK"))
@@ -134,8 +137,10 @@ class RankDiscovery:
             restarts_left=restarts_left(member.environment),
             probed=probed,
             presumed=member.grounds == "command",
-            variables=settings_of(member.environment) if member.role == "rank" else (),
+            variables=settings_of(member.environment) if member.role == "rank" and member.has_rank else (),
             rank_role=member.rank_role,
+            worker=member.worker,
+            has_rank=member.has_rank,
         )
         if found != before:
             if not member.is_announced:
@@ -143,6 +148,13 @@ class RankDiscovery:
             self._publish(found)
             if member.role == "rank" and not probed:
                 self._emit(seen.Notice(time=self._settings.clock(), topic="no_probe", detail=f"rank {member.rank}"))
+
+    def _follows_another_actor(self, member: JobProcess) -> bool:
+        """A restart of one actor begins no attempt, since its peers go on. A new group of ranks does."""
+        if not (member.has_rank and member.worker):
+            return False
+        workers = (each.worker for each in self.seen.values() if each.worker and each.pid != member.pid)
+        return not (member.worker.actor_id and any(each.actor_id == member.worker.actor_id for each in workers))
 
     def _report_dead_process(
         self, pid: int, rank: int | None, presumed: bool = False, rank_role: str = DEFAULT_ROLE
@@ -168,7 +180,7 @@ class RankDiscovery:
         def had_it(other: seen.ProcessSeen) -> bool:
             # At a restart the nodes may swap their global ranks.
             had_its_place = other.pid not in self._alive and ("LOCAL_RANK", local_rank) in other.variables
-            return other.pid != pid and (other.rank == rank or had_its_place)
+            return other.pid != pid and other.has_rank and (other.rank == rank or had_its_place)
 
         if any(had_it(other) for other in self.seen.values() if (other.rank_role, other.attempt) == (role, attempt)):
             # Roles that restart together share the new number.
@@ -209,5 +221,9 @@ class RankDiscovery:
         self._files_of_the_dead = gone
 
 
-def _place_of(each: JobProcess | seen.ProcessSeen) -> tuple[str, str, int | None]:
-    return each.role, each.rank_role, each.rank
+def _announces_changes(member: JobProcess) -> bool:
+    return member.is_settled or member.worker is not None
+
+
+def _place_of(each: JobProcess | seen.ProcessSeen) -> tuple[str, str, int | None, bool]:
+    return each.role, each.rank_role, each.rank, each.has_rank

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import subprocess
+import time
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from grpo_trace.agent.supervisor import entry
+from grpo_trace.agent.worker_watchers import WorkerWatchers
 from grpo_trace.console import PREFIX, describe_error
 from grpo_trace.lines import LineReader
 from grpo_trace.sources.run_settings import Runtime
@@ -40,6 +42,7 @@ class Sidecars:
         self._runtime, self._emit = runtime, emit
         self._assignments: dict[int, Assignment] = {}
         self._running: dict[int, _Sidecar] = {}
+        self._workers = WorkerWatchers(runtime, emit)
         self._starts: dict[int, list[float]] = {}
         self._done: set[int] = set()
         self._last_tick = 0.0
@@ -78,7 +81,16 @@ class Sidecars:
             if now - sidecar.last_heard > _UNRESPONSIVE_SECONDS:
                 self._lose(pid)
         for pid in self._assignments.keys() - self._running.keys() - self._done:
-            self._start(pid, now)
+            assignment = self._assignments[pid]
+            if assignment.has_rank or not assignment.is_worker:
+                self._start(pid, now)
+            elif pid not in self._workers:
+                self._workers.start(assignment)
+        self._workers.tick(now)
+
+    def look_at_workers(self) -> None:
+        """Before the job's end is judged."""
+        self._workers.tick(time.monotonic(), at_once=True)
 
     def receive(self, ready: Iterable[socket.socket], now: float) -> None:
         for pid, sidecar in [pair for pair in self._running.items() if pair[1].connection in ready]:
@@ -94,11 +106,13 @@ class Sidecars:
                 self._emit(observation)
 
     def send(self, order: Order, pids: Container[int]) -> None:
+        self._workers.send(order, pids)
         for pid, sidecar in self._running.items():
             if pid in pids:
                 _send(sidecar, order)
 
     def stop_all(self) -> None:
+        self._workers.stop_all()
         for sidecar in self._running.values():
             self._stop(sidecar)
 
@@ -114,15 +128,23 @@ class Sidecars:
 
     def _assign(self, process: seen.ProcessSeen) -> None:
         old = self._assignments.get(process.pid)
-        if old and (old.role, old.rank, old.attempt) == (process.rank_role, process.rank, process.attempt):
+        is_worker = process.worker is not None and process.worker.kind != "driver"
+        place = process.rank_role, process.rank, process.attempt, is_worker, process.has_rank
+        if old and (old.role, old.rank, old.attempt, old.is_worker, old.has_rank) == place:
             return
+        self._workers.discard(process.pid)
         if process.pid in self._running:
             self._discard(process.pid)
         self._assignments.pop(process.pid, None)
         self._done.discard(process.pid)
         if process.rank is not None:
             self._assignments[process.pid] = Assignment(
-                process.pid, process.rank, process.attempt, role=process.rank_role
+                process.pid,
+                process.rank,
+                process.attempt,
+                role=process.rank_role,
+                is_worker=is_worker,
+                has_rank=process.has_rank,
             )
 
     def _amend(self, pid: int, **changes: object) -> None:
@@ -138,8 +160,9 @@ class Sidecars:
         ours, theirs = socket.socketpair()
         # A sidecar that keeps failing must not fill the job's log.
         errors = self._errors(pid).open("wb")
+        label = f"rank-{assignment.rank}" if assignment.has_rank else assignment.role
         with theirs, errors:
-            command = entry.command("sidecar", str(self._runtime.path), f"rank-{assignment.rank}")
+            command = entry.command("sidecar", str(self._runtime.path), label)
             process = subprocess.Popen(command, stdin=theirs.fileno(), stderr=errors)
         ours.sendall(encode(assignment))
         self._running[pid] = _Sidecar(process, ours, LineReader(ours), now)

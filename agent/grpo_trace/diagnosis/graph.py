@@ -209,7 +209,7 @@ class WaitGraph:
 
     def _awaited_by(self, rank: int, process: ProcessState) -> Vertices:
         beat = process.heartbeat
-        if not beat or rank not in self._observed:
+        if not (beat and process.has_rank) or beat.at_rest or rank not in self._observed:
             return _NOTHING
         if beat.silence < _SETTLED_SECONDS and not beat.stands_still:
             return _NOTHING

@@ -25,6 +25,7 @@ from grpo_trace_model.nodes import ContactLost, HubLost, NodePlaced, Placement
 from grpo_trace_model.observation import DEFAULT_ROLE, Observation, ProcessObservation, RankObservation
 from grpo_trace_model.stacks import Frame
 from grpo_trace_model.visibility import SIDECAR, Visibility
+from grpo_trace_model.workers import Worker
 
 _Seen = TypeVar("_Seen", bound=Observation)
 _FRESH_SECONDS = 6
@@ -76,6 +77,23 @@ class ProcessState:
         return self.identity.rank_role if self.identity else DEFAULT_ROLE
 
     @property
+    def has_rank(self) -> bool:
+        return self.identity is None or self.identity.has_rank
+
+    @property
+    def worker(self) -> Worker | None:
+        return self.identity.worker if self.identity else None
+
+    @property
+    def serves_calls(self) -> bool:
+        """It is an actor, or runs tasks."""
+        return self.worker is not None and self.worker.kind != "driver"
+
+    @property
+    def is_resting(self) -> bool:
+        return self.heartbeat is not None and self.heartbeat.at_rest
+
+    @property
     def silence(self) -> float:
         """As last reported. It is never extrapolated: a silent sidecar is no sign of a silent rank."""
         return self.heartbeat.silence if self.heartbeat else 0.0
@@ -106,7 +124,8 @@ class ProcessState:
 
     @property
     def has_failed(self) -> bool:
-        return self.fatal is not None or bool(self.ended and self.ended.code)
+        """A worker's exit code says nothing: its runtime ends it in many ways when it is done with it."""
+        return not self.serves_calls and (self.fatal is not None or bool(self.ended and self.ended.code))
 
     def source_of(self, frame: Frame | None) -> str:
         lines = self.evidence.sources if self.evidence and frame else ()
@@ -328,7 +347,9 @@ class JobState:
     @property
     def sees_every_rank(self) -> bool:
         ranks = self.ranks.values()
-        fresh = (p.ended or (p.heartbeat and self.now - p.heartbeat.time < _FRESH_SECONDS) for p in ranks)
+        fresh = (
+            p.ended or p.is_resting or (p.heartbeat and self.now - p.heartbeat.time < _FRESH_SECONDS) for p in ranks
+        )
         return len(ranks) == self.world_size and all(fresh)
 
     @property

@@ -81,6 +81,7 @@ def _waits_for_work(job: JobState, root: WaitRoot) -> bool:
 def _is_at_work(job: JobState) -> bool:
     """It makes progress, or is silent for a reason of its own."""
     alive = [process for process in job.ranks.values() if not (process.ended or job.nodes[process.node].lost)]
+    alive = [process for process in alive if not process.is_resting]
     if not alive:
         return False
     if any(process.silence < PROOF_SECONDS for process in alive):

@@ -71,6 +71,8 @@ def is_at_rest(process: ProcessState, holds_up_others: bool) -> bool:
     """A debugger's prompt, an actor with no call open, or a server with no request."""
     if process.heartbeat and process.heartbeat.state == "traced":
         return True
+    if process.is_resting:
+        return not holds_up_others
     chain = process.chain
     if chain is None:
         return False

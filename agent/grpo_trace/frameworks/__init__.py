@@ -43,6 +43,7 @@ TRAINER_PROGRAM = any_of(each.programs.trainer for each in FRAMEWORKS)
 SERVER_PROGRAM = any_of(each.programs.server for each in FRAMEWORKS)
 ROLLOUT_ROUTES = tuple(each.programs.rollout_route for each in FRAMEWORKS if each.programs.rollout_route)
 WORKER_PROGRAM = any_of(each.programs.worker for each in FRAMEWORKS)
+RUNTIME_WORKER = any_of(each.programs.runtime_worker for each in FRAMEWORKS)
 ACTOR_ROLE = any_of(each.programs.actor_role for each in FRAMEWORKS)
 ROLE_VARIABLES = tuple(each.programs.role_variable for each in FRAMEWORKS if each.programs.role_variable)
 
@@ -67,12 +68,6 @@ ROLLOUT_REQUEST_FRAME = any_of(each.frames.rollout_request for each in FRAMEWORK
 IDLE_ACTOR_FRAME = any_of(each.frames.idle_actor for each in FRAMEWORKS)
 ACTOR_CALL_FRAME = any_of(each.frames.actor_call for each in FRAMEWORKS)
 REMOTE_WAIT_FRAME = any_of(each.frames.remote_wait for each in FRAMEWORKS)
-
-
-def runtime_of_daemon(command: str) -> Framework | None:
-    return next(
-        (each for each in FRAMEWORKS if each.programs.daemon and re.search(each.programs.daemon, command)), None
-    )
 
 
 def trainer_among(distributions: Collection[str]) -> Framework | None:

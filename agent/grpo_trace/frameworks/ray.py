@@ -8,7 +8,7 @@ FRAMEWORK = Framework(
     kind="runtime",
     programs=Programs(
         commands=("ray",),
-        daemon=r"\b(raylet|gcs_server)\b",
+        runtime_worker=r"^ray::|/ray/_private/workers/\w+\.py$",
         # `ray::Class.method`, or with the actor's name `ray::critic-1:Class.method`.
         actor_role=r"^ray::(?:([A-Za-z_]+)[-_]\d+:[A-Za-z_]|(?:.*:)?(?!IDLE)([A-Za-z_]\w*))",
     ),

@@ -150,7 +150,7 @@ _FIELDS: dict[Rule, str] = {
     _function: "function",
     _listed_frame: "stack callers frames site hot",
     _given_name: """phase outer_phase after until thread description logger ThreadStack.name Task.name
-        actor.thread.name actor.thread_of.name mark.inside.name""",
+        actor.thread.name actor.thread_of.name mark.inside.name Worker.name""",
     _paths: "path files checkpoint last_good_checkpoint OpenCall.lock",
     _variable: "variable",
     _setting: "value given won lost values",
@@ -171,7 +171,8 @@ _FIELDS: dict[Rule, str] = {
         RewardColumn.name block bad_block parameters Fingerprint.names divergence.*.name constant.*.name
         constant.*.names one_flat.*.name one_flat.*.names truncated.*.name truncated.*.names unrewarded.*.name
         unrewarded.*.names swallowed.*.name nan.*.name contract.*.name outcome.*.name hacking.*.name hacking.*.names
-        saturated.*.names sparse.*.names group backend Logged.level rank_role Finding.role Facts.role Lag.role
+        saturated.*.names sparse.*.names class_name
+        ServedCall.name OpenCall.remote group backend Logged.level rank_role Finding.role Facts.role Lag.role
         role.*.role callback""",
     # A key that the code looks up, and no sentence or URL.
     _shaped(r"[\w.-]{1,40}"): "column",
@@ -180,7 +181,7 @@ _FIELDS: dict[Rule, str] = {
         r"(?a:[\w.:%\[\]-]{1,300})"
     ): """id finding job own_job foretold_by merged_into node nodes lost_nodes address
         peer master nodes.*.names ranks_per_node.* Host.name host.name interfaces infiniband uuid gpu_uuid
-        nodes_expected.* world_sizes.*""",
+        actor_id worker_id job_id node_id task nodes_expected.* world_sizes.*""",
     # The machine's description.
     _shaped(r"(?a:[\w ().,/@+:#~-]{1,200})"): """Host.system Host.kernel Host.cpu host.system host.kernel host.cpu
         machine.system machine.kernel GpuState.name gpu.name gpu.card.name machine.gpus.name machine.cards.name

@@ -7,7 +7,7 @@ that a launcher gave `RANK` and `LOCAL_RANK` of its own, or one that has joined 
 import contextlib
 import os
 import re
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from os.path import basename
@@ -18,11 +18,13 @@ import psutil
 
 from grpo_trace import frameworks
 from grpo_trace.sources.run_settings import INNER_SUPERVISOR_MARK
-from grpo_trace.sources.worlds import Claim, Worlds, claim_of
+from grpo_trace.sources.workers import Announcements, Numbers
+from grpo_trace.sources.worlds import Claim, Worlds, claim_of, role_without_a_world
 from grpo_trace_collectors import process
 from grpo_trace_collectors.journal import read_facts, read_state
 from grpo_trace_model.journal import JournalState
 from grpo_trace_model.observation import DEFAULT_ROLE
+from grpo_trace_model.workers import Worker
 
 _TORCHRUN = re.compile(r"(^|/)torchrun$|^torch\.distributed\.(run|launch)$")
 _PLACE = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")
@@ -51,14 +53,20 @@ class JobProcess:
     program: str = ""
     is_announced: bool = False
     """It does not descend from the command or from its orphans, so it is watched but never ended."""
+    worker: Worker | None = None
+    has_rank: bool = True
+    """False for a driver or a worker that is in no world. `rank` then only numbers it within its role."""
 
 
 class ProcessScanner:
     """Without `worlds` every rank is of one role, and a second process with a rank's number is no rank."""
 
-    def __init__(self, journals: Path, command_pid: int | None, worlds: Worlds | None = None) -> None:
-        self._worlds = worlds
-        self._claims: dict[tuple[int, int, bool], Claim] = {}
+    def __init__(
+        self, journals: Path, command_pid: int | None, worlds: Worlds | None = None, numbers: Numbers | None = None
+    ) -> None:
+        self._worlds, self._numbers = worlds, numbers or Numbers({})
+        self._announcements = Announcements(journals)
+        self._claims: dict[Hashable, Claim] = {}
         self._journals = journals
         self._command_pid = command_pid
         self._demoted: set[int] = set()
@@ -71,14 +79,24 @@ class ProcessScanner:
             members[member.pid] = _unranked(member, "other")
         outside = announced(members)
         known = {*members, *outside}
-        # What runs below a rank, a server or another grpo-trace is left alone.
+        not_ranks = {pid for pid, member in members.items() if member.is_settled and member.role != "rank"}
+        # What runs below a server or another grpo-trace is left alone. So is all below a rank but its workers.
         for top in outside:
-            if not _descends_from(top, known):
+            worker = self._announcements.facts_of(top).worker
+            if top not in members and not _descends_from(
+                top, not_ranks if worker and worker.kind != "driver" else known
+            ):
                 members |= {member.pid: replace(member, is_announced=True) for member in self._walk(top, (), None)}
+        for pid in self._announcements.missed(members):
+            dead = JobProcess(
+                pid, "other", (), True, is_announced=True, worker=self._announcements.facts_of(pid).worker
+            )
+            members[pid] = self._as_worker(dead, read_state(self._journals, pid) or JournalState(started=0.0), None)
         self._demote_wrappers(members)
         if self._worlds:
             self._assign_roles(members, self._worlds)
         self._keep_one_holder_of_each_rank(members)
+        self._number_the_rankless(members)
         self._ranks = {pid for pid, member in members.items() if member.role == "rank"}
         return members
 
@@ -88,11 +106,12 @@ class ProcessScanner:
         for member in members.values():
             is_part_of_a_job = member.role != "other" or is_inner_supervisor(self._journals, member.pid)
             for above in (members[pid] for pid in member.ancestors if members[pid].role == "rank"):
-                if member.role == "rank" or (is_part_of_a_job and above.grounds == "command"):
+                is_its_rank = member.role == "rank" and not (member.worker or above.worker)
+                if is_its_rank or (is_part_of_a_job and above.grounds == "command"):
                     self._demoted.add(above.pid)
             if member.is_announced and member.rank == 0 and command and command.grounds == "command":
                 self._demoted.add(command.pid)
-        self._demoted &= members.keys()
+        self._demoted &= {pid for pid, member in members.items() if member.worker is None}
         for pid in self._demoted:
             members[pid] = _unranked(members[pid], "launcher")
 
@@ -102,7 +121,9 @@ class ProcessScanner:
         for pid, member in members.items():
             if member.rank is None:
                 continue
-            key = pid, member.rank, member.is_settled  # joining a process group shows its rendezvous
+            announced = self._announcements.facts_of(pid)
+            # Joining a process group shows its rendezvous.
+            key = pid, member.rank, member.is_settled, announced.role, announced.master, member.worker
             claim = earlier.get(key)
             if claim is None:
                 claim = claim_of(member.rank, read_facts(self._journals, pid), member.environment, member.program)
@@ -121,16 +142,25 @@ class ProcessScanner:
     def _keep_one_holder_of_each_rank(members: dict[int, JobProcess]) -> None:
         """A lone program with a process group of its own, such as a scorer's model, has a rank 0 too."""
         taken = set()
-        ranks = [member for member in members.values() if member.role == "rank"]
+        ranks = [member for member in members.values() if member.rank is not None]
         for member in sorted(ranks, key=lambda member: -_STRENGTH.index(member.grounds)):
             if (member.rank_role, member.rank) in taken:
                 members[member.pid] = _unranked(member, "other")
             taken.add((member.rank_role, member.rank))
 
+    def _number_the_rankless(self, members: dict[int, JobProcess]) -> None:
+        """That includes an actor that has only inherited its creator's `RANK`."""
+        worlds = {member.rank_role for member in members.values() if member.rank is not None}
+        rankless = (pid for pid, member in members.items() if member.worker and member.rank is None)
+        roles = {pid: role_without_a_world(self._announcements.facts_of(pid), worlds) for pid in rankless}
+        for pid, (role, number) in self._numbers.assign(roles).items():
+            members[pid] = replace(members[pid], role="rank", rank=number, rank_role=role, has_rank=False)
+
     def _is_a_dead_ranks_child(self, member: JobProcess) -> bool:
         """A worker has its rank's command and variables, and once it is orphaned no parent shows whose they are."""
         is_orphan = not member.ancestors and self._command_pid not in (None, member.pid)
-        return is_orphan and member.role == "rank" and not member.is_settled and member.pid not in self._ranks
+        is_new_rank = member.role == "rank" and member.worker is None and member.pid not in self._ranks
+        return is_orphan and is_new_rank and not member.is_settled
 
     def _walk(self, pid: int, ancestors: tuple[int, ...], rank_above: JobProcess | None) -> Iterator[JobProcess]:
         member = self._classify(pid, ancestors, rank_above)
@@ -138,7 +168,8 @@ class ProcessScanner:
             return
         yield member
         if not member.is_settled:
-            above = member if member.role == "rank" and member.grounds != "command" else rank_above
+            is_driver = member.worker is not None and member.worker.kind == "driver" and member.rank is None
+            above = member if member.role == "rank" and member.grounds != "command" and not is_driver else rank_above
             for child in process.children(pid):
                 yield from self._walk(child, (*ancestors, pid), above)
 
@@ -157,6 +188,10 @@ class ProcessScanner:
             return replace(member, is_settled=True)
         if frameworks.SERVER_PROGRAM.search(program) or (state and state.serves):
             return replace(member, role="server", is_settled=True)
+        if state and (worker := self._announcements.facts_of(pid).worker):
+            return self._as_worker(replace(member, worker=worker), state, above)
+        if state and state.rank is None and frameworks.RUNTIME_WORKER.search(program):
+            return member  # It has run nothing of the job's yet.
         # With `--start-method fork`, a rank has torchrun's command line.
         if is_launcher(words) and not (state and state.rank is not None):
             return replace(member, role="launcher")
@@ -171,6 +206,18 @@ class ProcessScanner:
         except psutil.AccessDenied:
             rank = read_facts(self._journals, found.pid).given_rank
             return {} if rank is None else {"RANK": str(rank), "LOCAL_RANK": ""}
+
+    def _as_worker(self, member: JobProcess, state: JournalState, above: JobProcess | None) -> JobProcess:
+        """Without a rank, where it is in no world."""
+        worker, member = member.worker, replace(member, role="rank")
+        assert worker
+        if state.rank is not None and (state.world_size != 1 or worker.rank is not None):
+            return replace(member, rank=state.rank, world_size=state.world_size, grounds="launcher", is_settled=True)
+        if worker.rank is not None:
+            return replace(member, rank=worker.rank, world_size=worker.world_size, grounds="group")
+        if worker.kind == "driver" and (given := self._as_rank(member, state, above)).grounds == "launcher":
+            return given
+        return member
 
     def _as_rank(self, member: JobProcess, state: JournalState, above: JobProcess | None) -> JobProcess:
         environment = member.environment

@@ -5,7 +5,7 @@ named after its program instead, or gets a number, as in `Worker-2`.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import PurePath
@@ -14,8 +14,10 @@ from typing import NamedTuple
 from grpo_trace import frameworks
 from grpo_trace_model.journal import Facts
 from grpo_trace_model.observation import DEFAULT_ROLE
+from grpo_trace_model.workers import WITHOUT_A_RANK
 
 _LONGEST_NAME = 60
+_GROUP_AND_NUMBER = re.compile(r"([A-Za-z_]+)[-_]\d+")
 
 
 class Claim(NamedTuple):
@@ -40,9 +42,19 @@ def claim_of(rank: int, facts: Facts, environment: Mapping[str, str], program: s
     given = _cleaned(facts.role or _role_in(environment))
     title = frameworks.ACTOR_ROLE.search(program)
     role = given or _cleaned(title[title.lastindex or 0] if title else "")
+    if not given and facts.worker and facts.worker.kind != "driver":
+        group = _GROUP_AND_NUMBER.fullmatch(facts.worker.name)
+        role = _cleaned(group[1] if group else facts.worker.class_name or facts.worker.kind)
     # Actors of different names or classes can form one world.
     world = port, given if port else role
     return Claim(rank, world, role, _name_of(program))
+
+
+def role_without_a_world(facts: Facts, worlds: Container[str]) -> str:
+    """Its numbers must not be taken for the ranks of a world."""
+    assert facts.worker
+    role = _cleaned(facts.role or facts.worker.class_name) or facts.worker.kind
+    return role + WITHOUT_A_RANK if role in worlds else role
 
 
 @dataclass
@@ -68,7 +80,10 @@ class Worlds:
         for pid, claim in claims.items():
             for world in self._running.values():  # it may have joined another than its variables named
                 world.ranks.pop(pid, None)
-            world = self._running.setdefault(claim.world, _World(claim, self._roles.get(pid, "")))
+            earlier = self._roles.get(pid, "")
+            if claim.has_rendezvous and not earlier.startswith(claim.world[1]):  # it has named another role since
+                earlier = ""
+            world = self._running.setdefault(claim.world, _World(claim, earlier))
             world.ranks[pid] = claim.rank
         # Ranks that were given different ports by mistake stay one world, since their numbers do not overlap.
         taken: dict[str, set[int]] = {}

@@ -12,6 +12,9 @@ FRAMEWORKS = tuple(file[:-3] for file in _FILES if file.endswith(".py") and not 
 ENGINES = ("vllm",)
 """The rollout engines among them. Their processes are recorded even where a rank has started them."""
 
+WORKER_SCRIPTS = ("/ray/_private/workers/default_worker.py",)
+"""They run the job's actors and tasks, and are recorded too where a rank has started them."""
+
 COLLECTIVE_WRAPPERS = ("torch", "accelerate")
 """They call a collective only on behalf of their caller."""
 

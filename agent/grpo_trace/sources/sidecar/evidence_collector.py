@@ -193,7 +193,9 @@ def _open_call(call: Call, pid: int, now: float) -> OpenCall:
     lock = waits.file_lock(call.name, pid) if call.kind == "lock" else None
     callers = call.callers if call.kind == "request" else ()
     age = round(now - call.start, 1)
-    return OpenCall(call.tid, call.kind, call.name, age, call.polling, call.timeout, call.sent, callers, lock)
+    return OpenCall(
+        call.tid, call.kind, call.name, age, call.polling, call.timeout, call.sent, callers, lock, call.task
+    )
 
 
 def _looks_idle(pid: int) -> bool:

@@ -38,8 +38,8 @@ class Progress:
         members = (self._of(traced, tid) for traced, tids in self._members() for tid in tids)
         return max([self.own, self._reached, *members])
 
-    def tick(self, now: float) -> None:
-        if (gap := now - self._last_tick) > _FROZEN_SECONDS:
+    def tick(self, now: float, was_asleep: bool = False) -> None:
+        if (gap := now - self._last_tick) > _FROZEN_SECONDS and not was_asleep:
             self._floor = min(self.last + gap, now)
         self._last_tick = now
 

@@ -164,6 +164,7 @@ def exit_snapshot(
             source=source_of(locate([frames])),
             exiting=exiting,
             in_collective=traced.in_collective,
+            calls=traced.served_calls(end),
         )
 
     if crash := read_crash(traced.journals / f"{traced.pid}.stacks"):

@@ -16,6 +16,9 @@ from grpo_trace_collectors.journal import JournalReader, read_state
 from grpo_trace_collectors.stacks import read_crash
 from grpo_trace_model.evidence import DeadChild
 from grpo_trace_model.journal import Call, Event, JournalState, Raised
+from grpo_trace_model.workers import ServedCall
+
+_SERVED_CALLS_KEPT = 32
 
 
 class TracedProcess:
@@ -80,7 +83,24 @@ class TracedProcess:
     def progress_of(self, tid: int) -> float:
         if self.state is None:
             return 0.0
-        return dict(self.state.progress).get(tid, self.state.started if tid == self.pid else 0.0)
+        progress = dict(self.state.progress)
+        if tid != self.pid:
+            return progress.get(tid, 0.0)
+        return max(progress.get(tid, self.state.started), progress.get(self.working_tid, 0.0))
+
+    @property
+    def working_tid(self) -> int:
+        """A threaded or async actor's main thread only hands out calls, so that of its oldest call stands for it."""
+        return next((call.tid for call in self.calls if call.kind == "remote"), self.pid)
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Of a worker."""
+        return self.state is not None and all(call.name == "shutdown" for call in self.calls)
+
+    def served_calls(self, now: float) -> tuple[ServedCall, ...]:
+        oldest = [call for call in self.calls if call.kind == "remote"][:_SERVED_CALLS_KEPT]
+        return tuple(ServedCall(call.task, call.name, round(now - call.start, 1), call.tid) for call in oldest)
 
     def start_times(self, tids: Iterable[int]) -> dict[int, float]:
         """Of its threads and children. A rank has hundreds, most of which stay."""

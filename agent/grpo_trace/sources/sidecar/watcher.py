@@ -31,6 +31,9 @@ from grpo_trace_model.stacks import Stack
 
 TICK_SECONDS = 0.25
 _LONG_PHASE_SECONDS = 3
+_RESTING_BEAT_SECONDS = 30
+# A worker without a rank is sampled only in a call that has lasted this long.
+_LONG_CALL_SECONDS = 1
 _WAITS_OF_ITS_OWN = ("request", "retrying", "polling", "file_lock", "python", "cycle", "sleep")
 
 
@@ -64,21 +67,49 @@ class Watcher:
         self._finding = ""
         self._finding_step: int | None = None
         self._final_stack: Stack = ()
+        self._last_beat: seen.Heartbeat | None = None
+        self._awake_until = 0.0
+
+    @property
+    def is_asleep(self) -> bool:
+        """It has told of a worker's rest, and need not tick until that worker's journal changes."""
+        beat = self._last_beat
+        has_told = beat is not None and beat.at_rest and self._is_at_rest
+        return has_told and not (self._assignment.has_rank or self._is_reading or time.monotonic() < self._awake_until)
+
+    @property
+    def _is_at_rest(self) -> bool:
+        return self._assignment.is_worker and self._traced.is_at_rest and self._state != "stopped"
 
     def tick(self) -> None:
         if self._end is not None:
             return
         now = time.monotonic()
+        was_asleep = self.is_asleep
         self._read(now)
-        self._progress.tick(now)
+        self._progress.tick(now, was_asleep)
         has_reported = self._take_snapshot()
         if self._schedule.is_poll_due(now):
             self._poll(now)
         silence = max(now - self._progress.last, 0.0)
-        if self._schedule.is_beat_due(now, silence, self._state, has_reported):
-            self._emit(self._heartbeat(now, silence))
-        if not self._is_reading:
+        if self._is_beat_due(now, silence, has_reported):
+            self._last_beat = self._heartbeat(now, silence)
+            self._emit(self._last_beat)
+        if not self._is_reading and self._is_worth_a_snapshot(now):
             self._begin_snapshot(now, silence)
+
+    def _is_beat_due(self, now: float, silence: float, has_reported: bool) -> bool:
+        if self._last_beat and self.is_asleep and not has_reported:
+            since_last = self._clock(now) - self._last_beat.time
+            if silence >= since_last:  # It has run no call since then.
+                return since_last >= _RESTING_BEAT_SECONDS
+        return self._schedule.is_beat_due(now, silence, self._state, has_reported)
+
+    def _is_worth_a_snapshot(self, now: float) -> bool:
+        if self._assignment.has_rank or not self._assignment.is_worker:
+            return True
+        is_in_a_long_call = any(now - call.start >= _LONG_CALL_SECONDS for call in self._traced.calls)
+        return is_in_a_long_call or self._state == "stopped" or now < self._awake_until
 
     def obey(self, order: messages.Order) -> None:
         now = time.monotonic()
@@ -88,7 +119,9 @@ class Watcher:
                 if self._end is None:
                     self._cut(now, order)
             case messages.SampleOften():
-                self._schedule.sample_often(now + order.seconds)
+                self._awake_until = now + order.seconds
+                if not self._is_at_rest:
+                    self._schedule.sample_often(self._awake_until)
             case messages.ShowGpu() if self._tracer:
                 self._tracer.backlog.gpus.append((now, order.gpu))
 
@@ -113,6 +146,10 @@ class Watcher:
         if self._tracer and self._traced.state:
             stacks = {self._traced.pid: self._final_stack} if self._end and self._finding else {}
             self._tracer.finish(self._end or now, self._traced.state, self._finding if self._end else "", stacks)
+        self._traced.close()
+
+    def abandon(self) -> None:
+        """Another watcher will read the journal from its start."""
         self._traced.close()
 
     def _read(self, now: float) -> None:
@@ -143,10 +180,10 @@ class Watcher:
         if self._state in ("stopped", "traced") and state not in ("stopped", "traced"):
             self._progress.restart(now)
         self._state = state
-        if state in ("stopped", "traced", "dead"):
+        if state in ("stopped", "traced", "dead") or self.is_asleep:
             return
         quiet = now - self._traced.progress_of(self._traced.pid)
-        if self._schedule.is_recorder_due(now, quiet, now - self._progress.last):
+        if self._assignment.has_rank and self._schedule.is_recorder_due(now, quiet, now - self._progress.last):
             self._poll_recorder(now)
         is_quiet = self._schedule.is_quiet(min(quiet, now - self._collective_completed))
         silence = now - self._progress.last
@@ -190,6 +227,8 @@ class Watcher:
             failures=traced.errors.failures,
             turns=self._events.turns,
             saving=bool(traced.state and traced.state.is_saving),
+            calls=traced.served_calls(now),
+            at_rest=self._is_at_rest,
         )
 
     def _begin_snapshot(self, now: float, silence: float) -> None:

@@ -1,7 +1,23 @@
-"""Ray. The probe starts in its workers, but hooks nothing of Ray's own."""
+"""Ray."""
 
 from __future__ import annotations
 
-from grpo_trace_probe.hooks import version_of
+from grpo_trace_probe import roles
+from grpo_trace_probe.hooks import Watch, version_of
+from grpo_trace_probe.integrations import ray_workers
 
-ROWS = {"ray": version_of("ray")}
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from grpo_trace_probe.hooks import Rows
+
+_FUNCTIONS = "ray._private.function_manager:FunctionActorManager"
+
+roles.before_joining.append(ray_workers.read_own_rank)
+
+ROWS: Rows = {
+    "ray": version_of("ray"),
+    "ray._private.worker:connect": Watch(after=ray_workers.connected),
+    f"{_FUNCTIONS}.load_actor_class": ray_workers.ActorCreation(),
+    f"{_FUNCTIONS}.fetch_and_register_remote_function": Watch(after=ray_workers.task_loaded),
+    f"{_FUNCTIONS}._load_function_from_local": Watch(after=ray_workers.task_loaded),
+}

@@ -1,0 +1,45 @@
+"""The processes of a job that is made of remote calls, as on Ray."""
+
+from typing import Literal
+
+from grpo_trace_model.base import Record
+from grpo_trace_model.numbers import Int64, Rank, Seconds
+
+WITHOUT_A_RANK = "-unranked"
+"""Ends the role of workers that have no rank, while others of their class have one."""
+
+
+class Worker(Record, frozen=True):
+    """A driver, an actor, or a process that runs plain tasks. The ids are the runtime's, in hex."""
+
+    kind: Literal["driver", "actor", "tasks"]
+    class_name: str = ""
+    name: str = ""
+    """The actor's. It is the job's text."""
+    actor_id: str = ""
+    worker_id: str = ""
+    job_id: str = ""
+    node_id: str = ""
+    rank: Rank | None = None
+    world_size: Rank | None = None
+    """`RANK` and `WORLD_SIZE`, where the actor was given its own or has set them."""
+    file: str = ""
+    """Of the actor's class, or the driver's script."""
+
+
+class ServedCall(Record, frozen=True):
+    """An actor's method, or a task, that is running."""
+
+    task: str
+    name: str
+    age: Seconds
+    tid: Int64
+
+
+class Origin(Record, frozen=True):
+    """The worker whose failure an exception passes on."""
+
+    failure: Literal["raised", "died", "out_of_memory"]
+    actor_id: str = ""
+    worker_id: str = ""
+    pid: Int64 = 0
