@@ -11,7 +11,8 @@ PIP ?= pip
 within = VIRTUAL_ENV="$(CURDIR)/$(1)" PATH="$(CURDIR)/$(1)/bin:$$PATH"
 site_packages = $$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])')
 
-PYTEST_ARGS ?= --numprocesses 2 --dist loadfile
+# Many tests wait for a job to stall, so two workers would leave two cores idle half of the time.
+PYTEST_ARGS ?= --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The Python version of the machine with the GPU, if it is not that of PYTHON.
 GPU_PYTHON_VERSION ?=

@@ -14,6 +14,12 @@ def pytest_configure():
             signal.signal(number, lambda *_: None)
 
 
+def pytest_collection_modifyitems(items):
+    # Files that train take minutes each. Begun last, one of them would keep the other workers waiting.
+    slow = {item.path for item in items if item.get_closest_marker("swift") or item.get_closest_marker("verl")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 @pytest.fixture
 def jobs(tmp_path):
     with starting_jobs(tmp_path) as start:
