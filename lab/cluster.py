@@ -33,6 +33,8 @@ class TwoNodes:
     """What gloo is told to use, if not the right one."""
     failures: tuple[Literal["cut", "killed"], ...] = ()
     """What happens to the second node, once a rank has made the file `cue`."""
+    is_cluster: bool = False
+    """Each is a node of a Ray cluster, and the job's command is a driver on the first."""
 
 
 def ranks_of(command: Command) -> int | None:

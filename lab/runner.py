@@ -13,7 +13,7 @@ from grpo_trace.demo.scorer import serving
 from grpo_trace.demo.tiny_training import PROGRAMS, Command, free_port
 from grpo_trace.demo.traced_job import GRPO_TRACE, JOB_LOG, TracedJob, clean_environment, end
 from grpo_trace.store.findings import read_findings
-from lab import cluster
+from lab import cluster, ray_cluster
 from lab.cluster import TwoNodes
 from lab.network import Machine, lone_machine, two_machines
 from lab.programs.stage import FAULT_FILE, plant_in
@@ -84,7 +84,11 @@ def run(
             command = stack.enter_context(scenario.job(work))
         prefix = stack.enter_context(scenario.confinement(work))
         planned = [_Node(command, run_dir, machines[0])]
-        if layout:
+        if layout and layout.is_cluster:
+            variables = {**environment, **command.environment}
+            joining = stack.enter_context(ray_cluster.traced_cluster(machines, work, variables))
+            planned = [_Node(Command(command.argv, joining), run_dir, machines[0])]
+        elif layout:
             planned = stack.enter_context(_two_nodes(scenario, layout, command, run_dir, machines, environment))
         jobs: list[TracedJob] = []
         stack.callback(end, jobs)
@@ -93,7 +97,7 @@ def run(
             tracer = [*prefix, *node.machine.prefix, *node.program, "--run-dir", str(node.run_dir)]
             tracer += [*options, *node.options]
             jobs.append(TracedJob(tracer, node.command, work, variables, show_findings and not jobs, node.log))
-        if layout:
+        if layout and not layout.is_cluster:
             stack.enter_context(_failing_node(layout, work, machines[1], jobs[1]))
         run_dirs = tuple(dict.fromkeys(node.run_dir for node in planned))
         arrivals = _await_verdict(scenario, jobs, work, run_dirs, on_poll)

@@ -9,7 +9,7 @@ from grpo_trace_model.base import Record
 from grpo_trace_model.collectives import Group
 from grpo_trace_model.numbers import Int64, Seconds, Time
 from grpo_trace_model.stacks import Stack
-from grpo_trace_model.workers import Origin, Worker
+from grpo_trace_model.workers import ClusterHead, Origin, UntracedNodes, Worker
 
 SpanKind = Literal["phase", "reward", "request", "serving", "collective", "lock", "remote"]
 
@@ -225,6 +225,8 @@ class Facts(Record, frozen=True):
     background_save: Int64 | None = None
     """The step of the latest checkpoint that was left to go on in the background. `Saved` says when it is whole."""
     worker: Worker | None = None
+    head: ClusterHead | None = None
+    untraced: UntracedNodes | None = None
 
     def merged_with(self, later: "Facts") -> "Facts":
         fields = asdict(self)

@@ -27,6 +27,26 @@ class Worker(Record, frozen=True):
     """Of the actor's class, or the driver's script."""
 
 
+class ClusterHead(Record, frozen=True):
+    """The cluster that a process joins."""
+
+    address: str
+    variable: str = ""
+    path: str = ""
+    """The variable or the file that gave the address. With neither, it was an argument."""
+    has_answered: bool = False
+    type: str = ""
+    """Of the exception with which the process gave up."""
+
+
+class UntracedNodes(Record, frozen=True):
+    """Those of a driver's cluster that were started without `grpo-trace`, as it joined."""
+
+    nodes: tuple[str, ...]
+    """The addresses of the first few."""
+    is_whole_cluster: bool = False
+
+
 class ServedCall(Record, frozen=True):
     """An actor's method, or a task, that is running."""
 

@@ -72,6 +72,12 @@ def announce(state: str = _WORKING) -> None:
         pass
 
 
+def move_to(journals: str) -> None:
+    """Another agent watches this process from here on."""
+    global _journals
+    _journals = journals
+
+
 def announce_worker() -> None:
     """Tells the agent to read this process's facts again."""
     try:

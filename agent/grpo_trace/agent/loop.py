@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from grpo_trace.agent.cluster_node.command_side import VERDICT_SECONDS, CommandSide
 from grpo_trace.agent.hardware import Hardware
 from grpo_trace.agent.hub_state import load_hub_state
 from grpo_trace.agent.killing import kill_job
@@ -76,6 +77,7 @@ class Agent:
         self._placement = PlacementDetector(self._settings, self._emit)
         self._sidecars = Sidecars(runtime, self._emit)
         self._hardware = Hardware(self._settings, self._emit)
+        self._cluster = CommandSide(runtime, endpoints, self._sinks.leave_to_the_cluster)
         self._command_watcher: Watcher | None = None
         self._next_watch = self._next_sampling = 0.0
         self._killer: threading.Thread | None = None
@@ -85,6 +87,8 @@ class Agent:
         self._sinks.export(messages.Report(self._node, 0, self._settings.clock(), tuple(known)))
         if not self._sequence:
             self._emit(environment.describe(self._settings))
+            if self._settings.driver_pid and not self._settings.job_pid:
+                self._notify("untraced_driver", "")
         if hub_state.alignment:
             self._sequence += _UNSTORED_REPORTS
         if hub_state.placement:
@@ -123,7 +127,7 @@ class Agent:
             self._emit(observation)
         self._drain_threads()
         watchers = (self._discovery.tick, self._placement.tick, self._sidecars.tick, self._watch_the_command)
-        for part in (*watchers, self._read_hardware, self._uplink.tick):
+        for part in (self._cluster.tick, *watchers, self._read_hardware, self._uplink.tick):
             with self._contained():  # one that always fails must not keep the others from reporting
                 part(now)
         if now >= self._report_at:
@@ -151,7 +155,9 @@ class Agent:
                 self._stop_watching_the_command()
                 if self._settings.run_dir in inner:
                     self._sinks.stand_aside()
-                self._notify("nested", short_path(inner[0]))
+                self._cluster.tick(now, force=True)
+                if not self._cluster.is_aside:
+                    self._notify("nested", short_path(inner[0]))
                 return
             assignment = messages.Assignment(command.pid, None, traced_until=self._settings.clock())
             self._command_watcher = self._command_watcher or Watcher(self._runtime, assignment, self._emit)
@@ -163,6 +169,8 @@ class Agent:
         self._command_watcher = None
 
     def _emit(self, observation: Observation) -> None:
+        if self._cluster.passes_on(observation):
+            return
         if isinstance(observation, seen.Notice):
             if not self._notices.is_new(observation):
                 return
@@ -222,6 +230,8 @@ class Agent:
         self._sidecars.tick(time.monotonic())
         self._listen_while(lambda: "dead" in map(process.state, self._sidecars.watched))
         self._sidecars.look_at_workers()
+        self._listen_while(self._cluster.is_waiting, VERDICT_SECONDS)
+        self._cluster.tick(time.monotonic(), force=True)
         self._read_hardware(time.monotonic())
         self._emit(ended)
         self._report_and_wait(is_last=False)

@@ -14,7 +14,7 @@ _MOST_OF_A_NAME = 4096
 
 
 def claim_name(runtime: Runtime) -> str:
-    host, kept = socket.gethostname().replace("/", "_").lstrip(".") or "node", runtime.path / "node"
+    host, kept = socket.gethostname().replace("/", "_").lstrip(".") or "node", runtime.node_name
     earlier = kept.read_text() if kept.exists() else ""  # of the agent before us
     names = islice(layout.candidate_names(host), _MOST_OF_A_NAME)
     run_dir = Path(runtime.settings.run_dir)

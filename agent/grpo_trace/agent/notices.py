@@ -30,6 +30,9 @@ class Notices:
         return True
 
     def implied_by(self, observation: Observation) -> Iterator[seen.Notice]:
+        if isinstance(observation, seen.ProcessFacts) and (untraced := observation.facts.untraced):
+            topic = "untraced_cluster" if untraced.is_whole_cluster else "untraced_nodes"
+            yield seen.Notice(time=observation.time, topic=topic, detail=", ".join(untraced.nodes))
         match observation:
             case seen.ProcessSeen() if observation.rank is not None:
                 self._ranks.add(observation.rank)

@@ -105,6 +105,12 @@ class ReportSinks:
             self._is_aside = True
             self._reports.submit(partial(layout.mark_aside, self._folder, self._own_job))
 
+    def leave_to_the_cluster(self) -> None:
+        """The agent of the cluster's job needs the port for metrics."""
+        self.stand_aside()
+        if self._telemetry:
+            self._telemetry.stop_serving()
+
     def hold_exports(self) -> None:
         """Until the hub has named the job, from which the ids of its traces derive."""
         self._held = self._held or deque(maxlen=_REPORTS_HELD)

@@ -4,7 +4,7 @@ import signal
 from dataclasses import dataclass, field, replace
 
 from grpo_trace import frameworks
-from grpo_trace.diagnosis import error_texts
+from grpo_trace.diagnosis import cluster_head, error_texts
 from grpo_trace.diagnosis.code import is_in_rollout_client, locate
 from grpo_trace.diagnosis.error_causes import cause_of
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
@@ -49,6 +49,10 @@ class Death:
 
 def describe_death(job: JobState, process: ProcessState) -> Death:
     death = _by_exception(job, process.fatal) if process.fatal else _without_exception(job, process)
+    if process.fatal and (head := cluster_head.unanswered_head(process)):
+        death = replace(
+            death, cause=cluster_head.CAUSE, summary=head.summary, why=(head.why, *death.why), advice=(head.advice,)
+        )
     death = replace(death, advice=(*death.advice, *flags_to_change(job, death.cause, process)))
     return _with_memory_history(job, process, death) if death.cause in _OUT_OF_MEMORY else death
 

@@ -1,6 +1,22 @@
 """Ray."""
 
-from grpo_trace.frameworks.framework import Frames, Framework, Log, Programs
+import re
+from collections.abc import Mapping
+
+from grpo_trace.frameworks.framework import Cluster, Frames, Framework, Log, Programs
+
+
+def _submission_of(environment: Mapping[str, str]) -> str:
+    found = re.search(r'"job_submission_id": "([^"/]+)"', environment.get("RAY_JOB_CONFIG_JSON_ENV_VAR", ""))
+    return found[1] if found else ""
+
+
+def _run_name(session: str, job: str) -> str:
+    """`session_2027-01-31_09-15-00_123456_78` and job `02000000` give `0131-091500-123456-job-02000000`."""
+    began = re.match(r"session_\d+-(\d+)-(\d+)_(\d+)-(\d+)-(\d+)_(\d+)", session)
+    cluster = began.expand(r"\1\2-\3\4\5-\6") if began else re.sub(r"[\W_]", "-", session)
+    return f"{cluster}-job-{job}"
+
 
 FRAMEWORK = Framework(
     package="ray",
@@ -28,4 +44,11 @@ FRAMEWORK = Framework(
     ),
     # The type of this error is named as torch's for a full GPU.
     error_causes={"host_out_of_memory": ("killed due to the node running low on memory",)},
+    cluster=Cluster(
+        driver_log=r"python-core-driver-(?P<job>[0-9a-f]{8})f{48}_(?P<pid>\d+)\.log",
+        own_program=r"^ray(::|-dashboard)|(^|/)ray$|^ray\.scripts\.|/ray/(autoscaler|dashboard|scripts|util/client)/",
+        submission_of=_submission_of,
+        submission_log="job-driver-{}.log",
+        run_name=_run_name,
+    ),
 )

@@ -79,6 +79,12 @@ class MetricSender:
             self._agent.count_dropped_reading()
             self._problems.broke(error)
 
+    def stop_serving(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            server.shutdown()
+            server.server_close()
+
     def finish(self) -> None:
         self._job_ended = self._job_ended or time.monotonic()
         try:

@@ -63,6 +63,10 @@ class Telemetry:
         if self._metrics and not isinstance(record, RankTrace):
             self._metrics.put(record)
 
+    def stop_serving(self) -> None:
+        if self._metrics:
+            self._metrics.stop_serving()
+
     def close(self, timeout: float) -> None:
         """May outlast `timeout`, for a last scrape that is due."""
         since = time.monotonic()

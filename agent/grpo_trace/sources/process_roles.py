@@ -17,7 +17,6 @@ from typing import Literal
 import psutil
 
 from grpo_trace import frameworks
-from grpo_trace.sources.run_settings import INNER_SUPERVISOR_MARK
 from grpo_trace.sources.workers import Announcements, Numbers
 from grpo_trace.sources.worlds import Claim, Worlds, claim_of, role_without_a_world
 from grpo_trace_collectors import process
@@ -25,6 +24,7 @@ from grpo_trace_collectors.journal import read_facts, read_state
 from grpo_trace_model.journal import JournalState
 from grpo_trace_model.observation import DEFAULT_ROLE
 from grpo_trace_model.workers import Worker
+from grpo_trace_probe.cluster_files import INNER_SUPERVISOR_MARK
 
 _TORCHRUN = re.compile(r"(^|/)torchrun$|^torch\.distributed\.(run|launch)$")
 _PLACE = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")

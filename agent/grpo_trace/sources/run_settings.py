@@ -13,7 +13,6 @@ from functools import cached_property
 from pathlib import Path
 
 from grpo_trace.language import Language
-from grpo_trace_probe.cluster_files import INNER_SUPERVISOR_MARK as INNER_SUPERVISOR_MARK
 
 RUNTIME_PREFIX = "grpo-trace-"
 # A container's default of 64 MB is scarce, and NCCL and the DataLoader need it.
@@ -81,6 +80,7 @@ class Runtime:
         self.uplink = path / "uplink.json"
         self.supervisor_events = path / "supervisor.jsonl"
         self.killed = path / "killed"
+        self.node_name = path / "node"
         self.orders = path / "orders"
         self.relayed_output = path / "relayed-output"
         self.passed_events = path / "passed-events.jsonl"

@@ -74,7 +74,8 @@ class StoredNode:
 
     @property
     def has_ranks(self) -> bool:
-        return any(process.role == "rank" for process in self.observations(ProcessSeen))
+        """Not one that it left to another agent."""
+        return "rank" in {process.pid: process.role for process in self.observations(ProcessSeen)}.values()
 
     @cached_property
     def last_seen(self) -> float:

@@ -1,4 +1,4 @@
-"""Starts one of our own processes: `entry.py agent|sidecar ARGUMENT...`.
+"""Starts one of our own processes: `entry.py agent|sidecar|node ARGUMENT...`.
 
 It runs isolated, with the supervisor's import path, so that neither the job's `sitecustomize` nor a module in its
 working directory gets into ours.
@@ -9,7 +9,11 @@ import os
 import sys
 
 _IMPORT_PATH = "GRPO_TRACE_IMPORT_PATH"
-_MAINS = {"agent": "grpo_trace.agent.main", "sidecar": "grpo_trace.sources.sidecar.main"}
+_MAINS = {
+    "agent": "grpo_trace.agent.main",
+    "sidecar": "grpo_trace.sources.sidecar.main",
+    "node": "grpo_trace.agent.cluster_node.main",
+}
 
 
 def command(role: str, *arguments: str) -> list[str]:

@@ -8,6 +8,7 @@ import psutil
 
 from grpo_trace.sources.run_settings import Runtime, Settings
 from grpo_trace_collectors import process, procfs
+from grpo_trace_collectors.journal import read_facts
 from grpo_trace_probe.cluster_files import NODE_MARK
 
 # A scheduler copies our variables into a job that ours submits, and that one may run on this machine.
@@ -18,6 +19,9 @@ class ProcessTrees:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._journals, self._job_pid = runtime.journals, settings.job_pid
         self._job_started = settings.job_started_tick
+        self._cluster_job, self._driver_pid = settings.cluster_job, settings.driver_pid
+        self._cluster_jobs: dict[tuple[int, int], str] = {}
+        """By a worker's pid and start time."""
         self._announcers: dict[int, int] = {}
         """The start time of each that has been checked."""
         # An orphan goes to init, or to an ancestor that has asked for orphans.
@@ -27,6 +31,8 @@ class ProcessTrees:
 
     def tops(self) -> list[int]:
         """The command, and the job's orphans. These and their descendants are all that we may ever end."""
+        if self._cluster_job:  # the cluster ends the workers itself, once the driver has ended
+            return [self._driver_pid] if self._is_the_driver() else []
         adopted = {pid for adopter in self._adopters for pid in process.children(adopter)}
         # A node that the command has started may serve other jobs.
         adopted = {pid for pid in adopted if not (self._journals / f"{pid}{NODE_MARK}").is_symlink()}
@@ -35,7 +41,21 @@ class ProcessTrees:
     def announced(self, known: Container[int]) -> list[int]:
         """The other processes whose probes say that they are ranks, such as the workers of a daemon."""
         pids = [int(link.stem) for link in self._journals.glob("*.rank") if link.stem.isdecimal()]
-        return [pid for pid in sorted(pids) if pid not in known and self._has_announced(pid)]
+        found = [pid for pid in sorted(pids) if pid not in known and self._has_announced(pid)]
+        return list(filter(self._works_for_the_job, found)) if self._cluster_job else found
+
+    def _is_the_driver(self) -> bool:
+        try:
+            return procfs.stat(self._driver_pid).started == self._job_started
+        except OSError:
+            return False
+
+    def _works_for_the_job(self, pid: int) -> bool:
+        """On a cluster's node, all jobs have their journals in one folder."""
+        key = pid, self._announcers[pid]
+        if key not in self._cluster_jobs and (worker := read_facts(self._journals, pid).worker) and worker.job_id:
+            self._cluster_jobs[key] = worker.job_id
+        return self._cluster_jobs.get(key) == self._cluster_job
 
     def _has_announced(self, pid: int) -> bool:
         """The link outlives its process, whose pid another may get. Only the one that made it maps the journal."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from grpo_trace_probe import roles
 from grpo_trace_probe.hooks import Watch, version_of
-from grpo_trace_probe.integrations import ray_workers
+from grpo_trace_probe.integrations import ray_cluster, ray_workers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,9 +14,16 @@ _FUNCTIONS = "ray._private.function_manager:FunctionActorManager"
 
 roles.before_joining.append(ray_workers.read_own_rank)
 
+
+def _connected(*_: object) -> None:
+    ray_workers.connected()
+    ray_cluster.connected()
+
+
 ROWS: Rows = {
+    **ray_cluster.ROWS,
     "ray": version_of("ray"),
-    "ray._private.worker:connect": Watch(after=ray_workers.connected),
+    "ray._private.worker:connect": Watch(after=_connected),
     f"{_FUNCTIONS}.load_actor_class": ray_workers.ActorCreation(),
     f"{_FUNCTIONS}.fetch_and_register_remote_function": Watch(after=ray_workers.task_loaded),
     f"{_FUNCTIONS}._load_function_from_local": Watch(after=ray_workers.task_loaded),
