@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import asdict
 
-from grpo_trace_model import consistency, signals
+from grpo_trace_model import checkpoints, consistency, signals
 from grpo_trace_model.base import Record
 from grpo_trace_model.collectives import Group
 from grpo_trace_model.numbers import Int64, Seconds, Time
@@ -267,4 +267,5 @@ Event = (
     | Overrun
     | signals.Event
     | consistency.Event
+    | checkpoints.Event
 )

@@ -8,6 +8,7 @@ import msgspec
 from grpo_trace_model import observations as seen
 from grpo_trace_model.base import Record
 from grpo_trace_model.batches import AnyOfBatches
+from grpo_trace_model.checkpoints import AnyOfCheckpoints
 from grpo_trace_model.consistency import AnyConsistency
 from grpo_trace_model.evidence import Evidence
 from grpo_trace_model.findings import Finding
@@ -50,6 +51,7 @@ AnyObservation = (
     | AnyConsistency
     | AnyOfNodes
     | AnyOfBatches
+    | AnyOfCheckpoints
 )
 
 

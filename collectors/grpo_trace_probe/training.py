@@ -18,6 +18,8 @@ class Training:
         """It belongs to a rollout engine, whose process group is not the job's."""
         self.trainer_counts_steps = False
         self.step = 0
+        self.resumed_at = 0
+        """The steps that a user's own loop had done before this process began."""
         self._deepest_turn = 0
         self._had_backward = False
         self._shutdown: calls.Call | None = None
@@ -68,7 +70,7 @@ class Training:
     def backward_begins(self) -> None:
         self._had_backward = True
         if not self.step and not self.trainer_counts_steps:
-            self.begin_step(1)
+            self.begin_step(self.resumed_at + 1)
 
     def optimizer_ended(self) -> None:
         journal.set_word(layout.TRAINS, True)

@@ -1,10 +1,11 @@
-"""Gives the user's code two functions, as attributes of `sys`: finding them there needs no install and no import.
+"""Gives the user's code three functions, as attributes of `sys`: finding them there needs no install and no import.
 
 An audit hook would spare the user a `getattr`, but would run at every `open` and `import` of the job.
 """
 
 from __future__ import annotations
 
+import os
 import sys
 from time import monotonic
 
@@ -155,6 +156,22 @@ def _progress() -> None:
         calls.progress()
 
 
+class _Checkpoint(_SysFunction):
+    name = "grpo_trace_checkpoint"
+
+    def __call__(self, path: object = None, step: object = None, *_: object, **__: object) -> None:
+        attempt(f"sys.{self.name}", _checkpoint, path, step)
+
+    def untraced(self) -> object:
+        return slice  # A builtin that takes one or two arguments of any kind, and does nothing with them.
+
+
+def _checkpoint(path: object, step: object) -> None:
+    from grpo_trace_probe.checkpoints import own_loops
+
+    own_loops.named(os.fsdecode(path), step)  # type: ignore[arg-type]
+
+
 def install() -> None:
-    for function in (_Phase(), _Progress()):
+    for function in (_Phase(), _Progress(), _Checkpoint()):
         setattr(sys, function.name, function)

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from grpo_trace.diagnosis.checkpoints.advice import with_checkpoints
+from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.learning.progress import progress_of
 from grpo_trace.diagnosis.learning.series import Series, Track
 from grpo_trace.diagnosis.learning.state import LearningState
@@ -24,11 +26,9 @@ def turns(before, after, at=60, over=1):
 SLOW_TRADE = {"accuracy": turns(0.5, 0.03, 33, 20), "format": turns(0.3, 1.5, 33, 25)}
 
 
-def logged(rewards, steps=100, every=1, noise=0.03, evaluation=None, saves=(), **figures):
+def logged(rewards, steps=100, every=1, noise=0.03, evaluation=None, **figures):
     """Each figure is a function of the step. A reward of exactly 0 or 1 has no noise."""
     chance, state = random.Random(0), LearningState()
-    for step in saves:
-        state.observe(CheckpointSaved(time=0, pid=1, path=f"/out/checkpoint-{step}", step=step))
     for step in range(every, steps + 1, every):
         means = [reward(step) for reward in rewards.values()]
         means = [mean if mean in (0, 1) else mean + chance.gauss(0, noise) for mean in means]
@@ -131,8 +131,12 @@ def test_a_collapse_tells_what_changed_first_and_the_checkpoint_before_that():
     def rate(step):
         return 1e-3 if step == 57 else 1e-6
 
-    state = logged({"score": turns(0.8, 0.1, 61)}, saves=(40, 50, 60), learning_rate=rate, kl=turns(0.1, 6, 58))
-    text = said(alarm_of(state))
+    state = logged({"score": turns(0.8, 0.1, 61)}, learning_rate=rate, kl=turns(0.1, 6, 58))
+    job = JobState()
+    for step in (40, 50, 60):
+        job.observe("node", CheckpointSaved(time=0, pid=1, path=f"/out/checkpoint-{step}", step=step))
+    (verdict,) = with_checkpoints(job, [alarm_of(state)])
+    text = said(verdict)
     assert text.startswith("step 57: the reward fell")
     assert (
         text.index("at step 57: the learning rate jumped") < text.index("step 58, the KL") < text.index("step 61, the")

@@ -125,8 +125,7 @@ def test_masking_the_padding_leaves_every_figure_as_in_a_healthy_job(play):
 
 def test_the_flags_in_a_finding_resume_from_its_checkpoint(play):
     changes = read_changes(play("megatron-nan-in-stage").run_dir)
-    advice = next(each.values for found in changes for each in found.wording.advice if each.key == "nan.resume_with")
-    flags = (advice["option"], advice["path"], *advice["options"].replace(",", "").split())
+    flags = next(found.evidence["resume_point"]["resume"] for found in changes if found.kind == "numerics").split()
     resumed = play("resumed", job=grpo(pipeline=2, flags=flags))
     assert [row["iteration"] for row in logged(resumed.run_dir.parent)] == ["4/6", "5/6", "6/6"]
     assert (resumed.exit_code, alarms_among(read_changes(resumed.run_dir))) == (0, [])

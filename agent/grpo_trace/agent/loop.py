@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from grpo_trace.agent.checkpoint_watch import CheckpointWatch
 from grpo_trace.agent.cluster_node.command_side import VERDICT_SECONDS, CommandSide
 from grpo_trace.agent.hardware import Hardware
 from grpo_trace.agent.hub_state import load_hub_state
@@ -78,6 +79,7 @@ class Agent:
         self._sidecars = Sidecars(runtime, self._emit)
         self._hardware = Hardware(self._settings, self._emit)
         self._cluster = CommandSide(runtime, endpoints, self._sinks.leave_to_the_cluster)
+        self._checkpoints = CheckpointWatch(self._settings.clock, self._from_threads.put, self._sinks.keep_contents)
         self._command_watcher: Watcher | None = None
         self._next_watch = self._next_sampling = 0.0
         self._killer: threading.Thread | None = None
@@ -114,6 +116,7 @@ class Agent:
                     self._sidecars.note(observation)
                     self._hardware.note(observation)
                     self._placement.note(observation)
+                    self._checkpoints.note(observation)
                     if isinstance(observation, seen.Notice):
                         self._notices.is_new(observation)
                     elif isinstance(observation, seen.ProcessSeen):
@@ -127,7 +130,7 @@ class Agent:
             self._emit(observation)
         self._drain_threads()
         watchers = (self._discovery.tick, self._placement.tick, self._sidecars.tick, self._watch_the_command)
-        for part in (self._cluster.tick, *watchers, self._read_hardware, self._uplink.tick):
+        for part in (self._cluster.tick, *watchers, self._read_hardware, self._checkpoints.tick, self._uplink.tick):
             with self._contained():  # one that always fails must not keep the others from reporting
                 part(now)
         if now >= self._report_at:
@@ -176,7 +179,7 @@ class Agent:
                 return
             say(describe_notice(observation))
         self._pending.append(observation)
-        for part in (self._sidecars, self._hardware, self._sinks, self._placement):
+        for part in (self._sidecars, self._hardware, self._sinks, self._placement, self._checkpoints):
             part.note(observation)
         if isinstance(observation, NodePlaced):
             self._uplink.place(observation.placement)
@@ -233,6 +236,8 @@ class Agent:
         self._listen_while(self._cluster.is_waiting, VERDICT_SECONDS)
         self._cluster.tick(time.monotonic(), force=True)
         self._read_hardware(time.monotonic())
+        self._checkpoints.flush()
+        self._drain_threads()
         self._emit(ended)
         self._report_and_wait(is_last=False)
         self._sidecars.stop_all()

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from grpo_trace.agent.checkpoint_records import CheckpointRecords
 from grpo_trace.sinks.finding_sinks import FindingSinks
 from grpo_trace.sinks.otlp.endpoint import is_configured
 from grpo_trace.sources.environment import describe
@@ -19,6 +20,7 @@ from grpo_trace.store.findings import FindingsWriter
 from grpo_trace.store.segments import SegmentWriter
 from grpo_trace.store.writer import Writer
 from grpo_trace_model import observations as seen
+from grpo_trace_model.checkpoints import Contents
 from grpo_trace_model.evidence import Evidence
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.messages import AgentHealth, Reply, Report, aligned
@@ -61,6 +63,7 @@ class ReportSinks:
         self._segments = SegmentWriter(self._folder, settings.job)
         self._reports = Writer(_REPORTS_HELD, partial(notify, "store"))
         self._evidence = Writer(_EVIDENCE_HELD, partial(notify, "store"))
+        self._checkpoints = CheckpointRecords(settings, self._folder, self._reports.submit)
         self._file = FindingsWriter(
             self._run_dir, settings.job, alignment.job if alignment else "", settings.lacks_parent
         )
@@ -131,7 +134,12 @@ class ReportSinks:
         """Spans leave only now: an agent that is started again sends all that it does not find in the store."""
         self.findings.restore()
         self._reports.submit(partial(self._write, report, self._alignment))
+        self._checkpoints.add_report(report, self._alignment)
         self.export(report)
+
+    def keep_contents(self, path: str, contents: Contents) -> None:
+        """For any thread."""
+        self._checkpoints.add_contents(path, contents, self._alignment)
 
     def export(self, record: Report | JobStep) -> None:
         if self._telemetry is None:
@@ -172,6 +180,7 @@ class ReportSinks:
 
     def _publish(self, finding: Finding) -> bool:
         before = self.findings.latest.get(finding.id)
+        self._checkpoints.add_finding(finding, self._alignment)
         self.findings.publish(finding)
         is_standing = finding.is_alarm and finding.status == "open"
         if is_standing and finding != before:

@@ -4,6 +4,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +119,8 @@ Other commands:
     default="report",
     help="kill: save the evidence, end the whole job and exit 124.",
 )
+@click.option("--resume", is_flag=True, help="Begin from the last good checkpoint of an earlier run of this job.")
+@click.option("--name", default="", metavar="NAME", help="The job's name. Default: from its model and output folder.")
 @click.option("--otlp-endpoint", type=OTLP_ENDPOINT, help="Send spans and metrics there. OTEL_* works too.")
 @click.option(
     "--webhook",
@@ -145,6 +148,8 @@ def command(
     run_dir: Path | None,
     stall_after: float | None,
     on_stall: str,
+    resume: bool,
+    name: str,
     otlp_endpoint: str | None,
     webhook: tuple[str, ...],
     metrics_port: int | None,
@@ -156,6 +161,7 @@ def command(
     """Run a training job, watch its ranks, and say which rank, phase and line holds it up. Exits as COMMAND does."""
     job.check_command(job_command)
     options = Options(stall_after, on_stall == "kill", keep_text, guard, metrics_port, get_language(), hub or "")
+    options = replace(options, resume=resume, name=name)
     given = nesting.RunConfig(options, Endpoints(otlp_endpoint, webhook), str(run_dir or ""))
     config = nesting.with_outer_config(given)
     folder, greeting = (layout.create(Path(config.run_dir)), "") if config.run_dir else _default_folder()

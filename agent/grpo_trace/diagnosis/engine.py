@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from grpo_trace.diagnosis import placement, roles, stalls
+from grpo_trace.diagnosis.checkpoints.advice import with_checkpoints
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.ladder import Ladder
 from grpo_trace.diagnosis.limits import Limits
@@ -45,15 +46,17 @@ class Diagnosis:
     def judge(self, now: float) -> Judgement:
         job = self.job
         job.now = now
-        changed = self.tracker.update(self._verdicts(), now, job.attempt)
+        changed = self._update(now)
         if job.ended and any(finding.kind == "numerics" for finding in changed):
             # A step that some ranks never finished is judged only now, and may explain a death.
             job.open_findings = self.tracker.open_findings
-            changed += self.tracker.update(self._verdicts(), now, job.attempt)
+            changed += self._update(now)
         ended_well = job.ended is not None and job.ended.code == 0 and not job.signalled
         if not job.is_being_killed:
             changed += self.tracker.resolve(now, ended_well, self._goes_on)
         job.open_findings = self.tracker.open_findings
+        for finding in changed:
+            job.checkpoints.note(finding)
 
         standing = self.tracker.standing
         kill = next((finding.id for finding, verdict in standing if verdict.may_kill), "") if job.kill_on_stall else ""
@@ -61,6 +64,11 @@ class Diagnosis:
         job.is_being_killed = job.is_being_killed or bool(kill)
         sample = {rank for _, verdict in standing if verdict.wants_samples for rank in verdict.ranks}
         return Judgement(tuple(changed), tuple(sorted(sample)), kill, job.problems.take())
+
+    def _update(self, now: float) -> list[Finding]:
+        job, verdicts = self.job, self._verdicts()
+        verdicts = job.problems.contain(lambda job: with_checkpoints(job, verdicts), job) or verdicts
+        return self.tracker.update(verdicts, now, job.attempt)
 
     def _verdicts(self) -> list[Verdict]:
         job = self.job

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from grpo_trace.diagnosis.chain import Chain, follow
+from grpo_trace.diagnosis.checkpoints.state import CheckpointState
 from grpo_trace.diagnosis.consistency.state import ConsistencyState
 from grpo_trace.diagnosis.history import GpuHistory, PhaseHistory, RankHistory
 from grpo_trace.diagnosis.learning.effects import Effects
@@ -243,6 +244,7 @@ class JobState:
     processes: dict[tuple[str, int], ProcessState] = field(default_factory=dict)
     _by_role: defaultdict[str, RoleState] = field(default_factory=lambda: defaultdict(RoleState))
     logs: LogState = field(default_factory=LogState)
+    checkpoints: CheckpointState = field(default_factory=CheckpointState)
     signalled: seen.JobSignalled | None = None
     ended: seen.JobEnded | None = None
     """Once it has on every node that can be heard. The first that failed stands for all."""
@@ -404,6 +406,7 @@ class JobState:
             role = self._by_role[self._role_of(node_name, observation)]
             for state in (role.learning, role.effects, role.consistency, self.logs):
                 state.observe(observation)
+            self.checkpoints.observe(node_name, observation)
         match observation:
             case ProcessObservation():
                 self._observe_process(node_name, observation)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from grpo_trace.diagnosis.checkpoints.advice import names_another_checkpoint
 from grpo_trace.diagnosis.verdict import Verdict
 from grpo_trace_model.findings import SEVERITIES, Finding, Location
 
@@ -153,6 +154,8 @@ def _is_worth_an_update(old: Finding, new: Finding) -> bool:
         return [reason.key for reason in finding.wording.why]
 
     if old.evidence.get("partial_view") != new.evidence.get("partial_view") or old.role != new.role:
+        return True
+    if names_another_checkpoint(old, new):
         return True
     if main_facts(old) != main_facts(new) or (new.kind == "crash" and reasons(old) != reasons(new)):
         return True

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
@@ -127,6 +128,23 @@ def _flags(text: str, context: Context) -> str:
     return between.join(kept)
 
 
+def _resume_flags(text: str, context: Context) -> str:
+    """Such as `--finetune false --model /out/checkpoint-5`, or `resume_mode=resume_path`."""
+    kept, name = [], ""
+    for word in re.findall(r"'[^']*'|\S+", text):
+        if word.startswith("--"):
+            name = kept_name(word)
+            kept.append(name)
+            continue
+        option, sign, value = word.strip("'").rpartition("=")
+        if value.startswith("/"):
+            value = paths.public_path(value, context.job.paths)
+        elif not is_own(value):
+            value = _setting(value, context._replace(setting=name))
+        kept.append(shlex.quote((option and kept_name(option)) + sign + value))
+    return " ".join(kept)
+
+
 def _by_text(rule: Callable[[str], str]) -> Rule:
     remembering = lru_cache(maxsize=1024)(rule)
     return lambda text, _: remembering(text)
@@ -152,6 +170,7 @@ _FIELDS: dict[Rule, str] = {
     _given_name: """phase outer_phase after until thread description logger ThreadStack.name Task.name
         actor.thread.name actor.thread_of.name mark.inside.name Worker.name""",
     _paths: "path files checkpoint last_good_checkpoint OpenCall.lock",
+    _resume_flags: "resume",
     _variable: "variable",
     _setting: "value given won lost values",
     _flags: """settings.several_repeated.won settings.reached.flags reached_by setting greedy_rollouts.why.settings

@@ -34,6 +34,8 @@ class Options:
     metrics_port: int | None = None
     language: Language = "en"
     hub: str = ""
+    resume: bool = False
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Settings:
     """The name by which that job's nodes meet at the hub."""
     driver_pid: int = 0
     """Of that job, if it is on this node."""
+    loop: str = ""
+    """A digest of the command, by which `--resume` knows a user's own loop again."""
 
     def clock(self, monotonic: float | None = None) -> float:
         """Unix time that never jumps: the monotonic clock, set once to the wall clock."""

@@ -15,6 +15,7 @@ from grpo_trace_probe.consistency.settings import SETTINGS
 from grpo_trace_probe.error_boundary import attempt
 from grpo_trace_probe.hooks import Phase, Watch, argument
 from grpo_trace_probe.integrations import megatron_guards, megatron_signals, swift_turns
+from grpo_trace_probe.integrations.swift_checkpoints import MEGATRON
 from grpo_trace_probe.training import TRAINING
 from grpo_trace_probe.wrapping import optional, patch
 
@@ -51,20 +52,21 @@ def _training_begins(args: Arguments, kwargs: Keywords) -> None:
     swift_turns.watch_scheduler(getattr(trainer, "multi_turn_scheduler", None))
 
 
-def _begin_step(step: int, total: int) -> None:
+def _begin_step(trainer: object, step: int, total: int) -> None:
     if not TRAINING.step:
         SETTINGS.scheduled(step, total)
     TRAINING.begin_step(step, total)
+    attempt("checkpoints", MEGATRON.step_begins, trainer, step, total)
 
 
 def _step_begins_in_4(args: Arguments, kwargs: Keywords) -> None:
-    _begin_step(int(args[0].state.iteration) + 1, int(args[0].args.train_iters))
+    _begin_step(args[0], int(args[0].state.iteration) + 1, int(args[0].args.train_iters))
 
 
 def _step_begins_in_3(args: Arguments, kwargs: Keywords) -> None:
     """3.x leaves the loop to Megatron-LM, which counts in its global arguments."""
     if get_args := getattr(sys.modules[f"{_TRAINERS}.base"], "get_args", None):
-        _begin_step(int(get_args().curr_iteration) + 1, int(get_args().train_iters))
+        _begin_step(args[0], int(get_args().curr_iteration) + 1, int(get_args().train_iters))
 
 
 def _shard_begins(args: Arguments, kwargs: Keywords) -> None:
@@ -103,6 +105,7 @@ class _Saves:
         while len(self._unfinished) > writing:
             path, step = self._unfinished.pop(0)
             events.write("Saved", time=monotonic(), path=path, step=step)
+            attempt("checkpoints", MEGATRON.written, path, step)
 
 
 def _writing() -> int:
@@ -119,7 +122,7 @@ BOTH: Rows = {
     f"{_BASE}.train_step": megatron_signals.TrainStep(before=_step_begins_in_3),
     f"{_BASE}.get_batch": Phase("dataset"),
     f"{_BASE}.evaluate": Phase("evaluate"),
-    f"{_BASE}.save_checkpoint": Phase("checkpoint", after=_SAVES.returned),
+    f"{_BASE}.save_checkpoint": Phase("checkpoint", inside=MEGATRON.save_begins, after=_SAVES.returned),
     f"{_ROLLOUT}._init_rollout_engine": Phase("model_load"),
     f"{_ROLLOUT}._generate_completions": Phase("rollout"),
     f"{_ROLLOUT}._move_model_to_vllm": Phase("weight_sync"),

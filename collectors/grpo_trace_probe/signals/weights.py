@@ -113,7 +113,7 @@ def _values_of(torch: Any, tensors: list[Any]) -> list[Any]:
     for each in _spread(tensors):
         local = getattr(each, "_local_tensor", each)
         tensor = None if local is None else local.detach()
-        if tensor is not None and _is_readable(torch, tensor):
+        if tensor is not None and is_readable(torch, tensor):
             count = min(tensor.numel(), _VALUES_EACH)
             stride = tensor.numel() // count
             # An odd stride does not stay in one column.
@@ -123,7 +123,7 @@ def _values_of(torch: Any, tensors: list[Any]) -> list[Any]:
     return [part for part, kind in zip(parts, kinds) if kind == commonest]
 
 
-def _is_readable(torch: Any, tensor: Any) -> bool:
+def is_readable(torch: Any, tensor: Any) -> bool:
     if type(tensor) is not torch.Tensor or tensor.device.type not in READABLE_DEVICES:
         return False
     if tensor.layout is not torch.strided or not (tensor.is_floating_point() and tensor.is_contiguous()):

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from grpo_trace.agent.supervisor import job, nesting
+from grpo_trace.agent.supervisor import job, nesting, resume
 from grpo_trace.agent.supervisor.agent_process import AgentProcess
 from grpo_trace.agent.supervisor.signal_origin import SENT_BY_KERNEL, SignalOrigin
 from grpo_trace.console import describe_error, say
@@ -54,12 +54,15 @@ def run(command: Sequence[str], config: nesting.RunConfig, run_dir: Path, greeti
             signal.signal(signal.SIGURG, signal.SIG_DFL)
         share_key(runtime.journals)
         lacks_parent = not os.path.exists(run_dir.parent)
-        process = job.start(command, job.traced_environment(command, runtime.journals, options), awaited)
+        environment = job.traced_environment(command, runtime.journals, options)
+        loop = resume.loop_digest(command, bool(options.name))
+        resume.at_launch(environment, options, run_dir, loop)
+        process = job.start(command, environment, awaited)
         try:
             job.leave_descriptors_to_the_job()
             if greeting:
                 say(greeting)
-            settings = replace(_settings(command, options, run_dir, process.pid), lacks_parent=lacks_parent)
+            settings = replace(_settings(command, options, run_dir, process.pid), lacks_parent=lacks_parent, loop=loop)
             code = _Supervisor(
                 process, awaited, settings, AgentProcess(runtime, settings, config.endpoints), runtime
             ).watch()

@@ -47,6 +47,8 @@ def merged(own: RunConfig, outer: RunConfig) -> RunConfig:
         keep_text=ours.keep_text or theirs.keep_text,
         guards=sorted({*ours.guards, *theirs.guards}),
         hub=ours.hub or theirs.hub,
+        resume=ours.resume or theirs.resume,
+        name=ours.name or theirs.name,
     )
     webhooks = tuple(dict.fromkeys((*own.endpoints.webhooks, *outer.endpoints.webhooks)))
     endpoints = Endpoints(own.endpoints.otlp or outer.endpoints.otlp, webhooks)

@@ -8,7 +8,7 @@ import msgspec
 from grpo_trace.diagnosis.code import is_in_collective, locate
 from grpo_trace.sources.sidecar.traced_process import TracedProcess, dead_child
 from grpo_trace.sources.source_lines import source_of
-from grpo_trace_model import batches, consistency, journal, signals
+from grpo_trace_model import batches, checkpoints, consistency, journal, signals
 from grpo_trace_model import observations as seen
 from grpo_trace_model.consistency import FingerprintSeen, ScheduleSeen, SettingsSeen, ShuffleSeen, SteeringSeen
 from grpo_trace_model.evidence import DeadChild
@@ -75,6 +75,10 @@ class EventReader:
                 yield seen.CheckpointSaved(
                     time=self._clock(event.time), pid=pid, path=event.path, step=event.step or self._step
                 )
+            case checkpoints.Written():
+                yield checkpoints.CheckpointWritten(time=self._clock(event.time), pid=pid, written=event)
+            case checkpoints.Began():
+                yield checkpoints.TrainingBegan(time=self._clock(event.time), pid=pid, training=event.training)
             case journal.Exiting():
                 self.exiting = self.exiting or msgspec.structs.replace(event, time=self._clock(event.time))
             case journal.HookOff():

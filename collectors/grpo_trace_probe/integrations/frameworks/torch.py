@@ -18,6 +18,7 @@ from grpo_trace_probe import (
     process_groups,
     stack_access,
 )
+from grpo_trace_probe.checkpoints import own_loops
 from grpo_trace_probe.consistency import data_order, replicas
 from grpo_trace_probe.consistency.fingerprints import FINGERPRINTS, watch_wrapper
 from grpo_trace_probe.consistency.settings import SETTINGS
@@ -141,11 +142,28 @@ def _saved(args: Arguments, kwargs: Keywords, result: object) -> None:
     events.write("Saved", time=monotonic(), path=os.path.abspath(_path_of(argument(args, kwargs, 1, "f"))))
 
 
+def _state_saved(args: Arguments, kwargs: Keywords, result: object) -> None:
+    if path := _path_of(argument(args, kwargs, 1, "f")):
+        own_loops.saved(argument(args, kwargs, 0, "obj"), path)
+
+
+def _state_loaded(args: Arguments, kwargs: Keywords, result: object) -> None:
+    if not TRAINING.step and (path := _path_of(argument(args, kwargs, 0, "f"))):
+        own_loops.loaded(path)
+
+
+def _watch_states(serialization: Any) -> None:
+    """Also inside a phase that the user has marked."""
+    patch(serialization, "save", _STATE_SAVED, "checkpoints of a user's own loop")
+    patch(serialization, "load", _STATE_LOADED, "checkpoints of a user's own loop")
+
+
 def _is_resume(args: Arguments, kwargs: Keywords) -> bool:
     is_early = not TRAINING.step and not TRAINING.has_trainer
     return is_early and bool(_path_of(argument(args, kwargs, 0, "f"))) and _is_outside_phases()
 
 
+_STATE_SAVED, _STATE_LOADED = Watch(after=_state_saved), Watch(after=_state_loaded)
 OPTIMIZER = Phase("optimizer", before=_update_begins, after=_optimizer_ended)
 _DDP = "torch.nn.parallel.distributed:DistributedDataParallel"
 _FSDP = "torch.distributed.fsdp"
@@ -186,6 +204,7 @@ ROWS: Rows = {
     "torch.utils.data.distributed:DistributedSampler.__iter__": Watch(before=data_order.of_torch),
     "torch.serialization:save": Phase("checkpoint", when=_is_checkpoint, after=_saved),
     "torch.serialization:load": Phase("resume", when=_is_resume),
+    "torch.serialization": Imported(_watch_states),
     "torch.utils.file_baton:FileBaton.wait": FileLock("lock_file_path"),
     "torch.cuda.graphs:CUDAGraph.capture_begin": _CaptureBegins(),
     "torch.cuda.graphs:CUDAGraph.capture_end": _CaptureEnds(),

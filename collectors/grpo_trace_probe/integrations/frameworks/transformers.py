@@ -10,6 +10,7 @@ from grpo_trace_probe.async_copy import HOST_COPIES
 from grpo_trace_probe.consistency.settings import SETTINGS
 from grpo_trace_probe.error_boundary import attempt
 from grpo_trace_probe.hooks import Phase, Watch, argument, version_of
+from grpo_trace_probe.integrations import transformers_checkpoints
 from grpo_trace_probe.signals.sampling import SAMPLER, knobs_of
 from grpo_trace_probe.training import TRAINING
 from grpo_trace_probe.wrapping import Hook, patch
@@ -41,6 +42,7 @@ def _training_begins(args: Arguments, kwargs: Keywords) -> None:
 def _step_begins(args: Arguments, kwargs: Keywords) -> None:
     state = args[0].state
     TRAINING.begin_step(int(state.global_step) + 1, int(state.max_steps))
+    attempt("checkpoints", transformers_checkpoints.TRAININGS.step_begins)
 
 
 def _saved(args: Arguments, kwargs: Keywords, result: object) -> None:
@@ -116,4 +118,5 @@ ROWS: Rows = {
     "transformers.integrations.deepspeed:deepspeed_load_checkpoint": Phase("resume"),
     "transformers.generation.utils:GenerationMixin._prepare_generation_config": Watch(after=_generating),
     "transformers.generation.stopping_criteria:StoppingCriteriaList.__call__": _TokenChosen(),
+    **transformers_checkpoints.ROWS,
 }

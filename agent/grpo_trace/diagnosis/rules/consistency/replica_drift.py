@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP
 from grpo_trace.diagnosis.consistency.replicas import Drift
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.phrases import placed
@@ -64,6 +65,7 @@ def _verdict(drifts: list[Drift], is_fault: bool) -> Verdict:
             "last_agreed_step": first.agreed_step,
             "parameters": names[:_NAMES_STORED],
             "camps": [side["ranks"] for side in sides_evidence(first.vote)],
+            **({FIRST_BAD_STEP: resume_before} if is_fault else {}),
         },
         topic="replicas",
         lingers=_LINGERS_SECONDS,

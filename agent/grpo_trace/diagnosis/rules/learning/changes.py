@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
+from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP
 from grpo_trace.diagnosis.learning import trend
 from grpo_trace.diagnosis.learning.progress import Progress, progress_of
 from grpo_trace.diagnosis.learning.state import LearningState
@@ -74,18 +75,16 @@ class Changes:
         """It is dated to what changed first. `reward` is the function to look at."""
         in_order = sorted(changed, key=lambda symptom: (symptom.first_bad_update, symptom.began))
         first = in_order[0]
-        checkpoint = self._state.checkpoint_before(first.first_bad_update)
         told = [message("outcome.then", step=each.began, what=described(each)) for each in in_order[1:]]
         if told:
             told.insert(0, message("outcome.first", step=first.began, what=described(first)))
-        resume = message("outcome.resume", path=checkpoint) if checkpoint else message("outcome.resume_before")
         wording = Wording(
             summary,
             messages(*told, *why, message("logs.counted") if self.series.is_counted else None),
             (message("outcome.not_noise"),) if is_sure else (),
-            messages(message(f"advice.{cause}"), resume if is_sure else None),
+            (message(f"advice.{cause}"),),
         )
-        evidence: dict[str, object] = {"changes": in_order, "last_good_checkpoint": checkpoint}
+        evidence: dict[str, object] = {"changes": in_order, FIRST_BAD_STEP: first.first_bad_update}
         site = None
         if reward:
             evidence["reward"] = reward

@@ -1,7 +1,8 @@
-"""The first step with a NaN or infinity: where it began, what became of the update, and where to resume from."""
+"""The first step with a NaN or infinity: where it began, and what became of the update."""
 
 from dataclasses import dataclass, field
 
+from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP
 from grpo_trace.diagnosis.learning.rollouts import JobRollout
 from grpo_trace.diagnosis.learning.state import LearningState
 from grpo_trace.diagnosis.learning.updates import MASK_PADDING, Exponent, JobUpdate, NanEpisode
@@ -27,17 +28,13 @@ def judge(state: LearningState) -> Verdict | None:
         return None
     first, sample = episode.first, episode.first.sample
     origin = _find_origin(first, episode.rollout)
-    checkpoint = state.checkpoint_before(episode.ruined_at or episode.last_step + 1)
     why = messages(
         _outcome(episode),
         message("nan.root_norm", norm=sample.grad_norm or 0.0, groups=sample.bad_groups) if sample.bad_groups else None,
         message("nan.hidden_loss") if first.has_bad_loss and not sample.replicas else None,
     )
-    needs_checkpoint = episode.ruined_at is not None or sample.outcome == "stopped"
-    resume = message("nan.resume", path=checkpoint) if checkpoint else message("nan.no_checkpoint")
     advice = messages(
         message("nan.stop_now") if episode.ruined_at is not None else None,
-        resume if needs_checkpoint else None,
         *origin.wording.advice,
         None if "stop-on-nan" in sample.guards or sample.outcome == "stopped" else message("nan.use_stop"),
     )
@@ -46,10 +43,11 @@ def judge(state: LearningState) -> Verdict | None:
         "outcome": sample.outcome,
         "update_applied": sample.outcome == "applied",
         "ruined_at": episode.ruined_at,
-        "last_good_checkpoint": checkpoint,
         "grad_norm": sample.grad_norm,
         "steps": episode.count,
     }
+    if episode.ruined_at is not None or sample.outcome == "stopped":
+        evidence[FIRST_BAD_STEP] = episode.ruined_at or episode.last_step
     wording = Wording(origin.wording.summary, origin.wording.why + why, origin.wording.ruled_out, advice)
     return verdict(
         origin.cause,

@@ -1,0 +1,87 @@
+"""Tells of the checkpoints that leave the disk. It only reads, and on a thread, since a mount may hang."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from grpo_trace.store.writer import Writer
+from grpo_trace_collectors import checkpoint_files
+from grpo_trace_model.checkpoints import CheckpointLost, CheckpointWritten, Contents
+from grpo_trace_model.observation import Observation
+from grpo_trace_model.observations import ProcessEnded
+
+_LOOK_SECONDS = 10.0
+_FLUSH_SECONDS = 1.0
+_LOOKS_HELD = 256
+_WATCHED = 64
+# A folder of a large job has thousands of files, so only the newest are listed again, and only after a death.
+_LISTED = 4
+
+
+@dataclass
+class _Watched:
+    inode: int
+    contents: Contents | None = None
+
+
+class CheckpointWatch:
+    def __init__(
+        self, clock: Callable[[], float], emit: Callable[[Observation], None], keep: Callable[[str, Contents], None]
+    ) -> None:
+        """`emit` and `keep` are called on the thread."""
+        self._clock, self._emit, self._keep = clock, emit, keep
+        self._looks: Writer | None = None
+        self._watched: dict[str, _Watched] = {}
+        self._next_look = 0.0
+        self._has_lost_a_process = False
+
+    def note(self, observation: Observation) -> None:
+        if isinstance(observation, CheckpointWritten):
+            self._looks = self._looks or Writer(_LOOKS_HELD, lambda _: None)
+            self._looks.submit(partial(self._add, observation.written.checkpoint.path, observation.written.inode))
+        elif isinstance(observation, ProcessEnded):
+            self._has_lost_a_process = True
+
+    def tick(self, now: float) -> None:
+        if self._looks and self._looks.is_idle and (self._has_lost_a_process or now >= self._next_look):
+            self._looks.submit(partial(self._look, _LISTED if self._has_lost_a_process else 0))
+            self._next_look, self._has_lost_a_process = now + _LOOK_SECONDS, False
+
+    def flush(self) -> None:
+        """A last look, once the job's processes are gone."""
+        if self._looks:
+            self._looks.submit(partial(self._look, _LISTED))
+            deadline = time.monotonic() + _FLUSH_SECONDS
+            while not self._looks.is_idle and time.monotonic() < deadline:
+                time.sleep(0.01)
+
+    def _add(self, path: str, inode: int) -> None:
+        self._watched.pop(path, None)
+        self._watched[path] = _Watched(inode)
+        if len(self._watched) > _WATCHED:
+            del self._watched[next(iter(self._watched))]
+        self._look(0)
+
+    def _look(self, listed: int) -> None:
+        for place, (path, watched) in enumerate(list(self._watched.items()), -len(self._watched)):
+            with contextlib.suppress(OSError):
+                if self._watched.get(path) is watched:
+                    self._check(path, watched, is_listed=place >= -listed)
+
+    def _check(self, path: str, watched: _Watched, is_listed: bool) -> None:
+        began, known = self._clock(), watched.contents
+        if checkpoint_files.is_gone(path):
+            moved_to = checkpoint_files.renamed(path, watched.inode) if watched.inode else ""
+            del self._watched[path]
+            self._emit(CheckpointLost(time=began, path=path, moved_to=moved_to))
+            if moved_to:
+                self._watched[moved_to] = _Watched(watched.inode)
+                self._check(moved_to, self._watched[moved_to], is_listed=True)
+        elif known is None:
+            watched.contents = checkpoint_files.contents(path)
+            self._keep(path, watched.contents)
+        elif is_listed and not checkpoint_files.contents(path).covers(known):
+            del self._watched[path]
+            self._emit(CheckpointLost(time=began, path=path))

@@ -1,0 +1,186 @@
+"""A job's checkpoints over all of its attempts, and the findings that make some of them unfit.
+
+A stint is one training within one attempt.
+"""
+
+import math
+import re
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from grpo_trace.diagnosis.checkpoints.save import Save
+from grpo_trace_model import observations as seen
+from grpo_trace_model.checkpoints import Checkpoint, CheckpointLost, CheckpointWritten, TrainingBegan, Written
+from grpo_trace_model.findings import Finding
+from grpo_trace_model.observation import Observation
+
+FIRST_BAD_STEP = "first_bad_step"
+"""In a finding's evidence: the first step whose checkpoint holds the damage."""
+KINDS = (CheckpointWritten, TrainingBegan, CheckpointLost, seen.CheckpointSaved)
+"""What tells of checkpoints. `ProcessSeen`, `StepDigest` and `JobEnded` add to it."""
+
+_SAVES_KEPT = 512
+_NUMBERED = re.compile(r"(?:checkpoint|step)[-_](\d{1,9})$")
+
+
+@dataclass(frozen=True)
+class _Damage:
+    stint: int
+    first_step: int
+
+
+class CheckpointState:
+    def __init__(self) -> None:
+        self.saves: deque[Save] = deque(maxlen=_SAVES_KEPT)
+        self.training = ""
+        """The one that ran last."""
+        self.is_followed = False
+        """The probe tells of checkpoints, so that none means none."""
+        self.resumed_from: Save | None = None
+        """In this stint."""
+        self._attempt = 0
+        self._stints: list[float] = []
+        """When each but the first began."""
+        self._trainings = [""]
+        self._damage: dict[str, _Damage] = {}
+        self._unconfirmed: list[Save] = []
+
+    @classmethod
+    def replayed(cls, events: Iterable[tuple[str, Observation | Finding]]) -> "CheckpointState":
+        """From stored records, each with its node, in any order."""
+        state = cls()
+        for node, event in sorted(events, key=lambda pair: pair[1].time):
+            if isinstance(event, Finding):
+                state.note(event)
+            else:
+                state.observe(node, event)
+        return state
+
+    def observe(self, node: str, observation: Observation) -> None:
+        match observation:
+            case seen.StepDigest(step=int(step), whole=True) if self._unconfirmed:
+                self._confirm(step)
+            case seen.JobEnded(code=0):
+                self._confirm(math.inf)
+            case seen.ProcessSeen() if observation.rank is not None and observation.attempt > self._attempt:
+                self._attempt = observation.attempt
+                self._begin_stint(observation.time)
+            case TrainingBegan():
+                self._follow(observation.training, observation.time)
+            case CheckpointWritten():
+                self._follow(observation.written.checkpoint.training, observation.time)
+                self._add((node, observation.pid), observation.written, observation.time)
+            case CheckpointLost():
+                self._lose(observation)
+            case seen.CheckpointSaved(path=path, time=time) if not self.is_followed:  # All that a log says.
+                if numbered := _NUMBERED.search(path):
+                    self._add((node, observation.pid), Written(time, Checkpoint(path, int(numbered[1]))), time)
+
+    def note(self, finding: Finding) -> None:
+        """An alarm that later data refutes frees its checkpoints. One that a restart has ended does not."""
+        step, known = finding.evidence.get(FIRST_BAD_STEP), self._damage.get(finding.id)
+        stint = bisect_right(self._stints, finding.time)
+        if finding.status == "resolved":
+            if known and known.stint == stint and finding.kind != "numerics":
+                del self._damage[finding.id]
+        elif finding.is_alarm and isinstance(step, int):
+            self._damage[finding.id] = _Damage(known.stint if known else stint, step)
+
+    @property
+    def has_damage(self) -> bool:
+        return any(damage.stint == len(self._stints) for damage in self._damage.values())
+
+    def is_unfit(self, save: Save) -> bool:
+        return not save.is_finite or any(self._reaches(damage, save) for damage in self._damage.values())
+
+    def was_unfit_before(self, save: Save) -> bool:
+        """By its own weights, or by what an earlier stint has shown."""
+        earlier = (damage for damage in self._damage.values() if damage.stint < len(self._stints))
+        return not save.is_finite or any(self._reaches(damage, save) for damage in earlier)
+
+    def is_good(self, save: Save) -> bool:
+        return save.is_complete and not save.is_lost and not self.is_unfit(save)
+
+    def of_training(self) -> list[Save]:
+        """The oldest first."""
+        return sorted((save for save in self.saves if save.training == self.training), key=lambda save: save.time)
+
+    def last_good(self, before: float = math.inf) -> Save | None:
+        earlier = (save for save in reversed(self.of_training()) if (save.step or 0) < before)
+        return next(filter(self.is_good, earlier), None)
+
+    def resume_points(self) -> list[Save]:
+        good = sorted(filter(self.is_good, self.saves), key=lambda save: save.time)
+        return list({save.training: save for save in good}.values())
+
+    def _reaches(self, damage: _Damage, save: Save) -> bool:
+        """An own loop may count its steps from 1 again in each attempt."""
+        is_in_reach = save.stint <= damage.stint if save.training else save.stint == damage.stint
+        is_of_it = is_in_reach and save.training == self._trainings[damage.stint]
+        return is_of_it and (save.step or 0) >= damage.first_step
+
+    def _follow(self, training: str, time: float) -> None:
+        if not self.is_followed:
+            self.is_followed = True
+            self.saves.clear()
+        if training != self.training and self.training:
+            self._begin_stint(time)
+        self.training = self._trainings[-1] = training
+
+    def _begin_stint(self, time: float) -> None:
+        self._stints.append(time)
+        self._trainings.append(self.training)
+        self._unconfirmed, self.resumed_from = [], None
+
+    def _add(self, writer: tuple[str, int], written: Written, time: float) -> None:
+        path, stint = written.checkpoint.path, len(self._stints)
+        holders = [save for save in self.saves if path in save.files or (written.is_resumed and path == save.path)]
+        save = next((each for each in reversed(self.saves) if _is_part(written, each, stint, holders)), None)
+        if save is None:
+            if any(holder.time > time for holder in holders):  # A sidecar that was started again tells it twice.
+                return
+            save = self._new_save(written, time)
+        for holder in holders:
+            if holder is not save:
+                holder.lose(path)
+        if written.is_resumed:
+            self.resumed_from, save.trained_since = save, time
+            save.is_finite = save.is_finite and written.is_finite
+        if not (written.is_resumed and save.files):
+            save.add(writer, written)
+
+    def _new_save(self, written: Written, time: float) -> Save:
+        save = Save(written, time, len(self._stints), trained_since=time)
+        if not written.writers:
+            complete = (each for each in reversed(self.saves) if each.is_complete and not each.first.writers)
+            last = next(complete, None)
+            save.usual_files = len(last.files) if last and last.path not in last.files else 0
+            self._unconfirmed.append(save)
+        self.saves.append(save)
+        return save
+
+    def _confirm(self, step: float) -> None:
+        for save in self._unconfirmed:
+            save.is_confirmed = (save.step or 0) < step
+        self._unconfirmed = [save for save in self._unconfirmed if not save.is_confirmed]
+
+    def _lose(self, loss: CheckpointLost) -> None:
+        earlier = [save for save in self.saves if save.time <= loss.time and not save.is_lost]
+        for save in earlier:
+            if loss.moved_to and loss.path in save.files:
+                save.files[loss.moved_to] = save.files.pop(loss.path)
+            else:
+                save.lose(loss.moved_to or loss.path)
+
+
+def _is_part(written: Written, save: Save, stint: int, holders: list[Save]) -> bool:
+    checkpoint = written.checkpoint
+    if (save.step, save.training) != (checkpoint.step, checkpoint.training):
+        return False
+    if written.is_resumed:
+        return save in holders and save.is_complete and not save.is_lost
+    if save.stint != stint or save.first.is_resumed or checkpoint.step is None:
+        return False
+    return save in holders if written.writers else not save.first.writers

@@ -1,0 +1,102 @@
+"""The checkpoints of a loop that no hook table knows: what it gives to `torch.save`, or names itself."""
+
+from __future__ import annotations
+
+import os
+import sys
+from time import monotonic
+
+from grpo_trace_probe import events
+from grpo_trace_probe.checkpoints import choice
+from grpo_trace_probe.training import TRAINING
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+_COUNTERS = frozenset(("step", "steps", "global_step", "epoch", "iter", "iter_num", "iteration"))
+_MOST_ITEMS, _DEEPEST = 64, 2
+_names_its_own = False
+
+
+def named(path: str, step: object) -> None:
+    """By `sys.grpo_trace_checkpoint`. From then on, only what the loop names counts."""
+    global _names_its_own
+    _names_its_own = True
+    given = step if isinstance(step, int) else None
+    _write(path, _steps_done() if TRAINING.step else given, None)
+
+
+def saved(state: object, path: str) -> None:
+    if _names_its_own or TRAINING.trainer_counts_steps or _steps_done() < 1:
+        return
+    parts = set(_parts_of(state, _DEEPEST))
+    is_named_so = any(word in path.lower() for word in ("ckpt", "checkpoint"))
+    has_weights = "model" in parts or ("step" in parts and is_named_so)
+    if has_weights or "optimizer" in parts:
+        from grpo_trace_probe.checkpoints.finite_weights import Check
+
+        checkpoint = _described(path, _steps_done(), "optimizer" in parts or None)
+        stands_alone = (has_weights and "step" in parts) or ("optimizer" in parts and len(parts) > 1)
+        inode = os.stat(path).st_ino % (1 << 63)
+        written = {"time": monotonic(), "checkpoint": checkpoint, "writers": 0, "inode": inode}
+        Check(_weights_in(state, _DEEPEST)).report({**written, "stands_alone": stands_alone})
+
+
+def loaded(path: str) -> None:
+    """A loop that loads the checkpoint that it was handed counts its steps on from there."""
+    for point in choice.handed_over():
+        is_within = (os.path.abspath(path) + "/").startswith(point["path"] + "/")
+        if point["way"] == "variable" and is_within and not TRAINING.resumed_at:
+            TRAINING.resumed_at = point["step"] or 0
+            _write(point["path"], point["step"], point["has_optimizer"], is_resumed=True)
+
+
+def _steps_done() -> int:
+    """The next step begins as the optimizer returns."""
+    return TRAINING.step - 1
+
+
+def _described(path: str, step: int | None, has_optimizer: bool | None) -> dict[str, object]:
+    return {"path": os.path.abspath(path), "step": step, "has_optimizer": has_optimizer, "way": "variable"}
+
+
+def _write(path: str, step: int | None, has_optimizer: bool | None, **more: object) -> None:
+    events.write("Written", time=monotonic(), checkpoint=_described(path, step, has_optimizer), **more)
+
+
+def _is_model(state: object) -> bool:
+    """A module's `state_dict()` has this attribute."""
+    is_state_dict = isinstance(state, dict) and hasattr(state, "_metadata")
+    return is_state_dict or isinstance(state, sys.modules["torch"].nn.Module)
+
+
+def _items(state: object) -> list[tuple[Any, Any]]:
+    if isinstance(state, (list, tuple)) and len(state) <= _MOST_ITEMS:
+        return list(enumerate(state))
+    return list(state.items()) if isinstance(state, dict) and len(state) <= _MOST_ITEMS else []
+
+
+def _parts_of(state: object, depth: int) -> Iterator[str]:
+    if _is_model(state):
+        yield "model"
+    elif isinstance(state, dict) and "param_groups" in state:
+        yield "optimizer"
+    elif depth:
+        for key, value in _items(state):
+            if key in _COUNTERS and isinstance(value, int):
+                yield "step"
+            elif key in ("model", "state_dict", "weights") and not isinstance(value, str):
+                yield "model"
+            yield from _parts_of(value, depth - 1)
+
+
+def _weights_in(state: Any, depth: int) -> Iterator[Any]:
+    """A buffer may hold infinities on purpose, as a mask does."""
+    if isinstance(state, dict) and _is_model(state):
+        tensor = sys.modules["torch"].Tensor
+        yield from (each for name, each in state.items() if isinstance(each, tensor) and name.endswith("weight"))
+    elif depth:
+        for _, value in _items(state):
+            yield from _weights_in(value, depth - 1)
