@@ -3,6 +3,7 @@
 from typing import Literal
 
 from grpo_trace_model.base import Record
+from grpo_trace_model.clusters import Shortage
 from grpo_trace_model.collectives import Recorder
 from grpo_trace_model.inspection import DeviceProgress, PythonWait, Task
 from grpo_trace_model.journal import Raised, SpanKind
@@ -115,3 +116,5 @@ class Evidence(ProcessObservation, frozen=True, kw_only=True, tag="Evidence"):
     """What a bare connect to the server at the end of the chain got."""
     rank_condition: str = ""
     """The test on the rank, such as `rank == 0`, without which the process would not be at this line."""
+    shortages: tuple[Shortage, ...] = ()
+    """What its cluster cannot place."""

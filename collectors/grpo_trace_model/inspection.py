@@ -3,14 +3,35 @@
 from typing import Literal
 
 from grpo_trace_model.base import Record
+from grpo_trace_model.clusters import ClusterAddress
 from grpo_trace_model.journal import Raised
 from grpo_trace_model.numbers import Int64
 from grpo_trace_model.stacks import Stack, ThreadStack
 
 
+class RemoteWait(Record, frozen=True):
+    """A wait for results of Ray's tasks, some of which may have ended. A task's id ends in its actor's."""
+
+    tasks: tuple[str, ...] = ()
+    """Empty in a wait for a placement group."""
+    inputs: tuple[str, ...] = ()
+    """The tasks whose results are arguments of those."""
+    timeout: float | None = None
+    age: float | None = None
+    """Known only of `ray.get`."""
+    finished: tuple[str, ...] = ()
+    """The latest tasks that the waiting process has itself run."""
+
+
+def actor_of(task: str) -> str:
+    """Empty for a task that runs on no actor."""
+    actor = task[-32:]
+    return "" if actor.startswith("f" * 24) else actor
+
+
 class PythonWait(Record, frozen=True):
     tid: Int64
-    on: Literal["future", "thread", "lock", "queue", "event", "process", "event_loop"]
+    on: Literal["future", "thread", "lock", "queue", "event", "process", "event_loop", "remote"]
     name: str = ""
     """The expression in the source, or the object's type."""
     threads: tuple[Int64, ...] = ()
@@ -18,6 +39,7 @@ class PythonWait(Record, frozen=True):
     """The threads and child processes that can end the wait."""
     certain: bool = True
     """False where those merely have access to the object, as the possible producers of a queue do."""
+    remote: RemoteWait | None = None
 
 
 class Deadline(Record, frozen=True):
@@ -42,6 +64,11 @@ class Task(Record, frozen=True):
     """Its own awaits, then those of the tasks that await it."""
     awaited: bool = True
     """False for a background task, on which nothing that blocks a thread depends."""
+    remote: RemoteWait | None = None
+    calls: tuple[str, ...] = ()
+    """In an actor, the task ids of the calls that started it and those like it."""
+    age: float | None = None
+    """Of the latest of those calls."""
 
 
 class Unreached(Record, frozen=True):
@@ -67,3 +94,4 @@ class Inspection(Record, frozen=True):
     deadlines: tuple[Deadline, ...] = ()
     handling: tuple[Raised, ...] = ()
     device: DeviceProgress | None = None
+    cluster: ClusterAddress | None = None

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from grpo_trace_model.base import Record
+from grpo_trace_model.clusters import Shortage
 from grpo_trace_model.findings import Finding, Location
 from grpo_trace_model.inspection import Task
 from grpo_trace_model.journal import Facts
@@ -93,10 +94,11 @@ class Watch(Record, frozen=True, rename={"ranks": "subjects"}):
     exited: tuple[int, ...] = ()
     """Ranks of this node that were gone before the watch."""
     is_numbered_by_age: bool = False
+    shortages: tuple[Shortage, ...] = ()
 
 
 Outcome = Literal["healthy", "stalled", "faulty", "unsure", "paused", "ended", "denied"]
-RankState = Literal["moving", "quiet", "waiting", "stopped", "debugger", "ended", "unread"]
+RankState = Literal["moving", "quiet", "waiting", "stopped", "debugger", "ended", "unread", "resting", "calling"]
 
 
 class RankStatus(Record, frozen=True, omit_defaults=False):
@@ -108,6 +110,8 @@ class RankStatus(Record, frozen=True, omit_defaults=False):
     quiet_seconds: float | None = None
     sign: ProgressSign | None = None
     """What its last progress was."""
+    role: str | None = None
+    """Only in a Ray job."""
 
 
 class AttachAnswer(Record, frozen=True, omit_defaults=False):

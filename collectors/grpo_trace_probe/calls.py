@@ -10,7 +10,7 @@ from grpo_trace_probe.layout import CALL, ENDED, ENDED_TAG, REQUEST, REWARD, SER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from contextvars import ContextVar
+    from contextvars import Context, ContextVar
 else:
     from _contextvars import ContextVar
 
@@ -117,6 +117,14 @@ def innermost() -> Call | None:
     """The open call that encloses the running code. A task can outlive the calls that it was created in."""
     call = _latest.get()
     while call is not None and call.ended:
+        call = call.parent
+    return call
+
+
+def enclosing_in(context: Context, kind: int) -> Call | None:
+    """Of the calls that a task's context was made in. It may have ended."""
+    call = context.get(_latest)
+    while call is not None and call.kind != kind:
         call = call.parent
     return call
 

@@ -5,6 +5,7 @@ A worker may run thousands in a second, so one that has ended leaves no event.
 
 from __future__ import annotations
 
+from collections import deque
 from time import monotonic
 
 from grpo_trace_probe import calls, failures, journal, layout, proxies
@@ -26,6 +27,8 @@ _BRIEF_SECONDS = 0.5
 
 _open: list[calls.Call] = []
 """Oldest first."""
+FINISHED: deque[bytes] = deque(maxlen=32)
+"""The names of the latest calls to end."""
 
 
 class Method:
@@ -65,6 +68,7 @@ class Method:
         if now - call.start > _BRIEF_SECONDS or self._is_the_main_work():
             _progress(call, now)
         _open.remove(call)
+        FINISHED.append(call.name)
         if isinstance(error, Exception):
             failures.raised(error, "call")
         elif error is None and self._after is not None:

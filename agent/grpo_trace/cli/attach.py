@@ -13,6 +13,7 @@ from grpo_trace.diagnosis.job_state import ProcessState
 from grpo_trace.i18n import rendered, tr
 from grpo_trace.sources.attach.job import find_job
 from grpo_trace.sources.attach.observations import observe
+from grpo_trace.sources.attach.remote_job import find_remote_job
 from grpo_trace.sources.attach.watching import USUAL_SECONDS, watch
 from grpo_trace.sources.ptrace_access import denial
 from grpo_trace.ui.text.attach import render
@@ -37,10 +38,10 @@ def command(pid: int, seconds: float, as_json: bool) -> None:
 
 
 def _attach(pid: int, seconds: float) -> AttachAnswer:
-    job = find_job(pid)
+    job = find_remote_job(pid) or find_job(pid)
     if rights := ptrace.denied(job.members[0].pid):
         return AttachAnswer("denied", (denial(pid, rights),))
-    ranks = tuple(member.rank for member in job.members if member.rank is not None)
+    ranks = tuple(member.rank for member in job.members if member.rank is not None and not member.worker)
     with progress(tr("attach.watching", ranks=ranks, seconds=seconds)):
         return judge(watch(job, seconds))
 
@@ -59,20 +60,25 @@ def judge(watch: Watch) -> AttachAnswer:
 
 def _status(process: ProcessState) -> RankStatus:
     beat, chain = process.heartbeat, process.chain
+    rank, role = process.rank if process.has_rank else None, process.role if process.worker else None
     if beat is None or chain is None:
-        return RankStatus(process.rank, process.pid, "ended" if process.ended else "unread")
+        return RankStatus(rank, process.pid, "ended" if process.ended else "unread", role=role)
     state: RankState
     if chain.end.blocker == "debugger":
         state = "debugger"
     elif process.is_stopped:
         state = "stopped"
+    elif process.is_resting and chain.end.blocker == "idle":
+        return RankStatus(rank, process.pid, "resting", role=role)
     elif not beat.stands_still:
         state = "moving"
+    elif chain.end.remote:
+        state = "calling"
     else:
         state = "waiting" if beat.in_collective else "quiet"
     frame = chain.frame
     place = Location(frame.file, frame.line, frame.function.rpartition(".")[2]) if frame else None
-    return RankStatus(process.rank, process.pid, state, beat.phase, place, round(beat.silence, 1), beat.progress)
+    return RankStatus(rank, process.pid, state, beat.phase, place, round(beat.silence, 1), beat.progress, role)
 
 
 def _outcome(findings: Sequence[Finding], ranks: Sequence[RankStatus]) -> Outcome:
@@ -89,11 +95,13 @@ def _outcome(findings: Sequence[Finding], ranks: Sequence[RankStatus]) -> Outcom
 
 
 def _unseen(watch: Watch, ranks: Sequence[RankStatus]) -> Iterator[str]:
-    here = {rank.identity.rank for rank in watch.ranks} | set(watch.exited)
+    here = {rank.identity.rank for rank in watch.ranks if rank.identity.has_rank} | set(watch.exited)
     world = max(rank.identity.world_size or 0 for rank in watch.ranks)
     elsewhere = tuple(sorted(set(range(world)) - here))
     if elsewhere:
         yield tr("attach.unseen.nodes", ranks=elsewhere)
+    if any(rank.identity.worker for rank in watch.ranks):
+        yield tr("attach.unseen.remote")
     if watch.is_numbered_by_age:
         yield tr("attach.unseen.numbers")
     for rank, status in zip(watch.ranks, ranks, strict=True):

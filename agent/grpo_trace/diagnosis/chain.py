@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from grpo_trace.diagnosis import code
 from grpo_trace_model.evidence import FailedRequests, OpenCall, ProcessEvidence, Timer
-from grpo_trace_model.inspection import PythonWait, Task
+from grpo_trace_model.inspection import PythonWait, RemoteWait, Task
 from grpo_trace_model.process import FileLock, KernelWait, WaitKind
 from grpo_trace_model.stacks import Frame, Stack, ThreadStack
 
@@ -28,7 +28,7 @@ Blocker = (
 _LONGEST_BACK_OFF = 120
 # Of several ways that a wait could end, the one most likely to be what holds it up comes first.
 _LIKELIEST_FIRST: tuple[Blocker, ...] = ("debugger", "stopped", "cycle", "request", "retrying", "file_lock", "disk")
-_ENDS = frozenset({"stopped", "debugger", "request", "retrying", "collective", "file_lock", "disk", "idle", "remote"})
+_ENDS = frozenset({"stopped", "debugger", "request", "retrying", "collective", "file_lock", "disk", "remote"})
 _SHOWN_BY_A_STACK: tuple[tuple[Blocker, Callable[[Stack], bool]], ...] = (
     ("debugger", code.is_in_debugger),
     ("collective", code.is_in_collective),
@@ -49,6 +49,15 @@ class Link(Struct, frozen=True, gc=False):
     wait: PythonWait | None = None
     calls: tuple[OpenCall, ...] = ()
     failing: FailedRequests | None = None
+    task: Task | None = None
+    """The one that stands for an idle event loop."""
+
+    @property
+    def remote(self) -> RemoteWait | None:
+        if self.blocker != "remote":
+            return None
+        waiter = self.task or self.wait
+        return waiter.remote if waiter else None
 
     @property
     def request(self) -> OpenCall | None:
@@ -78,6 +87,8 @@ class Link(Struct, frozen=True, gc=False):
             return True
         if self.blocker == "retrying":
             return False
+        if self.remote and self.task is None:  # The runtime wakes every second, with or without a time limit.
+            return self.remote.timeout is not None and not (self.timer and self.timer.has_expired)
         if timer := self.timer:
             return not timer.has_expired
         return self.blocker == "sleep" and not (self.kernel and self.kernel.untimed)
@@ -130,16 +141,17 @@ class _Walk(Struct):
     processes: dict[int, ProcessEvidence]
     members: set[tuple[int, int]]
     at_work: list[Link]
+    awaited: frozenset[str]
 
     def follow(self, pid: int, tid: int, path: tuple[Link, ...] = (), certain: bool = True) -> Chain:
         self.members.add((pid, tid))
-        link = _describe(self.processes[pid], tid)
+        link = _describe(self.processes[pid], tid, self.awaited)
         if path and _is_at_work(link):
             self.at_work.append(link)
         path = (*path, link)
         if link.blocker in _ENDS:
             return Chain(path, certain)
-        onward = list(_successors(link))
+        onward = list(_serving_threads(link, self.awaited) if link.blocker == "idle" else _successors(link))
         ends = []
         for next_pid, next_tid, sure in onward:
             sure = certain and sure and len(onward) == 1
@@ -153,8 +165,9 @@ class _Walk(Struct):
         return min((end for end in ends if not _is_idle(end)), key=_priority, default=Chain(path, certain))
 
 
-def follow(processes: Sequence[ProcessEvidence]) -> Chain:
-    walk = _Walk({process.pid: process for process in processes}, set(), [])
+def follow(processes: Sequence[ProcessEvidence], awaited: frozenset[str] = frozenset()) -> Chain:
+    """Of an actor's calls, it follows those with the `awaited` task ids, if there are any."""
+    walk = _Walk({process.pid: process for process in processes}, set(), [], awaited)
     chain = walk.follow(processes[0].pid, processes[0].pid)
     on_path = {(link.process.pid, link.tid) for link in chain.links}
     branches = tuple(link for link in walk.at_work if (link.process.pid, link.tid) not in on_path)
@@ -184,7 +197,7 @@ def peers(link: Link) -> list[int]:
     return [connection.owner.pid for connection in connections if connection.owner]
 
 
-def _describe(process: ProcessEvidence, tid: int) -> Link:
+def _describe(process: ProcessEvidence, tid: int, awaited: frozenset[str] = frozenset()) -> Link:
     thread, kernel = _of_thread(process.threads, tid), _of_thread(process.kernel, tid)
     failing = None
     if process.failing:
@@ -203,6 +216,7 @@ def _describe(process: ProcessEvidence, tid: int) -> Link:
         tuple([call for call in process.calls if call.tid == tid]),
         failing,
     )
+    link = replace(link, task=_task_of(link, awaited))
     link = replace(link, blocker=_blocker(link, shown))
     return replace(link, frames=_awaits(link) + frames)
 
@@ -256,6 +270,8 @@ def _blocker(link: Link, shown: Blocker | None) -> Blocker:
         return "collective"
     if link.kernel and link.kernel.state == "disk":
         return "disk"
+    if (link.wait and link.wait.remote) or (link.task and link.task.remote):
+        return "remote"
     if link.wait and (link.wait.on != "event_loop" or link.blocker not in ("socket", "pipe", "accept")):
         return "python"
     return link.blocker
@@ -287,16 +303,20 @@ def _awaits(link: Link) -> Stack:
         return link.failing.callers
     if link.blocker in ("request", "retrying") and (request := link.request):
         return request.callers
-    if link.wait and link.wait.on == "event_loop":
-        tasks = [task for task in link.process.tasks if task.tid == link.tid]
-        # Without the probe, only its task shows the request that the loop has a connection open for.
-        calling = [t for t in tasks if link.blocker == "socket" and t.awaited and code.is_in_http_client(t.frames)]
-        task = _last_task(calling or tasks)
-        return task.frames if task else ()
-    return ()
+    return link.task.frames if link.task else ()
 
 
-def _last_task(tasks: list[Task]) -> Task | None:
+def _task_of(link: Link, awaited: frozenset[str]) -> Task | None:
+    if link.wait is None or link.wait.on != "event_loop":
+        return None
+    tasks = [task for task in link.process.tasks if task.tid == link.tid]
+    # Without the probe, only its task shows the request that the loop has a connection open for.
+    calling = [t for t in tasks if link.blocker == "socket" and t.awaited and code.is_in_http_client(t.frames)]
+    wanted = [task for task in tasks if task.awaited and not awaited.isdisjoint(task.calls)]
+    return _last_task(calling or wanted or tasks, calling or tasks)
+
+
+def _last_task(candidates: list[Task], tasks: list[Task]) -> Task | None:
     """One that queues for a lock or semaphore waits for its holder, where only one other task can be that."""
 
     def queues(task: Task) -> bool:
@@ -305,7 +325,14 @@ def _last_task(tasks: list[Task]) -> Task | None:
     def is_users(task: Task) -> bool:
         return any(map(code.is_users, task.frames))
 
-    task = max(tasks, key=lambda task: (task.awaited, not queues(task), is_users(task)), default=None)
+    def likelihood(task: Task) -> tuple[object, ...]:
+        if task.age is None:
+            return task.awaited, not queues(task), is_users(task), 0.0
+        # In an actor: the oldest call, or else the work that the latest has left in the background.
+        has_work = not (queues(task) or code.is_in_async_queue(task.frames))
+        return task.awaited, has_work, any(map(code.is_own, task.frames)), task.age if task.awaited else -task.age
+
+    task = max(candidates, key=likelihood, default=None)
     holders = [other for other in tasks if is_users(other) and not queues(other)]
     return holders[0] if task and queues(task) and len(holders) == 1 else task
 
@@ -340,6 +367,16 @@ def _successors(link: Link) -> Iterator[tuple[int, int, bool]]:
     is_accounted_for = known_to_the_kernel or (is_sure and threads)
     if not is_accounted_for:  # any child of this phase could then end the wait
         yield from ((pid, pid, False) for pid in process.helper_children if pid not in pids)
+
+
+def _serving_threads(link: Link, awaited: frozenset[str]) -> Iterator[tuple[int, int, bool]]:
+    """A threaded or async actor runs its calls beside its main loop."""
+    process = link.process
+    calls = [call for call in process.calls if call.task in awaited] or process.calls
+    in_background = {task.tid for task in process.tasks if code.is_background_work(task)}
+    holders = {thread.tid for thread in process.threads if thread.holds_gil and process.gil_held}
+    tids = (holders or {call.tid for call in calls} or in_background) - {link.tid}
+    return ((process.pid, tid, len(tids) == 1) for tid in sorted(tids))
 
 
 def _native_threads(process: ProcessEvidence) -> Iterator[int]:
@@ -378,4 +415,9 @@ def _runs_a_task(frames: Stack) -> bool:
 def _priority(chain: Chain) -> tuple[int, bool, bool, float]:
     end = chain.end
     rank = _LIKELIEST_FIRST.index(end.blocker) if end.blocker in _LIKELIEST_FIRST else len(_LIKELIEST_FIRST)
-    return rank, not end.calls, end.blocker == "accept", -max((call.age for call in end.calls), default=0)
+    is_passive = end.blocker == "accept" or (end.wait is not None and end.wait.on == "queue" and _serves_a_call(end))
+    return rank, not end.calls, is_passive, -max((call.age for call in end.calls), default=0)
+
+
+def _serves_a_call(link: Link) -> bool:
+    return any(call.kind == "remote" for call in link.calls)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from grpo_trace import frameworks
+from grpo_trace_model.inspection import Task
 from grpo_trace_model.stacks import Frame, Stack
 
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[^/]*/|/bin/[^/.]+$")
@@ -137,6 +138,19 @@ def is_in_actor_call(stack: Stack) -> bool:
 def is_in_remote_wait(stack: Stack) -> bool:
     """Such as `ray.get`."""
     return _has(frameworks.REMOTE_WAIT_FRAME, stack[:1])
+
+
+def is_background_work(task: Task) -> bool:
+    """A remote call has started it, and may have returned since."""
+    return task.age is not None and any(map(is_own, task.frames))
+
+
+def is_in_async_queue(stack: Stack) -> bool:
+    return any(frame.file.endswith("asyncio/queues.py") for frame in stack[:1])
+
+
+def is_asleep_in_a_coroutine(stack: Stack) -> bool:
+    return any(frame.function == "sleep" and frame.file.endswith("asyncio/tasks.py") for frame in stack[:1])
 
 
 def is_joining_a_thread(stack: Stack) -> bool:

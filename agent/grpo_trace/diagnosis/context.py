@@ -38,6 +38,8 @@ def circumstances(context: StallContext) -> tuple[Message, ...]:
 def _is_starting(context: StallContext) -> bool:
     if context.process.step is not None:
         return False
+    if context.process.worker:  # Most never learn the step.
+        return context.process.phase in _START_UP
     if context.job.visibility.probe:
         return context.process.phase != "shutdown"
     # Without the probe, a job may be at any step.
@@ -47,9 +49,11 @@ def _is_starting(context: StallContext) -> bool:
 
 def _about_the_chain(chain: Chain, process: ProcessState) -> Iterator[Message]:
     end = chain.end
-    if len(chain.links) > 1 and end.blocker != "cycle":
+    links = chain.links[1:] if chain.links[0].blocker == "idle" else chain.links
+    if len(links) > 1 and end.blocker != "cycle":
         key = "chain.certain" if chain.certain else "chain.likely"
-        first = Chain(chain.links[:1]).frame
+        key = key if links is chain.links else "remote.call_waits"
+        first = Chain(links[:1]).frame
         yield message(key, site=site(first), actor=actor(end, process.pid))
     yield from messages(inside_mark(chain, process))
     for past in end.process.exceptions:

@@ -9,6 +9,7 @@ from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.ladder import Ladder
 from grpo_trace.diagnosis.limits import Limits
 from grpo_trace.diagnosis.lost_nodes import named
+from grpo_trace.diagnosis.remote_graph import RemoteGraph
 from grpo_trace.diagnosis.rules import SIGNAL_RULES, SignalRule
 from grpo_trace.diagnosis.rules.learning.normal import without_false_comfort
 from grpo_trace.diagnosis.tracker import Tracker
@@ -72,10 +73,11 @@ class Diagnosis:
 
     def _verdicts(self) -> list[Verdict]:
         job = self.job
+        remote = job.problems.contain(RemoteGraph, job) or RemoteGraph(JobState())
         if len(job.roles) < 2:
-            return self._judges[job.role].judge(job)
+            return self._judges[job.role].judge(job, remote)
         views = map(job.of_role, job.roles)
-        return list(roles.combine([(view, self._judges[view.role].judge(view)) for view in views]))
+        return list(roles.combine([(view, self._judges[view.role].judge(view, remote)) for view in views], remote))
 
     def _goes_on(self, finding: Finding) -> bool:
         job = self.job.of_role(finding.role) if finding.role else self.job
@@ -98,12 +100,12 @@ class _RoleJudge:
         self._silent_step: tuple[int, int | None] | None = None
         """The attempt and step of the last silence that was reported."""
 
-    def judge(self, job: JobState) -> list[Verdict]:
+    def judge(self, job: JobState, remote: RemoteGraph) -> list[Verdict]:
         def verdicts_of(rule: SignalRule) -> list[Verdict]:
             return list(rule(job))
 
         trends = self._trends.judge(job)
-        rules: list[SignalRule] = [lambda job: stalls.judge(job, self._limits, self._ladder), *SIGNAL_RULES]
+        rules: list[SignalRule] = [lambda job: stalls.judge(job, self._limits, self._ladder, remote), *SIGNAL_RULES]
         verdicts = [verdict for rule in rules for verdict in job.problems.contain(verdicts_of, rule) or ()]
         verdicts = job.problems.contain(lambda job: placement.overrule(job, verdicts), job) or verdicts
         verdicts = without_false_comfort(self._without_echoes(job, verdicts))

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from grpo_trace.diagnosis.chain import Chain
 from grpo_trace.diagnosis.graph import WaitGraph, WaitRoot
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
+from grpo_trace.diagnosis.remote_graph import End
 from grpo_trace.diagnosis.waits import Wait
 from grpo_trace_model.findings import Message
 from grpo_trace_model.stacks import Frame
@@ -22,6 +23,8 @@ class StallContext(Struct, frozen=True, gc=False):
     """The waits inside the process, where it waits for no other rank."""
     wants_words: bool = True
     """Thousands of roots may be one fault, and only one is described. For the others a rule may omit the messages."""
+    remote: End | None = None
+    """In a job of remote calls, how other roles wait for it."""
 
 
 class Explanation(Struct, frozen=True, gc=False):

@@ -21,6 +21,7 @@ from grpo_trace.diagnosis.job_state import ProcessState
 from grpo_trace_model.collectives import DEFAULT_GROUP, UNFINISHED_KEPT, GroupProgress
 
 _Fact = TypeVar("_Fact")
+_Vertex = TypeVar("_Vertex")
 
 
 # Until a rank has been quiet this long, its numbers may be behind what it is doing.
@@ -71,6 +72,16 @@ class WaitRoot(Struct, frozen=True, gc=False):
     @property
     def seen_ranks(self) -> tuple[int, ...]:
         return () if self.shape == "unobserved" else self.ranks
+
+    def last_to_stop(self, ranks: Mapping[int, ProcessState]) -> ProcessState | None:
+        """The process whose silence stands for the root's: of those in it, or else of those that it holds up."""
+        if len(self.ranks) == 1 and self.shape == "rank" and not ranks[self.ranks[0]].ended:
+            return ranks[self.ranks[0]]
+        for numbers in (self.seen_ranks, self.waiting):
+            alive = [ranks[n] for n in numbers if n in ranks and ranks[n].heartbeat and not ranks[n].ended]
+            if alive:
+                return min(alive, key=lambda process: (process.stands_still, process.silence))
+        return None
 
 
 class WaitGraph:
@@ -318,6 +329,8 @@ class WaitGraph:
     def _is_unclear(self, rank: int) -> bool:
         process = self.ranks[rank]
         beat = process.heartbeat
+        if not process.has_rank or process.is_resting:
+            return False
         if not beat or beat.collectives is not None or len(self._world) == 1 or process.ended or process.is_stopped:
             return False
         if process.facts.backend == "gloo" and beat.phase != "backward":  # its other waits are seen as calls
@@ -326,15 +339,15 @@ class WaitGraph:
 
     def _upstream(self, ends: Iterable[Vertex]) -> tuple[int, ...]:
         ends = set(ends)
-        return _ranks_among(_reachable(ends, self._waiters) - ends)
+        return _ranks_among(reachable(ends, self._waiters) - ends)
 
     def _cycles(self, ends: Iterable[Vertex]) -> Iterator[WaitRoot]:
         """Whatever reaches no end lies in a cycle or waits for one."""
-        left = self.ranks.keys() - _reachable(ends, self._waiters)
+        left = self.ranks.keys() - reachable(ends, self._waiters)
         while left:
             vertex: Vertex = min(left)
             while True:
-                onward, backward = _reachable([vertex], self._edges), _reachable([vertex], self._waiters)
+                onward, backward = reachable([vertex], self._edges), reachable([vertex], self._waiters)
                 if onward <= backward:
                     break
                 vertex = min(onward - backward, key=str)
@@ -442,7 +455,7 @@ def _ranks_among(vertices: Iterable[Vertex]) -> tuple[int, ...]:
     return tuple(sorted([vertex for vertex in vertices if isinstance(vertex, int)]))
 
 
-def _reachable(starts: Iterable[Vertex], edges: Mapping[Vertex, Vertices]) -> set[Vertex]:
+def reachable(starts: Iterable[_Vertex], edges: Mapping[_Vertex, AbstractSet[_Vertex]]) -> set[_Vertex]:
     reached = set(starts)
     frontier = list(reached)
     while frontier:

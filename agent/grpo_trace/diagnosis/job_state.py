@@ -6,6 +6,7 @@ Of each kind of observation the newest counts, whatever order they arrive in.
 import copy
 import math
 from collections import defaultdict, deque
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -67,6 +68,7 @@ class ProcessState:
     """Only what was gathered during the present silence."""
     last_evidence: Evidence | None = None
     _chain: Chain | None = None
+    _awaited: frozenset[str] = frozenset()
     _last_quiet: seen.Heartbeat | None = None
 
     @property
@@ -120,8 +122,14 @@ class ProcessState:
         if self.evidence is None:
             return None
         if self._chain is None:
-            self._chain = follow(self.evidence.processes)
+            self._chain = follow(self.evidence.processes, self._awaited)
         return self._chain
+
+    def focus_on(self, awaited: AbstractSet[str]) -> None:
+        """Its chain is to begin at those of its calls that somebody waits for."""
+        own = frozenset(call.task for call in (self.heartbeat.calls if self.heartbeat else ()) if call.task in awaited)
+        if own != self._awaited:
+            self._awaited, self._chain = own, None
 
     @property
     def has_failed(self) -> bool:

@@ -1,6 +1,7 @@
 """A job with several roles, such as an actor and a critic. Each role is judged alone, and may be waiting for another.
 
-No wait is followed from one role into another, so a wait that another role could end gets the benefit of the doubt.
+Unless the roles make remote calls, no wait is followed from one into another. So a wait that another role could end
+gets the benefit of the doubt.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from grpo_trace.diagnosis.failures import failed_at
 from grpo_trace.diagnosis.graph import WaitGraph, WaitRoot
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.limits import PROOF_SECONDS
+from grpo_trace.diagnosis.remote_graph import RemoteGraph
 from grpo_trace.diagnosis.verdict import Verdict, message
 
 # No other role ends these by handing over work.
@@ -26,10 +28,10 @@ def may_wait_for_another_role(job: JobState, root: WaitRoot) -> bool:
     return _waits_for_work(job, root) and any(map(_is_at_work, _other_roles(job)))
 
 
-def combine(judged: Sequence[RoleVerdicts]) -> Iterator[Verdict]:
+def combine(judged: Sequence[RoleVerdicts], remote: RemoteGraph) -> Iterator[Verdict]:
     """The verdicts of all roles, each with its role's name. One about the whole job is given once, without a name."""
     judged = _without_later_crashes(judged)
-    busy = [job for job, verdicts in judged if _is_at_work(job) and not any(each.may_kill for each in verdicts)]
+    busy = [job for job, verdicts in judged if _is_at_work(job, remote) and not any(each.may_kill for each in verdicts)]
     given: set[tuple[str, str, str]] = set()
     # Only a role that has stalled can say of a signal to the whole job that it came after a stall.
     for job, verdicts in sorted(judged, key=lambda each: not each[0].stall_alarms):
@@ -78,8 +80,10 @@ def _waits_for_work(job: JobState, root: WaitRoot) -> bool:
     return process.chain.end.blocker not in _OWN_WAITS and (process.chain.end.blocker != "idle" or not root.waiting)
 
 
-def _is_at_work(job: JobState) -> bool:
+def _is_at_work(job: JobState, remote: RemoteGraph | None = None) -> bool:
     """It makes progress, or is silent for a reason of its own."""
+    if remote and (is_at_work := remote.is_at_work(job.role)) is not None:
+        return is_at_work
     alive = [process for process in job.ranks.values() if not (process.ended or job.nodes[process.node].lost)]
     alive = [process for process in alive if not process.is_resting]
     if not alive:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import msgspec
 
-from grpo_trace.diagnosis import caveats
+from grpo_trace.diagnosis import caveats, remote_paths
 from grpo_trace.diagnosis.code import is_in_http_client
 from grpo_trace.diagnosis.context import circumstances, launcher_phase, ruled_out
 from grpo_trace.diagnosis.context import evidence as context_evidence
@@ -19,6 +19,7 @@ from grpo_trace.diagnosis.job_state import JobState, ProcessState
 from grpo_trace.diagnosis.ladder import Grade, Ladder, has_timed_out
 from grpo_trace.diagnosis.limits import PROOF_SECONDS, Limits, Silence
 from grpo_trace.diagnosis.phrases import placed, wrong_blame
+from grpo_trace.diagnosis.remote_graph import RemoteGraph
 from grpo_trace.diagnosis.roles import may_wait_for_another_role
 from grpo_trace.diagnosis.rules import END_RULES
 from grpo_trace.diagnosis.rules.absent_node import is_at_the_rendezvous
@@ -64,7 +65,7 @@ def is_suspended(job: JobState) -> bool:
     return all(process.is_stopped or process.ended for process in ranks) and not all(p.ended for p in ranks)
 
 
-def judge(job: JobState, limits: Limits, ladder: Ladder) -> Iterator[Verdict]:
+def judge(job: JobState, limits: Limits, ladder: Ladder, remote: RemoteGraph) -> Iterator[Verdict]:
     if job.before_failure is not None:
         yield from _after_a_timeout(job, job.before_failure, limits, ladder)
         return
@@ -72,7 +73,8 @@ def judge(job: JobState, limits: Limits, ladder: Ladder) -> Iterator[Verdict]:
         limits.learn({})
         return
     # A shorter silence neither alarms nor raises a limit.
-    stalls = list(_stalls(job, job.ranks, limits, ladder, min(PROOF_SECONDS, job.stall_after or PROOF_SECONDS)))
+    least = min(PROOF_SECONDS, job.stall_after or PROOF_SECONDS)
+    stalls = list(_stalls(job, job.ranks, limits, ladder, least, remote))
     lost = {name for name, node in job.nodes.items() if node.lost}
     telling = (s for s in stalls if not (s.context.process.is_stopped or s.context.process.node in lost))
     limits.learn({stall.context.process: _silence(stall) for stall in telling})
@@ -125,7 +127,12 @@ def _after_a_timeout(
 
 
 def _stalls(
-    job: JobState, ranks: Mapping[int, ProcessState], limits: Limits, ladder: Ladder, least: float = 0.0
+    job: JobState,
+    ranks: Mapping[int, ProcessState],
+    limits: Limits,
+    ladder: Ladder,
+    least: float = 0.0,
+    remote: RemoteGraph | None = None,
 ) -> Iterator[_Stall]:
     """None, unless some rank has been silent for `least` seconds."""
     alive = [process for process in ranks.values() if not process.ended]
@@ -134,20 +141,24 @@ def _stalls(
         return
     graph = WaitGraph(ranks, job.world_size, job.out_of_touch)
     if alive:
-        ends = [(root, _last_to_stop(root, ranks)) for root in graph.roots()]
+        ends = [(root, root.last_to_stop(ranks)) for root in graph.roots()]
     else:
         ends = [(WaitRoot("rank", (), ()), process) for process in _last_launchers(job)]
     for root, process in ends:
         if process is None:
             continue
-        if is_at_rest(process, holds_up_others=bool(root.waiting)):
+        end = remote.end_at(process) if remote else None
+        is_waiting = remote is not None and remote.leads_on(process)
+        if is_waiting or is_at_rest(process, holds_up_others=bool(root.waiting) or end is not None):
             ladder.note_rest(process)
             continue
         silence = min(_silence_of(process), ladder.since_rest(process))
+        if end:
+            silence = end.silence(silence)
         if silence < _WORTH_A_LOOK_SECONDS and not process.stands_still:
             continue
         is_alone = root.shape == "rank"
-        context = StallContext(job, graph, root, process, process.chain if is_alone else None, wants_words=not is_alone)
+        context = StallContext(job, graph, root, process, process.chain if is_alone else None, not is_alone, end)
         explanation = _explained(context)
         if explanation.culprits:
             context = msgspec.structs.replace(context, process=ranks.get(explanation.culprits[0], process))
@@ -182,17 +193,6 @@ def _last_launchers(job: JobState) -> list[ProcessState]:
     return on_their_way or sorted(watched, key=lambda process: process.silence)[:1]
 
 
-def _last_to_stop(root: WaitRoot, ranks: Mapping[int, ProcessState]) -> ProcessState | None:
-    """The process whose silence stands for the root's: of those in it, or else of those that it holds up."""
-    if len(root.ranks) == 1 and root.shape == "rank" and not ranks[root.ranks[0]].ended:
-        return ranks[root.ranks[0]]
-    for numbers in (root.seen_ranks, root.waiting):
-        alive = [ranks[n] for n in numbers if n in ranks and ranks[n].heartbeat and not ranks[n].ended]
-        if alive:
-            return min(alive, key=lambda process: (process.stands_still, process.silence))
-    return None
-
-
 def _silence_of(process: ProcessState) -> float:
     if process.heartbeat and process.stopped_since is not None:
         return min(process.silence, process.heartbeat.time - process.stopped_since + 1)
@@ -204,7 +204,9 @@ def _wait(context: StallContext, explanation: Explanation) -> Wait:
         return "own_program"
     if explanation.is_proven:
         return "proof"
-    if may_wait_for_another_role(context.job, context.root):
+    if context.remote and context.remote.wait:
+        return context.remote.wait
+    if context.remote is None and may_wait_for_another_role(context.job, context.root):
         return "peers_work"
     if context.chain and context.chain.end.may_receive:
         return "may_receive"
@@ -261,11 +263,16 @@ def _verdict(fault: list[_Stall], note: Message | None = None) -> Verdict:
         step, phase = explanation.step, None
     wording = Wording(
         placed(caveats.summary(job, summary, first.wait), step, phase),
-        explanation.why + circumstances(context) + messages(note) + caveats.why(context, first.wait),
+        explanation.why
+        + circumstances(context)
+        + remote_paths.sentences(context.remote)
+        + messages(note)
+        + caveats.why(context, first.wait),
         explanation.ruled_out + ruled_out(context),
         explanation.advice + caveats.advice(context, first.wait),
     )
     evidence = {**_grading_evidence(first), **explanation.evidence, **context_evidence(context)}
+    evidence |= remote_paths.evidence(context.remote)
     return Verdict(
         "stall",
         explanation.cause,
@@ -278,6 +285,7 @@ def _verdict(fault: list[_Stall], note: Message | None = None) -> Verdict:
         first.frame,
         explanation.source or process.source_of(first.frame),
         evidence,
+        waiting_roles=frozenset(each.role for each in context.remote.waiters) if context.remote else frozenset(),
     )
 
 

@@ -132,8 +132,10 @@ def _match(new: Verdict, old: Verdict) -> int:
     is_same_topic = new.topic == old.topic
     if old.topic == _ANY_TOPIC:
         is_same_topic = not new.topic or new.cause == old.cause
-    if new.kind != old.kind or not is_same_topic or _are_of_two_roles(new, old):
+    if new.kind != old.kind or not is_same_topic:
         return 0
+    if _are_of_two_roles(new, old):
+        return int(old.role in new.waiting_roles)
     if set(new.ranks) & set(old.ranks):
         return 2
     new_ranks, old_ranks = {*new.ranks, *new.waiting}, {*old.ranks, *old.waiting}

@@ -50,6 +50,8 @@ class Verdict:
     role: str | None = None
     attempt: int | None = None
     """Both are set only in a job with several roles, each of which can restart alone."""
+    waiting_roles: frozenset[str] = frozenset()
+    """Those that wait for it. Until that showed, the fault may have been reported as theirs."""
 
     def with_reasons(self, *more: Message) -> "Verdict":
         """They follow its own."""

@@ -98,6 +98,5 @@ def _has_a_call_open(actor: Link) -> bool:
 
 
 def _sleeps(link: Link) -> bool:
-    is_async_sleep = any(f.function == "sleep" and f.file.endswith("asyncio/tasks.py") for f in link.frames[:1])
     is_sleep = link.kernel is not None and link.kernel.kind == "sleep" and link.wait is None
-    return is_async_sleep or is_sleep
+    return code.is_asleep_in_a_coroutine(link.frames) or is_sleep

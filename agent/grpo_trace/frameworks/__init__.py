@@ -44,6 +44,8 @@ SERVER_PROGRAM = any_of(each.programs.server for each in FRAMEWORKS)
 ROLLOUT_ROUTES = tuple(each.programs.rollout_route for each in FRAMEWORKS if each.programs.rollout_route)
 WORKER_PROGRAM = any_of(each.programs.worker for each in FRAMEWORKS)
 RUNTIME_WORKER = any_of(each.programs.runtime_worker for each in FRAMEWORKS)
+RUNTIME_NODE = ray.NODE
+RUNTIME_DAEMON = any_of(each.programs.runtime_daemon for each in FRAMEWORKS)
 ACTOR_ROLE = any_of(each.programs.actor_role for each in FRAMEWORKS)
 ROLE_VARIABLES = tuple(each.programs.role_variable for each in FRAMEWORKS if each.programs.role_variable)
 
@@ -68,6 +70,7 @@ ROLLOUT_REQUEST_FRAME = any_of(each.frames.rollout_request for each in FRAMEWORK
 IDLE_ACTOR_FRAME = any_of(each.frames.idle_actor for each in FRAMEWORKS)
 ACTOR_CALL_FRAME = any_of(each.frames.actor_call for each in FRAMEWORKS)
 REMOTE_WAIT_FRAME = any_of(each.frames.remote_wait for each in FRAMEWORKS)
+REMOTE_QUEUE_FRAME = any_of(each.frames.remote_queue for each in FRAMEWORKS)
 
 
 def trainer_among(distributions: Collection[str]) -> Framework | None:

@@ -26,6 +26,8 @@ class Programs(NamedTuple):
     """The title that a helper process gives itself."""
     runtime_worker: str = ""
     """The program or title of a process that runs actors or tasks. It is no rank until it says so."""
+    runtime_daemon: str = ""
+    """The command of a process that runs the cluster itself."""
     actor_role: str = ""
     """Captures an actor's worker group, or else its class, from the title of its process."""
     role_variable: str = ""
@@ -71,6 +73,27 @@ class Frames(NamedTuple):
     """Runs an actor's method."""
     remote_wait: str = ""
     """The innermost frame of a wait for a remote call's result."""
+    remote_queue: str = ""
+    """Its queue between actors, whose calls wait for whoever puts or gets an item."""
+
+
+class RuntimeNode(NamedTuple):
+    """A node of a runtime's cluster, from outside."""
+
+    script: str
+    """A file of this package that prints a `ClusterState`, in the job's own Python."""
+    node_program: str
+    """The end of the path of the process that starts a node's workers."""
+    python_option: str
+    address_option: str
+    node_option: str
+    """Three of that process's options: its workers' command, the cluster's address and the node's id."""
+    library: str
+    """In the path of a file that each of its processes maps."""
+    worker_title: str
+    own_workers: str
+    """A pattern for the titles of workers that have nothing to run, or that serve the runtime itself."""
+    job_variable: str
 
 
 class Log(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from grpo_trace.frameworks.framework import Cluster, Frames, Framework, Log, Programs
+from grpo_trace.frameworks.framework import Cluster, Frames, Framework, Log, Programs, RuntimeNode
 
 
 def _submission_of(environment: Mapping[str, str]) -> str:
@@ -25,6 +25,7 @@ FRAMEWORK = Framework(
     programs=Programs(
         commands=("ray",),
         runtime_worker=r"^ray::|/ray/_private/workers/\w+\.py$",
+        runtime_daemon=r"/ray/(core|autoscaler|dashboard|_private)/|\b(raylet|gcs_server|ray-dashboard)\b",
         # `ray::Class.method`, or with the actor's name `ray::critic-1:Class.method`.
         actor_role=r"^ray::(?:([A-Za-z_]+)[-_]\d+:[A-Za-z_]|(?:.*:)?(?!IDLE)([A-Za-z_]\w*))",
     ),
@@ -33,7 +34,8 @@ FRAMEWORK = Framework(
         idle_actor=r"/ray/_private/worker\.py .*main_loop$",
         # The second also wraps a method that is a coroutine.
         actor_call=r"/ray/.* .*(actor_method_executor|_resume_span)$",
-        remote_wait=r"/ray/_private/worker\.py .*(get_objects|wait)$",
+        remote_wait=r"/ray/_private/worker\.py .*(get_objects|wait)$|/ray/util/placement_group\.py .*_ready$",
+        remote_queue=r"/ray/util/queue\.py ",
     ),
     log=Log(
         passed_on="Actor(Died|Unavailable)Error|RayActorError|WorkerCrashedError|failed to import on the worker",
@@ -51,4 +53,16 @@ FRAMEWORK = Framework(
         submission_log="job-driver-{}.log",
         run_name=_run_name,
     ),
+)
+
+NODE = RuntimeNode(
+    script="ray_cluster_script.py",
+    node_program="/raylet",
+    python_option="python_worker_command",
+    address_option="gcs-address",
+    node_option="node_id",
+    library="/ray/_raylet",
+    worker_title="ray::",
+    own_workers=r"ray::(IDLE|SPILL|RESTORE|DELETE|JobSupervisor|(Dashboard|RuntimeEnv)Agent|_QueueActor)",
+    job_variable="RAY_JOB_ID",
 )

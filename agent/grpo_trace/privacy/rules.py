@@ -200,7 +200,8 @@ _FIELDS: dict[Rule, str] = {
         r"(?a:[\w.:%\[\]-]{1,300})"
     ): """id finding job own_job foretold_by merged_into node nodes lost_nodes address
         peer master nodes.*.names ranks_per_node.* Host.name host.name interfaces infiniband uuid gpu_uuid
-        actor_id worker_id job_id node_id task nodes_expected.* world_sizes.*""",
+        actor_id worker_id job_id node_id task tasks inputs finished Task.calls resource
+        nodes_expected.* world_sizes.*""",
     # The machine's description.
     _shaped(r"(?a:[\w ().,/@+:#~-]{1,200})"): """Host.system Host.kernel Host.cpu host.system host.kernel host.cpu
         machine.system machine.kernel GpuState.name gpu.name gpu.card.name machine.gpus.name machine.cards.name

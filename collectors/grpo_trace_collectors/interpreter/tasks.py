@@ -14,6 +14,7 @@ from grpo_trace_model.stacks import Stack
 _MOST_TASKS = 1000
 _DEEPEST = 64
 _TASK_WORDS = 20
+_CYTHON_WORDS = 10
 _SUSPENDABLE = ("coroutine", "generator", "async_generator")
 _WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
 _TASK_WAITS = ("_asyncio.Task", "_GatheringFuture")
@@ -51,7 +52,7 @@ def registry(heap: Heap, interpreter: int) -> int:
 def _described(heap: Heap, task: int, directory: str) -> tuple[str, Stack] | None:
     """A task holds the future that it waits for, its coroutine and its name, in that order."""
     words = heap.words(task + 16, _TASK_WORDS)
-    place = next((place for place, word in enumerate(words[:-1]) if heap.type_name(word) == "coroutine"), 0)
+    place = next((place for place, word in enumerate(words[:-1]) if _is_coroutine(heap, word)), 0)
     if not place or not heap.type_name(task).endswith("Task") or heap.type_name(words[place - 1]) in _TASK_WAITS:
         return None
     frames = stack(reversed(list(_awaits(heap, words[place]))), directory)
@@ -61,10 +62,25 @@ def _described(heap: Heap, task: int, directory: str) -> tuple[str, Stack] | Non
     return shown(heap.text(name) or f"Task-{heap.whole_number(name)}"), frames  # From 3.12 it is named on demand.
 
 
+def _is_coroutine(heap: Heap, address: int) -> bool:
+    return heap.type_name(address).rpartition(".")[2] == "coroutine"
+
+
+def _below_cython(heap: Heap, awaited: int) -> int:
+    """Ray runs a call in a coroutine of Cython, which has no frame. One of its first words is what it awaits."""
+    for _ in range(_DEEPEST):
+        if not (_is_coroutine(heap, awaited) and heap.type_name(awaited).startswith("_cython")):
+            break
+        words = heap.words(awaited + 16, _CYTHON_WORDS)
+        awaited = next((word for word in words if _is_coroutine(heap, word) or heap.type_name(word) in _WRAPPERS), 0)
+    return awaited
+
+
 def _awaits(heap: Heap, awaited: int) -> Iterator[tuple[str, int, str]]:
     """Outermost first."""
     layout = heap.layout
     for _ in range(_DEEPEST):
+        awaited = _below_cython(heap, awaited)
         if heap.type_name(awaited) in _WRAPPERS:
             awaited = heap.number(awaited + 16)
         if heap.type_name(awaited) not in _SUSPENDABLE or not (found := _frame(heap, awaited)):

@@ -7,7 +7,7 @@ import sys
 from grpo_trace_probe import failures, forward_passes, frames, kept_values, redact  # noqa: F401 - so that this thread never imports
 from grpo_trace_probe.device import DEVICE
 from grpo_trace_probe.error_boundary import attempt
-from grpo_trace_probe.inspector import threads
+from grpo_trace_probe.inspector import remote, threads
 from grpo_trace_probe.inspector.waits import WaitFinder
 from grpo_trace_probe.secret_values import mask_secrets
 
@@ -28,6 +28,7 @@ def _fill(fields: dict[str, object], stacks_only: bool) -> None:
         return
     attempt("forward", forward_passes.set_trap)
     fields["device"] = DEVICE.progress()
+    fields["cluster"] = remote.cluster()
     fields["handling"] = errors = _handling(all_threads)
     finder = WaitFinder(all_threads)
     for thread in all_threads:

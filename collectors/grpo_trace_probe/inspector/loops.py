@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 
 from grpo_trace_probe import frames
+from grpo_trace_probe.inspector import remote
 from grpo_trace_probe.inspector.objects import attribute, is_a, local, named_globals, reachable
 from grpo_trace_probe.inspector.threads import module_of
+from grpo_trace_probe.integrations import REMOTE_CALLS_MODULE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +20,9 @@ if TYPE_CHECKING:
 
 _MOST_TASKS = 200
 _MOST_FAILURES = 3
+# These show what they wrap only to the garbage collector.
+_WRAPPERS = ("coroutine_wrapper", "async_generator_asend")
+_ACTOR_LOOP_THREAD = "AsyncIO Thread"
 
 
 class Loop:
@@ -24,10 +30,12 @@ class Loop:
         self.loop = loop
         self.tid = thread.tid
         # uvloop has no frames of its own.
-        self.is_idle = module_of(thread.frames[0]) in ("selectors", "asyncio.runners")
+        self.is_idle = module_of(thread.frames[0]) in ("selectors", "asyncio.runners", "threading")
         self._tasks: dict[int, Any] = {id(task): task for task in sys.modules["asyncio.tasks"].all_tasks(loop)}
         self._notified: dict[int, set[int]] = {}
         self._needed = {id(main_task)}
+        if thread.name.startswith(_ACTOR_LOOP_THREAD):
+            self._needed.update(key for key, task in self._tasks.items() if _is_from_another_thread(task))
         self._awaiters = self._find_awaiters()
 
     @classmethod
@@ -39,6 +47,10 @@ class Loop:
         for frame in thread.frames_in("asyncio.runners", "run"):
             if (loop := attribute(local(frame, "self"), "_loop") or local(frame, "loop")) is not None:
                 return cls(loop, thread, local(frame, "task"))
+        if thread.name.startswith(_ACTOR_LOOP_THREAD):  # uvloop, which only the closure that runs it holds.
+            scopes = gc.get_referents(attribute(thread.owner, "_target"))
+            held = gc.get_referents(*(scope for scope in scopes if type(scope) is not dict))
+            return next((cls(each, thread, None) for each in held if is_a(each, "AbstractEventLoop")), None)
         return None
 
     def serves(self, future: object) -> bool:
@@ -68,14 +80,22 @@ class Loop:
     def leaves(self) -> list[dict[str, object]]:
         """Tasks at the same place are given once: a reward can have thousands."""
         parents = {id(parent) for awaiters in self._awaiters.values() for parent in awaiters}
-        found: dict[object, dict[str, object]] = {}
+        alike: dict[tuple[bool, tuple[frames.Frame, ...]], list[Any]] = {}
         for key, task in self._tasks.items():
             if key not in parents:
                 stack = frames.shorten([frame for each in self._chain(task) for frame in _awaits_of(each)])
-                awaited = self._is_needed(task)
-                fields = {"tid": self.tid, "name": str(task.get_name()), "frames": stack, "awaited": awaited}
-                found.setdefault((awaited, *stack), fields)
-        return sorted(found.values(), key=lambda fields: not fields["awaited"])[:_MOST_TASKS]
+                alike.setdefault((self._is_needed(task), tuple(stack)), []).append(task)
+        places = sorted(alike, key=lambda place: not place[0])[:_MOST_TASKS]
+        return [self._describe(alike[place], *place) for place in places]
+
+    def _describe(self, tasks: list[Any], awaited: bool, stack: tuple[frames.Frame, ...]) -> dict[str, object]:
+        fields = {"tid": self.tid, "name": str(tasks[0].get_name()), "frames": list(stack), "awaited": awaited}
+        if REMOTE_CALLS_MODULE in sys.modules:
+            if references := remote.references_of(future for task in tasks for future in _futures_of(task)):
+                fields["remote"] = remote.describe(references)
+            if started_by := list(filter(None, map(remote.call_behind, tasks))):
+                fields.update(remote.describe_calls(started_by))
+        return fields
 
     def roots(self) -> list[object]:
         """What its suspended coroutines hold and mention, which is on no thread's stack."""
@@ -136,6 +156,22 @@ def _waited_for(task: object) -> list[object]:
     return [waiter, *(attribute(waiter, "_children") or ())]
 
 
+def _is_from_another_thread(task: object) -> bool:
+    """By `run_coroutine_threadsafe`, which is how an async actor is given its calls."""
+    callbacks = attribute(task, "_callbacks") or ()
+    return any(attribute(callback, "__name__") == "_call_set_state" for callback, _ in callbacks)
+
+
+def _futures_of(task: object) -> list[object]:
+    """`wait` and `wait_for` sleep on a future of their own, and hold the real ones in a variable."""
+    futures = [attribute(task, "_fut_waiter")]
+    for frame in _frames_of(task)[:1]:
+        if module_of(frame) == "asyncio.tasks":
+            held = local(frame, "fs")
+            futures += [local(frame, "fut"), *(list(held) if type(held) is set else ())]
+    return futures
+
+
 def _awaits_of(task: Any) -> list[frames.Frame]:
     return [frames.describe(frame) for frame in _frames_of(task)]
 
@@ -144,9 +180,11 @@ def _frames_of(task: Any) -> list[FrameType]:
     stack = []
     awaitable = task.get_coro()
     while awaitable is not None:
-        frame = attribute(awaitable, "cr_frame") or attribute(awaitable, "gi_frame")
+        if type(awaitable).__name__ in _WRAPPERS:
+            awaitable = next(iter(gc.get_referents(awaitable)), None)
+        frame = next(filter(None, (attribute(awaitable, name) for name in ("cr_frame", "gi_frame", "ag_frame"))), None)
         if frame is not None and not frames.is_ours(frame):
             stack.append(frame)
-        inner = (attribute(awaitable, name) for name in ("cr_await", "gi_yieldfrom", "_coro"))
+        inner = (attribute(awaitable, name) for name in ("cr_await", "gi_yieldfrom", "ag_await", "_coro"))
         awaitable = next((each for each in inner if each is not None), None)
     return stack[::-1]

@@ -57,6 +57,7 @@ class Wait:
         """Any thread that has the object can end the wait; those are looked for last."""
         self.tid = 0
         self.function = ""
+        self.remote: dict[str, object] | None = None
 
     def fields(self) -> dict[str, object]:
         return {
@@ -66,6 +67,7 @@ class Wait:
             "threads": sorted(self.threads),
             "pids": sorted(self.pids),
             "certain": self.certain,
+            "remote": self.remote,
         }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from grpo_trace_probe.inspector import deadlines
+from grpo_trace_probe.inspector import deadlines, remote
 from grpo_trace_probe.inspector.locks import wait_for_lock
 from grpo_trace_probe.inspector.loops import Loop
 from grpo_trace_probe.inspector.objects import attribute, is_a, local, named_globals, reachable
@@ -38,7 +38,7 @@ class WaitFinder:
     def explain(self, thread: Thread) -> None:
         if not thread.frames:
             return
-        if wait := self._in_library(thread) or self._in_builtin(thread):
+        if wait := remote.wait_of(thread) or self._in_library(thread) or self._in_builtin(thread):
             wait.tid = thread.tid
             self.waits.append(wait)
         self.deadlines += deadlines.of_thread(thread, wait, _library_depth(thread), self._source)
@@ -126,6 +126,10 @@ def _other_than(thread: Thread) -> Callable[[object], bool]:
 def _futures(finder: WaitFinder, frame: FrameType) -> Wait | None:
     one = local(frame, "self")
     futures = [one] if one is not None else list(local(frame, "pending") or local(frame, "fs") or ())
+    if references := remote.references_of(futures):
+        wait = Wait("remote", futures[0])
+        wait.remote = remote.describe(references)
+        return wait
     for loop in finder.loops():
         for future in futures[:100]:
             if loop.serves(future):

@@ -15,6 +15,14 @@ ENGINES = ("vllm",)
 WORKER_SCRIPTS = ("/ray/_private/workers/default_worker.py",)
 """They run the job's actors and tasks, and are recorded too where a rank has started them."""
 
+REMOTE_CALLS_MODULE = "ray._private.worker"
+REMOTE_WAITS = {
+    f"{REMOTE_CALLS_MODULE}:get_objects": (("object_refs",), "timeout"),
+    f"{REMOTE_CALLS_MODULE}:wait": (("ray_waitables", "object_refs"), "timeout"),
+    "ray.util.placement_group:_call_placement_group_ready": ((), "timeout_seconds"),
+}
+"""The functions that wait for remote calls. Each has the names that its references have had, and its time limit's."""
+
 COLLECTIVE_WRAPPERS = ("torch", "accelerate")
 """They call a collective only on behalf of their caller."""
 

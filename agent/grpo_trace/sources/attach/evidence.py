@@ -11,6 +11,7 @@ from grpo_trace.diagnosis.code import is_in_rollout_client, is_own, matches, wai
 from grpo_trace.frameworks import WORK_QUEUE_FRAME
 from grpo_trace.sources.attach.progress import Progress, ThreadHistory, task_poll
 from grpo_trace.sources.attach.python_waits import wait_of
+from grpo_trace.sources.attach.remote_calls import with_remote_calls
 from grpo_trace.sources.attach.source_code import SourceCode
 from grpo_trace.sources.library_waits import runs_a_task
 from grpo_trace.sources.stack_phases import phase_of, polls_for_a_rollout
@@ -18,6 +19,8 @@ from grpo_trace_model.evidence import DeadChild, FailedRequests, OpenCall, Proce
 from grpo_trace_model.stacks import ThreadStack
 from grpo_trace_model.watch import SampledProcess, ThreadSample, WatchedRank
 
+# A call that is open for all of the watch is taken to have begun this long before it.
+_OLDER_SECONDS = 2.0
 _OPEN_ENDED = ("sleep", "futex", "poll", "polling", "python", "unknown")
 _BEFORE_THE_GROUP = re.compile(r"set_device|_lazy_init")
 
@@ -47,6 +50,8 @@ def evidence_of(rank: WatchedRank, source: SourceCode) -> RankEvidence:
         calls=(*first.calls, *(OpenCall(tid, "collective", "", 0.0) for tid in in_collectives)),
         dead_children=tuple(DeadChild(child.pid, child.exit_code) for child in rank.processes[1:] if child.exit_code),
     )
+    if rank.identity.worker:
+        first = with_remote_calls(first, source, own.seconds + _OLDER_SECONDS)
     processes = [first, *(_process_evidence(process, threads[process.pid], (), source) for process in relatives)]
     chain = follow(processes)
     # Only a rank that is calling its rollout server waits for it.
@@ -57,7 +62,8 @@ def evidence_of(rank: WatchedRank, source: SourceCode) -> RankEvidence:
     progress = [Progress(sample.time, "compiler") for sample in own.samples if sample.compiling]
     for histories in threads.values():
         progress += [thread.last_progress for thread in histories if thread.last_progress and _counts(thread, chain)]
-    main = threads[own.pid][0].typical.frames
+    main = chain.links[1].frames if chain.links[0].blocker == "idle" and chain.links[1:] else chain.links[0].frames
+    main = main if rank.identity.worker else threads[own.pid][0].typical.frames
     phase = phase_of(main) if main else "shutdown"
     return RankEvidence(rank, processes, chain, phase, max(progress, default=None))
 

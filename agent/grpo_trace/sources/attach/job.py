@@ -13,6 +13,7 @@ from grpo_trace import frameworks
 from grpo_trace.errors import GrpoTraceError
 from grpo_trace.sources.process_roles import JobProcess, ProcessScanner, is_launcher
 from grpo_trace_collectors import process, procfs
+from grpo_trace_model.clusters import Shortage
 
 NO_JOURNALS = Path(os.devnull)
 _JOB = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")
@@ -26,20 +27,21 @@ class Job:
     """Its ranks on this node or, while it has none, its first process."""
     is_numbered_by_age: bool = False
     """The ranks got their numbers after they started, which does not show from outside."""
+    shortages: tuple[Shortage, ...] = ()
 
     @property
     def exited(self) -> tuple[int, ...]:
         """torchrun says how many ranks a node has, and ends them all if one fails."""
         first = self.members[0]
         local, count = (first.environment.get(name, "") for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
-        if first.rank is None or not (local.isdecimal() and count.isdecimal()):
+        if first.rank is None or first.worker or not (local.isdecimal() and count.isdecimal()):
             return ()
         expected = range(first.rank - int(local), first.rank - int(local) + int(count))
         return tuple(sorted(set(expected) - {member.rank for member in self.members}))
 
 
 def find_job(pid: int) -> Job:
-    pid = _process_of(pid)
+    pid = process_of(pid)
     ranks_below = {} if _rank_variables(pid) else _given_ranks(pid)
     if ranks_below:
         pid = _one_job(pid, ranks_below)
@@ -64,7 +66,7 @@ def is_python(pid: int) -> bool:
     return "python" in process.name(pid).command.partition(" ")[0]
 
 
-def _process_of(tid: int) -> int:
+def process_of(tid: int) -> int:
     """htop shows the ids of threads as it does those of processes."""
     try:
         pid = int(procfs.table(f"/proc/{tid}/status")["Tgid"])
@@ -79,18 +81,18 @@ def _process_of(tid: int) -> int:
 
 def _job_of_a_rank(pid: int, variables: tuple[str, ...]) -> Job:
     """Ranks may hang under a wrapper each, as Slurm's do, so the search widens until it meets a launcher."""
-    while (parent := _parent(pid)) and _rank_variables(parent) == variables:
+    while (parent := parent_of(pid)) and _rank_variables(parent) == variables:
         pid = parent
-    top, job = _parent(pid) or pid, variables[1:]
+    top, job = parent_of(pid) or pid, variables[1:]
     while True:
         given = [rank for rank, other in _given_ranks(top).items() if other[1:] == job] or [pid]
         members = ProcessScanner(NO_JOURNALS, None).scan([pid, *given])
         ranks = [_innermost(member) for member in members.values() if member.role == "rank"]
         is_whole = bool(ranks) and len(ranks) == ranks[0].world_size
         # Without an address, nothing but a common parent says that two ranks belong together.
-        if is_whole or is_launcher(_words(top)) or not variables[2] or not _parent(top):
+        if is_whole or is_launcher(words_of(top)) or not variables[2] or not parent_of(top):
             break
-        top = _parent(top)
+        top = parent_of(top)
     return Job(top, tuple(sorted(ranks, key=lambda rank: rank.rank or 0))) if ranks else _job_without_launcher(pid)
 
 
@@ -101,7 +103,7 @@ def _innermost(rank: JobProcess) -> JobProcess:
 
 
 def _job_without_launcher(pid: int) -> Job:
-    while (parent := _parent(pid)) and is_python(parent) and _is_worker_of(pid, parent):
+    while (parent := parent_of(pid)) and is_python(parent) and _is_worker_of(pid, parent):
         pid = parent
     family = [member for member in (pid, *process.descendants(pid)) if member != os.getpid() and is_python(member)]
     programs = [member for member in family if member == pid or not _descends_from(member, family)]
@@ -124,7 +126,7 @@ def _one_job(pid: int, by_pid: Mapping[int, tuple[str, ...]]) -> int:
     """A shell may have started several."""
     jobs: dict[object, int] = {}
     for member, variables in by_pid.items():
-        launcher = _parent(member) if is_launcher(_words(_parent(member))) else None
+        launcher = parent_of(member) if is_launcher(words_of(parent_of(member))) else None
         jobs.setdefault((launcher, variables[1:]), member)
     if len(jobs) > 1:
         choices = "; ".join(f"{member} ({process.name(member).command})" for member in list(jobs.values())[:5])
@@ -151,27 +153,27 @@ def _rank_variables(pid: int) -> tuple[str, ...] | None:
 
 
 def _launches(pid: int) -> bool:
-    return is_launcher(_words(pid)) or (not is_python(pid) and any(map(_launches, process.children(pid))))
+    return is_launcher(words_of(pid)) or (not is_python(pid) and any(map(_launches, process.children(pid))))
 
 
 def _is_worker_of(pid: int, parent: int) -> bool:
-    words, above = _words(pid), _words(parent)
+    words, above = words_of(pid), words_of(parent)
     is_part = "multiprocess" in " ".join(words) or bool(frameworks.WORKER_PROGRAM.search(words[0]))
     return is_part or words == above or is_launcher(above) or bool(backend_of(parent))
 
 
 def _descends_from(pid: int, others: list[int]) -> bool:
-    parent = _parent(pid)
+    parent = parent_of(pid)
     return bool(parent) and (parent in others or _descends_from(parent, others))
 
 
-def _parent(pid: int) -> int:
+def parent_of(pid: int) -> int:
     with contextlib.suppress(OSError):
         return procfs.stat(pid).parent
     return 0
 
 
-def _words(pid: int) -> list[str]:
+def words_of(pid: int) -> list[str]:
     with contextlib.suppress(psutil.Error, OSError):
         return psutil.Process(pid).cmdline() or [""]
     return [""]

@@ -6,16 +6,19 @@ from msgspec.structs import replace
 
 from grpo_trace.diagnosis.code import is_users
 from grpo_trace.sources.attach.evidence import RankEvidence, evidence_of
+from grpo_trace.sources.attach.remote_calls import is_at_rest
 from grpo_trace.sources.attach.source_code import SourceCode
 from grpo_trace_model import observations as seen
 from grpo_trace_model.evidence import Evidence, SourceLine
 from grpo_trace_model.observation import Observation
 from grpo_trace_model.visibility import Visibility, key_without_pid
-from grpo_trace_model.watch import FEWEST_SAMPLES, SampledProcess, Watch
+from grpo_trace_model.watch import FEWEST_SAMPLES, ProcessSample, SampledProcess, Watch
+from grpo_trace_model.workers import ServedCall
 
 # The last sample comes a little before or after the end of the watch.
 _WHOLE = 0.9
 _ENOUGH = 0.5
+_MOSTLY = 0.7
 
 
 def observe(watch: Watch) -> tuple[Visibility, list[Observation]]:
@@ -34,7 +37,7 @@ def observe(watch: Watch) -> tuple[Visibility, list[Observation]]:
     )
     observations = list(_of_the_node(watch, seconds))
     for evidence in read:
-        observations += _of_a_rank(evidence, source, watch.node.time, seconds)
+        observations += _of_a_rank(evidence, source, watch, seconds)
     return visibility, observations
 
 
@@ -64,7 +67,8 @@ def _of_the_node(watch: Watch, seconds: float) -> Iterator[Observation]:
         yield seen.ProcessEnded(time=began, pid=key_without_pid(number), code=None)
 
 
-def _of_a_rank(evidence: RankEvidence, source: SourceCode, began: float, seconds: float) -> Iterator[Observation]:
+def _of_a_rank(evidence: RankEvidence, source: SourceCode, watch: Watch, seconds: float) -> Iterator[Observation]:
+    began, worker = watch.node.time, evidence.rank.identity.worker
     pid, samples, progress = evidence.rank.identity.pid, evidence.rank.own.samples, evidence.last_progress
     first = seen.Heartbeat(
         time=began,
@@ -74,6 +78,10 @@ def _of_a_rank(evidence: RankEvidence, source: SourceCode, began: float, seconds
         phase=evidence.phase,
         in_collective=evidence.chain.end.blocker == "collective",
         collectives=(),  # the stacks have settled whether it waits, which None would leave open
+        calls=tuple(
+            ServedCall("", "", call.age, call.tid) for call in evidence.processes[0].calls if call.kind == "remote"
+        ),
+        at_rest=worker is not None and worker.kind != "driver" and _rests(samples),
     )
     yield first
     yield replace(
@@ -92,4 +100,11 @@ def _of_a_rank(evidence: RankEvidence, source: SourceCode, began: float, seconds
         processes=tuple(evidence.processes),
         sources=(SourceLine(frame.file, frame.line, source.shown(frame)),) if frame else (),
         rank_condition=next(filter(None, map(source.rank_condition, frames)), ""),
+        shortages=watch.shortages,
     )
+
+
+def _rests(samples: Sequence[ProcessSample]) -> bool:
+    """One that is polled is now and then seen in a call."""
+    resting = sum(is_at_rest(sample.threads) for sample in samples)
+    return samples[-1].state != "stopped" and resting >= _MOSTLY * len(samples)

@@ -18,6 +18,7 @@ from grpo_trace.sources.attach.sampler import ProcessSampler
 from grpo_trace.sources.environment import settings_of
 from grpo_trace.sources.library_waits import runs_a_task
 from grpo_trace.sources.process_roles import JobProcess, ProcessScanner
+from grpo_trace.sources.runtime_daemons import own_descendants
 from grpo_trace_collectors import accelerators, host, process, waits
 from grpo_trace_collectors.deadline import within
 from grpo_trace_collectors.source_files import read_source
@@ -27,10 +28,12 @@ from grpo_trace_model import observations as seen
 from grpo_trace_model.base import Unavailable
 from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.journal import Facts
+from grpo_trace_model.observation import DEFAULT_ROLE
 from grpo_trace_model.watch import FEWEST_SAMPLES, Watch, WatchedRank
 
 USUAL_SECONDS = 10.0
 _SHORTEST_GAP_SECONDS = 0.3
+_GAP_FOR_EACH_WORKER = 0.08
 _MOST_SAMPLES = 200
 _LATE_SECONDS = 1.5
 _FILES_SECONDS = 1.0
@@ -45,8 +48,10 @@ class _Watcher:
         self._relatives: dict[int, ProcessSampler] = {}
         self._has_sought_server = False
 
-    def run(self, seconds: float) -> None:
+    def run(self, seconds: float, watchers: int) -> None:
         gap = min(max(_SHORTEST_GAP_SECONDS, seconds / _MOST_SAMPLES), seconds / 10)
+        if self._member.worker:  # A node may have a hundred, each of which wakes now and then.
+            gap = min(max(gap, watchers * _GAP_FOR_EACH_WORKER), seconds / (FEWEST_SAMPLES + 1))
         self._own.sample(is_rank=True)
         end = time.monotonic() + seconds
         # Apart, since finding and reading them can take long, and the rank itself must be seen often.
@@ -78,6 +83,9 @@ class _Watcher:
             probed=False,
             presumed=member.grounds == "command",
             variables=settings_of(member.environment),
+            rank_role=member.rank_role,
+            worker=member.worker,
+            has_rank=member.has_rank,
         )
         address = [member.environment.get(name) for name in ("MASTER_ADDR", "MASTER_PORT")]
         facts = Facts(backend=backend_of(member.pid), master="{}:{}".format(*address) if all(address) else "")
@@ -86,7 +94,7 @@ class _Watcher:
     def _sample_relatives(self, until: float) -> None:
         """A rank can have 64 workers. Those at work are read every time, and the others in turn."""
         holders = (holder.pid for thread in self._own.threads for holder in thread.lock_holders)
-        new = {*process.descendants(self._own.pid), *holders} - {*self._relatives, self._own.pid, os.getpid()}
+        new = {*own_descendants(self._own.pid), *holders} - {*self._relatives, self._own.pid, os.getpid()}
         for pid in sorted(new, key=_looks_idle):
             self._relatives[pid] = ProcessSampler(pid)
         self._seek_server()
@@ -120,7 +128,7 @@ def watch(job: Job, seconds: float) -> Watch:
     began, watchers = time.time(), [_Watcher(member) for member in job.members]
     readings: list[seen.GpusFound | seen.GpuSample] = []
     _start(lambda: _read_gpus(job, readings.append, time.monotonic() + seconds))
-    threads = [_start(functools.partial(watcher.run, seconds)) for watcher in watchers]
+    threads = [_start(functools.partial(watcher.run, seconds, len(watchers))) for watcher in watchers]
     deadline = time.monotonic() + max(seconds, USUAL_SECONDS) + _LATE_SECONDS
     for thread in threads:
         thread.join(max(deadline - time.monotonic(), 0))
@@ -139,7 +147,9 @@ def watch(job: Job, seconds: float) -> Watch:
     )
     driver = next((reading for reading in readings if isinstance(reading, seen.GpusFound)), None)
     gpus = tuple(reading for reading in list(readings) if isinstance(reading, seen.GpuSample))
-    return Watch(seconds, node, tuple(ranks), dict(sources), driver, gpus, job.exited, job.is_numbered_by_age)
+    return Watch(
+        seconds, node, tuple(ranks), dict(sources), driver, gpus, job.exited, job.is_numbered_by_age, job.shortages
+    )
 
 
 def _start(work: Callable[[], None]) -> threading.Thread:
@@ -160,13 +170,14 @@ def _read_gpus(job: Job, emit: Callable[[seen.GpusFound | seen.GpuSample], None]
         emit(seen.GpusFound(time=time.time(), driver=None, problem=gpus.detail or gpus.reason))
         return
     emit(seen.GpusFound(time=time.time(), driver=gpus.driver))
-    ranks = {member.rank: member for member in job.members if member.rank is not None}
+    ranks = {member.rank: member for member in job.members if member.rank is not None and member.has_rank}
+    role = next((member.rank_role for member in ranks.values()), DEFAULT_ROLE)
     while time.monotonic() < end:
         states = gpus.read()
         used = {rank: _gpus_of(member, states, accelerator.visible_devices) for rank, member in ranks.items()}
         for gpu in states:
-            users = sorted(rank for rank in ranks if gpu in used[rank])
-            emit(seen.GpuSample(time=time.time(), gpu=gpu, ranks=tuple(users)))
+            users = sorted(rank for rank in ranks if gpu in used[rank] and ranks[rank].rank_role == role)
+            emit(seen.GpuSample(time=time.time(), gpu=gpu, ranks=tuple(users), rank_role=role))
         time.sleep(_GPU_SECONDS)
 
 

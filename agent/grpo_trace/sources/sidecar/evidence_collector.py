@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from grpo_trace.diagnosis.chain import Chain, follow, peers
-from grpo_trace.diagnosis.code import is_in_rollout_client
+from grpo_trace.diagnosis.code import is_in_rollout_client, is_users
+from grpo_trace.sources.runtime_daemons import without_daemons
 from grpo_trace.sources.sidecar.stacks import StackReader, ask_probe
 from grpo_trace.sources.sidecar.traced_process import TracedProcess, dead_child
 from grpo_trace_collectors import process, tcp, waits
@@ -16,8 +17,9 @@ from grpo_trace_collectors.inspector import inspect
 from grpo_trace_collectors.journal import read_state
 from grpo_trace_collectors.waits.channels import Channels
 from grpo_trace_model.base import Unavailable
+from grpo_trace_model.clusters import ClusterAddress
 from grpo_trace_model.evidence import DeadChild, OpenCall, PastException, PortAnswer, ProcessEvidence
-from grpo_trace_model.inspection import Inspection
+from grpo_trace_model.inspection import Inspection, Task
 from grpo_trace_model.journal import Call
 from grpo_trace_model.stacks import Stacks, ThreadStack
 
@@ -38,6 +40,7 @@ class EvidenceCollector:
         self._rank, self._stacks, self._is_launcher = rank, stacks, is_launcher
         self.on_chain = {rank.pid: rank}
         """The processes on the last chain."""
+        self.cluster: ClusterAddress | None = None
 
     def gather(self, last_progress: float, asks_probe: bool = False) -> tuple[list[ProcessEvidence], Chain]:
         known, on_chain = self.on_chain, {self._rank.pid: self._rank}
@@ -83,12 +86,16 @@ class EvidenceCollector:
         inside, is_gil_held = answer or Inspection(), False
         if not answer and run_state != "stopped":
             inside, is_gil_held = self._inspect(traced, threads)
+        if traced is self._rank:
+            self.cluster = inside.cluster or self.cluster
         phases = traced.phases
         since = phases[-1].start if phases else last_progress
         children = process.children(pid)
-        waits_for_all = is_server or self._is_launcher or bool(journal and journal.serves)
-        generating = [tid for tid, last in (journal.generated if journal else ()) if last >= since]
         started = traced.start_times({*(thread.tid for thread in threads), *children})
+        waits_for_all = is_server or self._is_launcher or bool(journal and journal.serves)
+        waits_for_all = waits_for_all or any(map(_awaits_a_library, inside.tasks))
+        helper_children = tuple(child for child in children if waits_for_all or started[child] >= since)
+        generating = [tid for tid, last in (journal.generated if journal else ()) if last >= since]
         found = ProcessEvidence(
             pid,
             name,
@@ -104,7 +111,7 @@ class EvidenceCollector:
             calls=tuple(_open_call(call, pid, now) for call in _relevant_calls(traced.calls)),
             failing=traced.errors.failing(now, last_progress),
             helpers=tuple(sorted({*generating, *(t.tid for t in threads if started[t.tid] >= since)} - {pid})),
-            helper_children=tuple(child for child in children if waits_for_all or started[child] >= since),
+            helper_children=without_daemons(helper_children) if self.cluster else helper_children,
             exceptions=(
                 *_relevant_exceptions(traced, now, last_progress - _LEAD_SECONDS if is_server else since),
                 *(PastException(raised, 0.0) for raised in inside.handling),
@@ -181,6 +188,12 @@ def _relevant_exceptions(traced: TracedProcess, now: float, since: float) -> lis
     is_polling = any(call.polling for call in traced.calls)
     starts = {tid: min(time, since) for tid, time in failed_for_good.items() if is_polling}
     return [past for past in everything if past.raised.time >= starts.get(past.raised.tid, since)]
+
+
+def _awaits_a_library(task: Task) -> bool:
+    """In an actor's call. An inference engine does the work in a process of its own, which it started long before."""
+    awaiting = next((frame for frame in task.frames if "/asyncio/" not in frame.file), None)
+    return bool(task.calls) and task.awaited and not task.remote and awaiting is not None and not is_users(awaiting)
 
 
 def _relevant_calls(calls: tuple[Call, ...]) -> list[Call]:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 
-from grpo_trace.diagnosis.chain import Chain
+from grpo_trace.diagnosis.chain import Chain, follow
 from grpo_trace.diagnosis.code import is_users, locate
 from grpo_trace.sources.sidecar.evidence_collector import EvidenceCollector, try_port
 from grpo_trace.sources.sidecar.recorder import RecorderReader
@@ -14,11 +14,14 @@ from grpo_trace.sources.source_lines import source_lines, source_of
 from grpo_trace_collectors import process
 from grpo_trace_collectors.stacks import read_crash
 from grpo_trace_model.base import Unavailable
+from grpo_trace_model.clusters import Shortage
 from grpo_trace_model.collectives import Recorder
 from grpo_trace_model.evidence import Evidence, PortAnswer, ProcessEvidence, SourceLine
 from grpo_trace_model.journal import Exiting
 from grpo_trace_model.observations import ChildMemory, ExitSnapshot, FramesFrom, StackSample
 from grpo_trace_model.stacks import Stack, Stacks, ThreadStack
+
+_CALLS_FOLLOWED = 16
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Snapshot:
             time=time, pid=pid, step=self.step, total=total >> 20, largest_pid=child, largest=largest >> 20
         )
 
-    def as_evidence(self, time: float, pid: int, port: PortAnswer | None) -> Evidence:
+    def as_evidence(self, time: float, pid: int, port: PortAnswer | None, shortages: tuple[Shortage, ...]) -> Evidence:
         """`port` is the last answer, which an earlier snapshot may have got."""
         is_request = self.chain is not None and self.chain.end.blocker in ("request", "retrying")
         return Evidence(
@@ -73,6 +76,7 @@ class Snapshot:
             recorder=self.recorder,
             sources=self.sources,
             port=port if is_request else None,
+            shortages=shortages,
         )
 
 
@@ -137,9 +141,15 @@ class SnapshotReader:
 def _stacks_a_finding_may_name(processes: tuple[ProcessEvidence, ...], chain: Chain) -> list[Stack]:
     return [
         *(link.frames for link in chain.links),
+        # The hub may follow another of an actor's calls.
+        *(link.frames for call in _remote_calls(processes[0]) for link in follow(processes, frozenset([call])).links),
         *(past.raised.frames for found in processes for past in found.exceptions),
         *(child.frames for found in processes for child in found.dead_children),
     ]
+
+
+def _remote_calls(found: ProcessEvidence) -> list[str]:
+    return [call.task for call in found.calls if call.task][:_CALLS_FOLLOWED]
 
 
 def exit_snapshot(

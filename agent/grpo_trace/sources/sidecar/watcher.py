@@ -15,6 +15,7 @@ from grpo_trace.sources.run_settings import Runtime
 from grpo_trace.sources.sidecar.events import EventReader, rank_observation
 from grpo_trace.sources.sidecar.progress import Progress
 from grpo_trace.sources.sidecar.recorder import RecorderReader
+from grpo_trace.sources.sidecar.remote_waits import RemoteWaits
 from grpo_trace.sources.sidecar.schedule import Plan, Schedule
 from grpo_trace.sources.sidecar.snapshot import Snapshot, SnapshotReader, exit_snapshot
 from grpo_trace.sources.sidecar.traced_process import TracedProcess
@@ -69,12 +70,14 @@ class Watcher:
         self._final_stack: Stack = ()
         self._last_beat: seen.Heartbeat | None = None
         self._awake_until = 0.0
+        self._remote = RemoteWaits(self._traced, settings.options.stall_after)
 
     @property
     def is_asleep(self) -> bool:
         """It has told of a worker's rest, and need not tick until that worker's journal changes."""
         beat = self._last_beat
         has_told = beat is not None and beat.at_rest and self._is_at_rest
+        has_told = has_told and not self._remote.may_work_in_background
         return has_told and not (self._assignment.has_rank or self._is_reading or time.monotonic() < self._awake_until)
 
     @property
@@ -109,7 +112,8 @@ class Watcher:
         if self._assignment.has_rank or not self._assignment.is_worker:
             return True
         is_in_a_long_call = any(now - call.start >= _LONG_CALL_SECONDS for call in self._traced.calls)
-        return is_in_a_long_call or self._state == "stopped" or now < self._awake_until
+        is_awake = now < self._awake_until or self._remote.is_worth_a_look(now)
+        return is_in_a_long_call or self._state == "stopped" or is_awake
 
     def obey(self, order: messages.Order) -> None:
         now = time.monotonic()
@@ -266,10 +270,16 @@ class Watcher:
         if snapshot.chain is None:
             return False
         self._progress.follow(snapshot.chain.members, self._reader.collector.on_chain, snapshot.time)
+        if self._remote.has_got_a_result(snapshot.chain, snapshot.time):
+            self._progress.credit(snapshot.time)
         self._port = snapshot.port if plan.with_port else self._port
+        silence, cluster = snapshot.time - self._progress.last, self._reader.collector.cluster
+        if cluster and (worker := self._events.facts.worker):
+            self._remote.ask_cluster(cluster, worker, snapshot.chain, snapshot.time, silence)
         if not plan.to_report or self._progress.last > snapshot.time:
             return False
-        self._emit(snapshot.as_evidence(self._clock(snapshot.time), self._traced.pid, self._port))
+        shortages = self._remote.shortages(self._progress.last)
+        self._emit(snapshot.as_evidence(self._clock(snapshot.time), self._traced.pid, self._port, shortages))
         return True
 
     def _credit_changed_stacks(self, before: dict[int, Stack], time: float) -> None:

@@ -31,10 +31,12 @@ def _rows(ranks: Sequence[RankStatus], seconds: float) -> Iterator[tuple[str, ..
     for status in ranks:
         place = status.location
         site = tr("site", file=short_path(place.file), line=place.line, function=place.function) if place else ""
-        alike[_state(status, seconds), status.phase or "", site].append(status)
-    for columns, group in alike.items():
+        alike[status.role or "", _state(status, seconds), status.phase or "", site].append(status)
+    for (role, *columns), group in alike.items():
         numbers = tuple(status.rank for status in group if status.rank is not None)
         who = tr("attach.ranks", ranks=numbers) if numbers else tr("attach.launcher")
+        if role:
+            who = f"{role} {who}" if numbers else role + (f" \N{MULTIPLICATION SIGN}{len(group)}" if group[1:] else "")
         yield who, "" if group[1:] else f"pid {group[0].pid}", *columns
 
 

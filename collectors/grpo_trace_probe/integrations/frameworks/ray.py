@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from grpo_trace_probe import roles
+from grpo_trace_probe import remote_calls, roles
 from grpo_trace_probe.hooks import Watch, version_of
 from grpo_trace_probe.integrations import ray_cluster, ray_workers
 
@@ -27,4 +27,8 @@ ROWS: Rows = {
     f"{_FUNCTIONS}.load_actor_class": ray_workers.ActorCreation(),
     f"{_FUNCTIONS}.fetch_and_register_remote_function": Watch(after=ray_workers.task_loaded),
     f"{_FUNCTIONS}._load_function_from_local": Watch(after=ray_workers.task_loaded),
+    "ray._private.worker:Worker.get_objects": remote_calls.Get(),
+    "ray._private.worker:wait": remote_calls.Get(),
+    "ray.actor:ActorHandle._actor_method_call": remote_calls.Submit(2),
+    "ray.remote_function:RemoteFunction._remote": remote_calls.Submit(1),
 }

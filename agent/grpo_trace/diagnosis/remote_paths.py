@@ -1,0 +1,48 @@
+"""What a finding says of the processes of other roles that wait for its culprit."""
+
+from grpo_trace.diagnosis.job_state import ProcessState
+from grpo_trace.diagnosis.phrases import listed, site
+from grpo_trace.diagnosis.remote_graph import Edge, End
+from grpo_trace.diagnosis.remote_waits import polls
+from grpo_trace.diagnosis.verdict import message
+from grpo_trace_model.findings import Message
+
+
+def sentences(end: End | None) -> tuple[Message, ...]:
+    if end is None:
+        return ()
+    in_cycle = {edge.waiter for edge in end.cycle}
+    edges = [edge for edge in end.path if edge.waiter not in in_cycle]
+    # The summary already tells of the ranks that wait in a collective of its own role.
+    return tuple(link_sentence(edge) for edge in edges if edge.how != "collective" or edge.awaited is not end.process)
+
+
+def link_sentence(edge: Edge) -> Message:
+    chain = edge.waiter.chain
+    how = "poll" if edge.how == "guess" and chain and polls(chain) and not chain.end.remote else edge.how
+    place = site(chain.frame if chain else None)
+    return message(f"remote.link.{how}", waiter=_name(edge.waiter), site=place, awaited=_name(edge.awaited))
+
+
+def evidence(end: End | None) -> dict[str, object]:
+    edges = (*end.path, *end.cycle) if end else ()
+    return {"remote_chain": [_link_evidence(edge) for edge in edges]} if edges else {}
+
+
+def _link_evidence(edge: Edge) -> dict[str, object]:
+    waiter = edge.waiter
+    return {
+        "rank_role": waiter.role,
+        "rank": waiter.rank if waiter.has_rank else None,
+        "node": waiter.node,
+        "pid": waiter.pid,
+        "blocked_on": edge.how,
+        "stack": listed(waiter.chain.end.frames) if waiter.chain else [],
+    }
+
+
+def _name(process: ProcessState) -> Message:
+    if process.has_rank:
+        return message("remote.rank", rank_role=process.role, ranks=(process.rank or 0,))
+    kind = process.worker.kind if process.worker else "actor"
+    return message(f"remote.{kind}", rank_role=process.role, pid=process.pid)
