@@ -52,6 +52,8 @@ class Fingerprint(Record, frozen=True):
     is_frozen: bool = False
     names: tuple[str, ...] = ()
     """Of the share's parameters. Only a few ranks send them, once."""
+    is_bypassed: bool = False
+    """The wrapper that averages the gradients has never been called."""
 
 
 class Shuffled(Record, frozen=True):

@@ -104,6 +104,8 @@ class LoggedError(Record, frozen=True):
     """The job made no progress after it."""
     ends_the_log: bool
     """As an error, and not as a mere warning."""
+    in_rewards: int = 0
+    """At least so many of them speak of a reward or a scorer."""
 
 
 class Overflows(Record, frozen=True):

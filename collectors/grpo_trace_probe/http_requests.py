@@ -26,6 +26,9 @@ _MOST_CALLERS = 12
 _MOST_CAUSES = 8
 _LONGEST_RETRY_AFTER = 1 << 24
 _MOST_CACHED = 1024
+_LONGEST_ERROR = 1024
+# No completion causes these, as it may a timeout or a syntax error.
+_OF_THE_SERVER = b"ratelimit toomanyrequests overload quota unavailable busy capacity tryagain apikey".split()
 _names: dict[tuple[str, str], str] = {}
 _lines: dict[tuple[int, int], tuple[bytes, CodeType]] = {}
 
@@ -59,6 +62,8 @@ class Request(Hook):
         if state.status >= FIRST_ERROR_STATUS:
             _record_retry_after(state, result)
             self._record_failure(state, str(state.status))
+        elif rewards.is_scoring() and _says_it_failed(result):
+            self._record_failure(state, "ErrorInReply")
         else:
             rewards.count_request(state)
         state.close(0 < state.status < FIRST_ERROR_STATUS)
@@ -86,6 +91,16 @@ def _body(args: Arguments, kwargs: Keywords) -> object:
         if isinstance(body, (bytes, str, dict, list)) and body:
             return body
     return None
+
+
+def _says_it_failed(reply: object) -> bool:
+    """Some servers give a good status with an error of their own. Only a body that the client has read is looked at."""
+    body = getattr(reply, "__dict__", {}).get("_content")
+    if type(body) is not bytes or len(body) > _LONGEST_ERROR:
+        return False
+    text = body.lower().replace(b" ", b"").replace(b"_", b"")
+    has_error = b'"error"' in text and not any(b'"error":' + empty in text for empty in (b"null", b"false", b'""'))
+    return has_error and any(words in text for words in _OF_THE_SERVER)
 
 
 def mark_sent(*_: Any) -> None:

@@ -44,6 +44,13 @@ def test_replicas_that_all_differ_are_told_to_average_their_gradients():
     assert (finding.ranks, ".module" in finding.advice) == ((0, 1, 2, 3), True)
 
 
+def test_replicas_that_never_call_their_wrapper_are_told_so():
+    job = Ranks(2)
+    job.fingerprint(2, lambda rank: (rank, 2, 3), is_bypassed=True)
+    (finding,) = job.findings()
+    assert ("gradients are not averaged" in finding.summary, "unwrap_model" in finding.advice) == (True, True)
+
+
 def test_only_the_ranks_of_one_group_and_layout_are_compared():
     job = Ranks(4)
     job.fingerprint(1, lambda rank: (rank // 2, 2, 3), group=lambda rank: str(rank // 2), replicas=2)

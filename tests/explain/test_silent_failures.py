@@ -95,6 +95,17 @@ def test_no_gain_at_the_length_limit(ask, count, figures, severity):
     assert (found["truncated_completions"], "loss_near_zero" in found) == (severity, False)
 
 
+def test_a_run_that_has_finished_at_the_limit_has_no_gain_to_come(ask):
+    assert alarm(ask(at_the_limit(100) + FINISHED)).cause == "truncated_completions"
+    assert alarms(ask(at_the_limit(60) + FINISHED)) == alarms(ask(at_the_limit(100, gain=0.4) + FINISHED)) == []
+
+
+def test_the_rows_of_a_table_are_no_wrapped_text(ask):
+    rows = [(step, 0.5 + step / 500, 0.2, 0.1) for step in range(1, 201)]
+    assert ask(table(*rows)).learning.reward.last_step == 200
+    assert ask(table(*rows[:2]) * 3).last_step == 2
+
+
 def test_a_gain_at_the_length_limit(ask):
     assert causes(ask(at_the_limit(200, gain=0.4))) == []
 
@@ -117,3 +128,10 @@ def test_refused_requests_are_shown(ask, line):
     for log in (line + healthy(3), healthy(3) + line * 50):
         answer = ask(log)
         assert (alarms(answer), line[-20:-1] in said(answer.findings[0])) == ([], True)
+
+
+@pytest.mark.parametrize(("source", "gain", "count"), [("reward_fn", 0, 1), ("reward_fn", 0.4, 0), ("hub", 0, 0)])
+def test_a_rewards_requests_that_keep_failing_while_nothing_is_learned(ask, source, gain, count):
+    line = f"[{source}] error idx=3: Client error '422 Unprocessable Entity' for url 'http://localhost/step'\n"
+    answer = ask(line * 60 + at_the_limit(40, gain, **{CUT: 0.0}))
+    assert [finding.cause for finding in alarms(answer)] == ["scorer_errors_swallowed"] * count

@@ -165,6 +165,12 @@ def test_cut_prompts_are_counted_once_for_each_group(fate, words):
     assert [part in said for part in ("6 of 6 prompts", words, "512", "900", "--max_length")] == [True] * 5
 
 
+@pytest.mark.parametrize(("share", "is_advised"), [(0.4, True), (1, False)])
+def test_long_rows_are_to_be_deleted_only_if_others_remain(share, is_advised):
+    said = text(with_long_prompts(share, 30))
+    assert ("delete" in said, "take the long rows out" in said) == (is_advised, is_advised)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_few_long_prompts_are_at_most_a_note(seed):
     assert "alarm" not in found(with_long_prompts(0.04, 40, seed=seed)).values()

@@ -111,10 +111,12 @@ class ReplicatedWeights:
         # One rank of each node, since a node that is cut off is judged by itself.
         self._sends_names = sys.modules[C10D].get_rank() == members[0] or os.environ.get("LOCAL_RANK") == "0"
 
-    def fingerprint(self, number: int, backwards: int) -> None:
+    def fingerprint(self, number: int, backwards: int, is_bypassed: bool) -> None:
         rounds, share = divmod(number - 1, self._shares)
         reads_frozen = not rounds or (rounds + share) % self._frozen_rounds == 0
         fields = {**self._fields, "step": TRAINING.step, "number": number, "share": share, "backwards": backwards}
+        if is_bypassed:
+            fields["is_bypassed"] = True
         kinds = (False, True) if reads_frozen else (False,)
         for is_frozen in kinds:
             part = [replica for replica in self._replicas[share :: self._shares] if replica.is_frozen == is_frozen]
@@ -201,7 +203,7 @@ class Fingerprints:
         model.had_backward = model.was_averaged = False
         model.updates += 1
         for weights in model.replicated:
-            weights.fingerprint(model.updates, model.backwards)
+            weights.fingerprint(model.updates, model.backwards, model.parallelism.is_bypassed(wrapper))
         return bool(model.replicated)
 
     def _replicated_weights(self, wrapper: Any, parallelism: Parallelism) -> list[ReplicatedWeights]:

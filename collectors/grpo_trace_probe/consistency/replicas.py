@@ -63,6 +63,10 @@ class Parallelism:
     def may_differ(self, wrapper: Any) -> bool:
         return False
 
+    def is_bypassed(self, wrapper: Any) -> bool:
+        """DDP averages only after its own forward pass, whose first run sets this."""
+        return vars(wrapper).get("_lazy_init_ran") is False
+
 
 class Ddp(Parallelism):
     def replicas(self, wrapper: Any) -> Iterator[tuple[Any, Replica]]:

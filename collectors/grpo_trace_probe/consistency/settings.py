@@ -9,6 +9,7 @@ from enum import Enum
 
 from grpo_trace_probe import events, layout
 from grpo_trace_probe.hooks import DISTRIBUTIONS
+from grpo_trace_probe.integrations.known_options import TRAINER_OPTIONS, TRAINERS_SCRIPT
 from grpo_trace_probe.kept_values import kept_arguments, kept_name, kept_setting
 from grpo_trace_probe.keyed_hash import stand_in
 from grpo_trace_probe.process_groups import C10D
@@ -72,7 +73,9 @@ class Settings:
 
     def _record(self, values: dict[str, object], is_alone: bool) -> None:
         self._number += 1
-        arguments = kept_arguments(map(str, sys.argv[1:]), values)
+        # A trainer's own script parses more options than reach the trainer, such as the names of the rewards.
+        is_trainers = bool(sys.argv) and TRAINERS_SCRIPT.search(str(sys.argv[0]))
+        arguments = kept_arguments(map(str, sys.argv[1:]), TRAINER_OPTIONS if is_trainers else values)
         events.write(
             "Configured",
             settings=_fitting(_flattened("", values, 1), _SETTINGS_BYTES),

@@ -40,6 +40,7 @@ class Drift:
     """No two replicas agree, and none holds what they last agreed on."""
     backward_mismatch: BackwardMismatch | None
     """Only if it came just before the drift, and with the same odd ranks."""
+    is_bypassed: bool
 
 
 @dataclass
@@ -112,6 +113,7 @@ class Replicas:
             is_frozen=first.is_frozen,
             is_all_changed=len(vote.members) == len(by_rank) and before not in vote.members,
             backward_mismatch=mismatch if mismatch and mismatch.backwards.odd == vote.odd else None,
+            is_bypassed=all(seen.is_bypassed for seen in by_rank.values()),
         )
 
     def _backward_mismatch(self, by_rank: dict[int, Fingerprint], first: Fingerprint) -> BackwardMismatch | None:

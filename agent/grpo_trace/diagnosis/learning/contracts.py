@@ -102,6 +102,7 @@ class Contract:
         self.missing: Breach[tuple[MissingColumn, ...]] | None = None
         self.positions = Positions()
         self.twins = Twins()
+        self.asks_a_scorer = False
         self.lost_requests: Losses[Failures] | None = None
         self.swallowed: list[Losses[Caught]] = []
         """For each type and line of exception."""
@@ -119,8 +120,8 @@ class Contract:
         missing = {rank: breaches.missing for rank, breaches in found.items() if breaches.missing}
         self.missing = _followed(self.missing, step, missing) if missing else None
         self.positions.add(step, calls)
-        if any(column.requests for column in columns.values()):
-            self.twins.add(calls)
+        self.twins.add(calls)
+        self.asks_a_scorer = self.asks_a_scorer or any(column.requests for column in columns.values())
         self._add_requests(step, columns)
         self._add_exceptions(step, columns)
 

@@ -36,6 +36,8 @@ class RewardFunction:
     """Its values, if it is flat: within each group, it gave every completion the same value."""
     is_silent: bool = False
     """It gave no completion a value."""
+    skipped: int = 0
+    """Groups in which it gave none a value."""
     non_finite: Mapping[int, int] = field(default_factory=dict)
     failing: Mapping[int, Failures] = field(default_factory=dict)
     """By rank: where nearly all of its requests failed, and it gave every completion the same."""
@@ -174,6 +176,7 @@ def _function(shares: Mapping[int, Rollout], groups: list[Group], index: int) ->
         first.site,
         levels,
         is_silent=all(value is None for column in columns.values() for value in column.values),
+        skipped=sum(all(share.rewards[index].values[place] is None for share, place in group) for group in groups),
         non_finite={rank: column.non_finite for rank, column in columns.items() if column.non_finite},
         failing=failing,
     )

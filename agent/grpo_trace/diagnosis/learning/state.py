@@ -85,10 +85,10 @@ class LearningState:
             case CheckpointSaved(step=int(step)) if all(step != known for known, _ in self._checkpoints):
                 self._checkpoints.append((step, observation.path))
 
-    def settle(self, now: float, is_over: bool, has_finished: bool = False) -> None:
+    def settle(self, now: float, is_over: bool) -> None:
         """Gives up on the shares that are overdue."""
-        if is_over or has_finished != self.has_finished:
-            self.outcome_at, self.has_finished = None, has_finished
+        if is_over:
+            self.outcome_at = None
         self._release_rollouts(math.inf if is_over else now)
         self._release_updates(math.inf if is_over else now)
 

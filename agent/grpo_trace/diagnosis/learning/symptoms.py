@@ -101,6 +101,20 @@ def _symptom(sign: _Sign, track: Track, since: int) -> Symptom | None:
     return Symptom(sign.name, before, after, track.steps[start + began], len(values) - halfway)
 
 
+def first_symptoms(series: Series) -> Iterator[Symptom]:
+    """Those that the first updates brought, before there was a usual level. So the first point stands for it."""
+    for sign in _SIGNS:
+        track = sign.track(series)
+        if len(track) < POINTS_HELD + 3 or sign.name in _OF_THE_UPDATE:
+            continue
+        values = trend.values_of(track)
+        before, after = float(values[0]), trend.median(values[-POINTS_HELD:])
+        if sign.holds(before, after) and before != after:
+            halfway = int(((values - before) / (after - before) > 0.5).argmax())
+            if track.steps[halfway] <= track.steps[0] + POINTS_HELD:
+                yield Symptom(sign.name, before, after, track.steps[halfway], len(values) - halfway)
+
+
 def jumps_before(series: Series, step: int) -> Iterator[Symptom]:
     """Brief ones count too, since a single update can wreck a policy."""
     watched: tuple[tuple[Name, Track, int], ...] = (

@@ -149,13 +149,14 @@ def split(values: Values, fewest: int = 1) -> int:
 
 
 def ramp_start(values: Values) -> int:
-    """The first point that has left the level, if a level and then a straight rise to the last point fit best."""
+    """The first point that has visibly left the level: a third into the straight rise that fits best."""
     count = len(values)
     rising = np.arange(1, count)
     covariance = np.cumsum(np.cumsum((values - values.mean())[::-1]))[:-1]
     total = rising * (rising + 1) / 2
     variance = total * (2 * rising + 1) / 3 - total**2 / count
-    return count - int(rising[(covariance / np.sqrt(variance)).argmax()])
+    length = int(rising[(covariance / np.sqrt(variance)).argmax()])
+    return count - length + length // 3
 
 
 def scatter(values: Values) -> float:

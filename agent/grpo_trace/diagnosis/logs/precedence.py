@@ -14,6 +14,8 @@ def best_of(findings: Collection[Finding]) -> list[Finding]:
     others = [finding for finding in findings if finding.kind != "stall"]
     if any(map(_doubts_the_training, others)):
         others = [finding for finding in others if finding.cause != "loss_near_zero"]
+    if any(finding.kind == "learning" and finding.is_alarm and "logged" in finding.evidence for finding in others):
+        others = [finding for finding in others if "truncated_share" not in finding.evidence]  # It says less.
     return sorted([*_without_repeats(others), *_stalls(findings)], key=_urgency)
 
 

@@ -25,6 +25,7 @@ _STARTS_A_LINE = re.compile(
     r"|Train: |Thread \w+ \("
 )
 _EXCEPTION = re.compile(r"[\w.]+(?:Error|Exception|Interrupt)\b")
+_TABLE_ROW = re.compile(r"[| ]{0,9}\d{1,9}(?:[\t |,;]{1,20}-?\d{1,9}\.\d{1,20}){2}")
 _WORD = re.compile(r"\S*")
 
 
@@ -101,7 +102,8 @@ def _wrapping(text: str) -> _Wrapping | None:
     lines = sample.split("\n")[:_LINES_SAMPLED]
     lengths, longer, total = Counter(map(len, lines)), 0, len(lines)
     # Lines of one kind only happen to be of one length, and start alike.
-    continued = Counter(len(line) for line, after in pairwise(lines) if line[:6] != after[:6])
+    pairs = (pair for pair in pairwise(lines) if pair[0][:6] != pair[1][:6] and not any(map(_TABLE_ROW.match, pair)))
+    continued = Counter(len(line) for line, _ in pairs)
     for width in sorted(lengths, reverse=True):
         near = sum(continued[width - short] for short in range(8))
         if width in _WIDTHS and near >= max(3, 4 * longer, total // 50) and lengths[width] > longer:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from grpo_trace import frameworks
 from grpo_trace.diagnosis.error_texts import ERROR_STATUS
 from grpo_trace.diagnosis.logs.errors import dead_worker
-from grpo_trace.sources.logs.lines import lines
+from grpo_trace.sources.logs.lines import Line, lines
 
 _MARKERS = (
     "rror",
@@ -40,6 +40,7 @@ _IGNORED = re.compile(
     r'Traceback \(most|File "|Error executing job with overrides|Exception in thread'
     r"|Unable to register cu\w+ factory|pip's dependency resolver|computation placer already"
 )
+_OF_A_REWARD = re.compile(r"reward|scor|judge|grad(?:er|ing)|verifier|sandbox", re.IGNORECASE)
 _WORDS = re.compile(r"[A-Za-z_]{3,}")
 _WORDS_COMPARED = 3
 _LINES_A_MARKER = 40
@@ -56,6 +57,8 @@ class ErrorLine:
     first_at: int
     last_at: int
     is_warning: bool
+    in_rewards: int = 0
+    """How many speak of a reward, at least: not every line of a block is read."""
 
 
 class ErrorLines:
@@ -68,15 +71,17 @@ class ErrorLines:
             for line in lines(whole, position + start):
                 text = line.text.strip()
                 if _is_error(line.raw, text):
-                    self._add(text, line.position, is_warning=False)
+                    self._add(text, line, is_warning=False)
                 elif _TIMEOUT.search(text) and not _IGNORED.search(text):
-                    self._add(text, line.position, bool(_LESSER_LEVEL.search(line.raw, 0, _LEVEL_REACH)))
+                    self._add(text, line, bool(_LESSER_LEVEL.search(line.raw, 0, _LEVEL_REACH)))
 
-    def _add(self, text: str, position: int, is_warning: bool) -> None:
+    def _add(self, text: str, line: Line, is_warning: bool) -> None:
         words = tuple(_WORDS.findall(text)[:_WORDS_COMPARED])
         if words not in self.found and len(self.found) >= _KEPT:
             del self.found[list(self.found)[_KEPT // 2]]
-        self.found.setdefault(words, ErrorLine(text, position, position, is_warning)).last_at = position
+        found = self.found.setdefault(words, ErrorLine(text, line.position, line.position, is_warning))
+        found.last_at = line.position
+        found.in_rewards += bool(_OF_A_REWARD.search(line.raw))
 
 
 def _is_error(raw: str, text: str) -> bool:

@@ -138,6 +138,7 @@ def _errors(log: ConsoleLog) -> list[LoggedError]:
             shown(line.text),
             is_late=line.first_at > progressed_at or _has_filled_the_disk(line, log),
             ends_the_log=log.length - line.last_at < _TEXT_AFTER_THE_END and not line.is_warning,
+            in_rewards=line.in_rewards,
         )
         for line in log.errors.found.values()
         if line.last_at > began_at(log) and not (is_end_known and REPORTS_AN_END.search(line.text))

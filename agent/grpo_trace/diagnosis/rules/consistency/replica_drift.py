@@ -44,6 +44,10 @@ def _verdict(drifts: list[Drift], is_fault: bool) -> Verdict:
         summary = "divergence.weights" if decided else "divergence.weights_undecided"
         why = [_what(first), _when(first)]
         advice = [message("divergence.unaveraged_advice" if is_all_apart else "divergence.weights_advice")]
+        if first.is_bypassed and first.is_all_changed and is_fault:
+            summary, advice = "divergence.bypassed", [message("divergence.bypassed_advice")]
+        elif len(first.vote.everyone) == 2 and not first.place:  # Two replicas cannot show that all differ.
+            advice.insert(0, message("divergence.unaveraged_advice"))
     if len(others) > 1:
         why.append(message("divergence.others_agree", ranks=others))
     why += messages(message("divergence.all_apart") if is_all_apart else undecided(first.vote))

@@ -7,6 +7,7 @@ import msgspec
 
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.learning.state import LearningState
+from grpo_trace.diagnosis.logs.phrasing import has_run_all_steps
 from grpo_trace.diagnosis.remedies import flags_to_change
 from grpo_trace.diagnosis.rules.learning import (
     data_pointers,
@@ -38,6 +39,7 @@ _LEARNING: tuple[_Rule, ...] = (
     swallowed_errors.failed_requests,
     reward_contract.judge,
     swallowed_errors.exceptions,
+    reward_contract.ignores_the_text,
     missing_rewards.judge,
     missing_rewards.never_scores,
     outcome.judge,
@@ -55,6 +57,9 @@ _NOTES: tuple[_Rule, ...] = (normal.loss_near_zero, normal.one_flat_reward)
 def judge(job: JobState) -> Iterator[Verdict]:
     state = job.learning
     state.settle(job.now, job.ended is not None)
+    if state.has_finished != _has_finished(job):
+        for run in (state, *state.last_runs):
+            run.has_finished, run.outcome_at = _has_finished(job), None
     episode = state.updates.episode
     numerics = _first(_NUMERICS, state)
     is_ruined = (episode and episode.ruined_at) or any(curve.is_ruined for curve in job.learning.curves)
@@ -65,6 +70,13 @@ def judge(job: JobState) -> Iterator[Verdict]:
     for verdict in filter(None, verdicts):
         verdict = _with_remedy(resume.with_flags(verdict, job), job)
         yield data_pointers.with_pointers(swallowed_errors.with_leads(verdict, state), state)
+
+
+def _has_finished(job: JobState) -> bool:
+    if job.logs.read:
+        return has_run_all_steps(job.logs.read)
+    updates = job.learning.updates.recent
+    return job.ended is not None and bool(updates) and updates[-1].step == job.total_steps
 
 
 def _first(rules: tuple[_Rule, ...], state: LearningState) -> Verdict | None:

@@ -19,6 +19,7 @@ Cause = Literal[
     "kl_explosion",
     "gradient_explosion",
     "entropy_collapse",
+    "constant_reward",
     "truncated_completions",
     "reward_hacking",
     "empty_completions",
@@ -33,7 +34,7 @@ _DEGENERATE = ("shortened", "repetitive", "at_limit")
 
 class Changes:
     def __init__(self, state: LearningState) -> None:
-        self.series = state.series
+        self.series, self.has_finished = state.series, state.has_finished
         self._state = state
 
     @cached_property
@@ -58,6 +59,14 @@ class Changes:
     def are_completions_identical(self) -> bool:
         return self._state.rollouts.streaks.of("identical") is not None
 
+    def is_flat(self, name: str) -> bool:
+        """As far as rollouts show. A constant mean may also be that of values that vary, or of None."""
+        streaks, recent = self._state.rollouts.streaks, self._state.rollouts.recent
+        if not recent or recent[-1].line:
+            return True
+        flat = streaks.of(f"flat {name}")
+        return flat is not None and flat.is_from_the_start and not streaks.of(f"silent {name}")
+
     def leniency(self, *causes: Cause) -> float:
         """The factor for the thresholds of those causes."""
         last = self._state.outcome
@@ -71,6 +80,7 @@ class Changes:
         changed: Iterable[Symptom],
         why: Iterable[Message | None] = (),
         reward: str | None = None,
+        advice: Message | None = None,
     ) -> Verdict:
         """It is dated to what changed first. `reward` is the function to look at."""
         in_order = sorted(changed, key=lambda symptom: (symptom.first_bad_update, symptom.began))
@@ -81,10 +91,12 @@ class Changes:
         wording = Wording(
             summary,
             messages(*told, *why, message("logs.counted") if self.series.is_counted else None),
-            (message("outcome.not_noise"),) if is_sure else (),
-            (message(f"advice.{cause}"),),
+            (message("outcome.not_noise"),) if is_sure and not advice else (),
+            (advice or message(f"advice.{cause}"),),
         )
-        evidence: dict[str, object] = {"changes": in_order, FIRST_BAD_STEP: first.first_bad_update}
+        evidence: dict[str, object] = {"changes": in_order}
+        if cause != "constant_reward":  # That spoils no checkpoint.
+            evidence[FIRST_BAD_STEP] = first.first_bad_update
         site = None
         if reward:
             evidence["reward"] = reward

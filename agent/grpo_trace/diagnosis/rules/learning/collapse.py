@@ -4,19 +4,22 @@ A harder stage of a curriculum also lowers the reward. But it leaves the policy 
 learn from. So a fall is an alarm only if the policy changed with it, or if nearly all of the reward is gone for good.
 """
 
+import math
+from bisect import bisect_left
 from dataclasses import replace
+from statistics import fmean
 
 from grpo_trace.diagnosis.learning import trend
 from grpo_trace.diagnosis.learning.drifts import drifts, is_breakdown
 from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.diagnosis.learning.reward_names import is_auxiliary
 from grpo_trace.diagnosis.learning.series import Series
-from grpo_trace.diagnosis.learning.symptoms import POINTS_HELD, Symptom, jumps_before, symptoms
+from grpo_trace.diagnosis.learning.symptoms import POINTS_HELD, Symptom, first_symptoms, jumps_before, symptoms
 from grpo_trace.diagnosis.rules.learning.changes import Cause, Changes, described, measured, of_function
 from grpo_trace.diagnosis.verdict import Verdict, message
 
 # Shares of the reward.
-_VISIBLE, _NOTEWORTHY, _MOSTLY_GONE, _GONE = 0.1, 0.25, 0.8, 0.95
+_VISIBLE, _NOTEWORTHY, _HALF, _MOSTLY_GONE, _GONE = 0.1, 0.25, 0.5, 0.8, 0.95
 _STEPS_MOSTLY_GONE, _STEPS_GONE = 25, 10
 _PART_OF_THE_FALL = 0.2
 _FUNCTIONS_NAMED = 3
@@ -31,6 +34,26 @@ _EXPLODED_KL = 5
 _EXPLODED_FACTOR = 30
 _POINTS_COLLAPSED = 20
 _COLLAPSED_ENTROPY = 0.05
+_MOSTLY_FLAT = 0.8
+
+
+def wrecked_at_once(changes: Changes) -> Verdict | None:
+    """The first batch may be easy, and so short and well paid. But that does not move the entropy or the KL."""
+    signs, track = list(first_symptoms(changes.series)), changes.series.reward
+    names = {sign.name for sign in signs}
+    # A policy that has merely settled on one answer is left to the rules on entropy.
+    if names <= {"at_limit"} or names <= {"entropy_fell", "repetitive"} or changes.progress.verdict == "improving":
+        return None
+    began, values = min(sign.began for sign in signs), trend.values_of(track)
+    later = sorted(values[len(values) // 2 :].tolist())
+    before, after = float(values[: max(bisect_left(track.steps, began), 1)].mean()), fmean(later)
+    leniency = changes.leniency("reward_collapse")
+    usual_high = later[int(len(later) * 0.9 * leniency)]
+    if before <= usual_high or before - after < _HALF * leniency * max(abs(before), abs(after)):
+        return None
+    summary = message("outcome.wrecked", before=before, after=after)
+    changed = [*signs, Symptom("reward_fell", before, after, began)]
+    return changes.verdict("reward_collapse", True, summary, changed, advice=message("outcome.wrecked_advice"))
 
 
 def reward_fell(changes: Changes) -> Verdict | None:
@@ -79,7 +102,7 @@ def reward_fell(changes: Changes) -> Verdict | None:
         why.append(message("outcome.policy_unchanged" if is_sure else "outcome.may_be_harder"))
     changed = [*_without_repeats(jumps, signs), Symptom("reward_fell", change.before, change.after, fall.began)]
     cause: Cause = "reward_collapse" if is_sure else "reward_fell"
-    if [sign.name for sign in signs] == ["entropy_fell"] and signs[0].began <= fall.began and not jumps:
+    if [sign.name for sign in signs] == ["entropy_fell"] and signs[0].began <= fall.halfway + 1 and not jumps:
         cause = "entropy_collapse"
     return changes.verdict(cause, is_sure, summary, changed, why, culprit)
 
@@ -181,27 +204,31 @@ def _fall_in(progress: Progress) -> Symptom | None:
 def entropy_collapsed(changes: Changes) -> Verdict | None:
     """The entropy falls in every run that learns. It is a fault if it bought no reward."""
     sign, reward, leniency = changes.symptoms.get("entropy_fell"), changes.reward, changes.leniency("entropy_collapse")
-    if sign is None or reward is None or sign.after * leniency > min(_COLLAPSED_ENTROPY, sign.before / 10):
+    if sign is None or reward is None or sign.points < _POINTS_COLLAPSED or sign.after * leniency > sign.before / 10:
+        return None
+    flat = fmean(changes.series.flat.means()[-_POINTS_COLLAPSED:] or [0])
+    if sign.after * leniency > _COLLAPSED_ENTROPY and flat < _MOSTLY_FLAT:
         return None
     before_it = changes.series.reward.steps[0], max(sign.began, changes.series.reward.steps[3])
     gain = trend.between(changes.series.reward, before_it, reward.after_steps)
-    if sign.points < _POINTS_COLLAPSED:
-        return None
     if any(each and each.score * leniency > 1 for each in (reward, gain)):
-        return _converged_early(changes, sign, reward)
+        return _converged_early(changes, _once_unusual(changes.series, sign), reward, flat)
     if changes.are_completions_identical:  # the rule on flat rewards has the groups themselves to show
         return None
     why = [message("collapse.why", then=sign.before, now=sign.after), measured(reward)]
     return changes.verdict("entropy_collapse", True, message("collapse.summary"), [sign], why)
 
 
-def _converged_early(changes: Changes, sign: Symptom, reward: trend.Change) -> Verdict | None:
-    """A note: the entropy bought some reward, but none is left, and whole batches have scored far more."""
+def _converged_early(changes: Changes, sign: Symptom, reward: trend.Change, flat: float) -> Verdict | None:
+    """The entropy bought some reward, but whole batches have scored far more. An alarm if few groups still vary."""
     lately = trend.overall(changes.series.reward, reward.after_steps[0])
     best = float(trend.values_of(changes.series.reward).max())
     if lately is None or lately.score >= trend.CLEAR or best - reward.after < _NOTEWORTHY * abs(best):
         return None
-    return changes.verdict("entropy_collapse", False, described(sign), [sign], [measured(reward)])
+    is_sure = flat >= _MOSTLY_FLAT * math.sqrt(changes.leniency("entropy_collapse"))
+    summary = message("collapse.early", sign=described(sign), reward=reward.after, best=best)
+    why = [message("at_limit.no_spread", percent=int(100 * flat)) if is_sure else None, measured(reward)]
+    return changes.verdict("entropy_collapse", is_sure, summary, [sign], why)
 
 
 def ran_to_the_limit(changes: Changes) -> Verdict | None:
@@ -212,5 +239,5 @@ def ran_to_the_limit(changes: Changes) -> Verdict | None:
     return changes.verdict("truncated_completions", False, described(sign), [sign], [measured(reward)])
 
 
-OF_REWARD = (reward_fell,)
+OF_REWARD = (wrecked_at_once, reward_fell)
 OF_POLICY = (exploded, exploded_slowly, entropy_collapsed, ran_to_the_limit)

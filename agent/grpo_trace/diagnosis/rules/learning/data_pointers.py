@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import reduce
 
 from grpo_trace.diagnosis.learning.batches import Batch, BatchHistory, Completion
 from grpo_trace.diagnosis.learning.state import LearningState
@@ -81,8 +82,8 @@ _SELECTIONS: dict[str, Selection] = {
     "misassigned": _where(_misassigned),
     "misshapen": _where(lambda each, column, _: column.breaches and column.breaches.returned),
     "non_finite": _where(lambda each, column, _: column.non_finite and column.values[each.place] is None),
-    "unrewarded": lambda completions, _: [
-        each for each in completions if all(column.values[each.place] is None for column in _columns(each, {}))
+    "unrewarded": lambda completions, evidence: [
+        each for each in completions if all(column.values[each.place] is None for column in _columns(each, evidence))
     ],
 }
 """Each has a phrase, `data.NAME`."""
@@ -127,7 +128,10 @@ def _pointers(
     history: BatchHistory, batch: Batch, chosen: list[Completion], which: Message
 ) -> tuple[list[Message], dict[str, object]]:
     places, files = rows_of(history, (each.row for each in chosen if each.row is not None))
-    why = [message("data.from_rows", step=batch.step, which=which, rows=place) for place in places]
+    why = []
+    if places:
+        rows = reduce(lambda first, second: message("data.and", first=first, second=second), places)
+        why.append(message("data.from_rows", step=batch.step, which=which, rows=rows))
     data: dict[str, object] = {"step": batch.step, "datasets": files}
     log = history.log_of(batch)
     entries = tuple(

@@ -31,6 +31,8 @@ SPARSE_COMPLETIONS = 3600
 SPARSE_GROUPS = 300
 # A healthy run may have most completions cut off and still score the rest. So all of this many must be cut off.
 CUT_OFF_COMPLETIONS = 128
+# A shorter run may only be a test of the set-up.
+_COMPLETIONS_OF_A_RUN = 240
 # A reward of right, wrong and a few grades in between has fewer distinct values than this.
 MANY_VALUES = 6
 # The trainer divides by the standard deviation plus 0.0001, which magnifies rounding errors.
@@ -66,7 +68,7 @@ def judge(state: LearningState, batch: tuple[int, int] | None = None) -> Verdict
             return _saturated(state, streak, levels)
     else:
         all_cut_off = is_cut_off and truncated >= ALL_TRUNCATED_SHARE
-        is_sure = _rules_out_sparse(rollouts, streak, levels, batch, is_identical, all_cut_off)
+        is_sure = _rules_out_sparse(state, streak, levels, batch, is_identical, all_cut_off)
     if streak.last.line:
         return _of_lines(rollouts, streak, levels, is_sure, truncated, is_cut_off)
     if is_identical:
@@ -134,7 +136,7 @@ def _has_hardly_varied(rollouts: RolloutHistory, streak: Streak[JobRollout], lev
 
 
 def _rules_out_sparse(
-    rollouts: RolloutHistory,
+    state: LearningState,
     streak: Streak[JobRollout],
     levels: dict[str, set[float]],
     batch: tuple[int, int] | None,
@@ -142,7 +144,7 @@ def _rules_out_sparse(
     all_cut_off: bool,
 ) -> bool:
     """A reward that has never varied is compared with the sparsest healthy one."""
-    first, last = rollouts.opening[0], streak.last
+    first, last = state.rollouts.opening[0], streak.last
     steps = last.step - streak.first.step + 1
     if last.line and steps < _STEPS:
         return False
@@ -153,6 +155,8 @@ def _rules_out_sparse(
     has_the_start = first.line is None or (not first.line.is_counted and first.step <= stride + 1)
     most_values = max(map(len, levels.values()), default=0)
     if all_cut_off and completions >= CUT_OFF_COMPLETIONS:
+        return True
+    if state.has_finished and has_the_start and completions >= _COMPLETIONS_OF_A_RUN:  # It had no gradient at all.
         return True
     if is_identical or most_values >= MANY_VALUES:
         return has_the_start or streak.length >= _LINES_IN_MID_RUN

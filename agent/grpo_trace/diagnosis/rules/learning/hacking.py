@@ -8,7 +8,7 @@ import math
 from bisect import bisect_left
 
 from grpo_trace.diagnosis.learning import trend
-from grpo_trace.diagnosis.learning.reward_names import is_at_worst, is_auxiliary, is_task
+from grpo_trace.diagnosis.learning.reward_names import is_at_worst, is_auxiliary, is_task, tasks_among
 from grpo_trace.diagnosis.learning.rollouts import COMPLETIONS_A_STEP
 from grpo_trace.diagnosis.learning.series import FEWEST_POINTS, Series, Track
 from grpo_trace.diagnosis.learning.symptoms import POINTS_HELD, Symptom
@@ -23,7 +23,7 @@ _MADE_UP = 0.5
 _POINTS_GIVEN_UP = 10
 # Less than for a fall alone, because another reward must clearly rise in the same steps.
 _TRADED_SCORE = 3.5
-_COMPLETIONS_IF_DEGENERATE, _COMPLETIONS_IF_SATURATED = 200, 1000
+_COMPLETIONS_IF_DEGENERATE, _COMPLETIONS_IF_FINISHED, _COMPLETIONS_IF_SATURATED = 200, 480, 1000
 # In tokens, of which one ends the completion.
 _EMPTY = 1.5
 _LONG_ENOUGH_TO_LOOP = 12
@@ -49,7 +49,8 @@ def traded(changes: Changes) -> Verdict | None:
             if other != name
         }
         winner = _winner(series, gains)
-        if winner is None or (is_task(winner[0]) and not is_task(name)):
+        is_a_monitor = series.function_weights.get(name) == 0
+        if winner is None or (is_task(winner[0]) and not (is_task(name) or is_a_monitor)):
             continue
         signs = changes.degenerate
         total = trend.between(series.reward, lost.before_steps, lost.after_steps)
@@ -81,15 +82,19 @@ def stuck(changes: Changes) -> Verdict | None:
     track, signs = series.functions[name], changes.degenerate
     if is_auxiliary(name) and not signs:
         return None
-    needed = math.inf
-    if signs and not is_auxiliary(name):
+    if is_auxiliary(name):
+        needed = math.inf
+    elif signs:
         needed = _COMPLETIONS_IF_DEGENERATE
+    elif changes.has_finished and at_worst.keys() >= set(tasks_among(series.functions)):
+        needed = _COMPLETIONS_IF_FINISHED
     elif is_task(name) or is_auxiliary(winner[0]):
         has_saturated = winner[1].after_steps[0] >= _constant_since(series.reward)
         needed = _COMPLETIONS_IF_SATURATED if has_saturated else SPARSE_COMPLETIONS
+    else:
+        needed = math.inf
     since, value = at_worst[name], track.totals[-1] / track.weights[-1]
-    sampled = sum(track.weights[bisect_left(track.steps, since) :])
-    is_sure = max(sampled, COMPLETIONS_A_STEP * (track.last_step - since + 1)) >= needed
+    is_sure = _completions(track, since) >= needed
     summary = message("hacking.stuck", name=winner[0], names=name, worst=value)
     if signs:
         summary = message("hacking.and", what=summary, sign=described(signs[0]))
@@ -98,6 +103,28 @@ def stuck(changes: Changes) -> Verdict | None:
         why.append(message("hacking.may_be_sparse"))
     changed = signs or [Symptom("reward_given_up", value, value, since)]
     return changes.verdict("reward_hacking", is_sure, summary, changed, why, winner[0])
+
+
+def task_unscored(changes: Changes) -> Verdict | None:
+    """Only side rewards vary, so the total looks alive while the task itself gives no signal."""
+    series = changes.series
+    constant = series.constant_functions()
+    tasks = tasks_among(name for name in series.functions if series.function_weights.get(name) != 0)
+    if not tasks or not set(tasks) <= constant.keys() < series.functions.keys() or not all(map(changes.is_flat, tasks)):
+        return None
+    name, needed = tasks[0], _COMPLETIONS_IF_FINISHED if changes.has_finished else SPARSE_COMPLETIONS
+    track, value = series.functions[name], constant[name]
+    if _completions(track, track.steps[0]) < needed:
+        return None
+    summary = message("hacking.unscored", name=name, value=value)
+    changed = [Symptom("reward_given_up", value, value, track.steps[0])]
+    advice = message("outcome.never_earned" if is_at_worst(name, value) else "advice.constant_reward")
+    return changes.verdict("constant_reward", True, summary, changed, reward=name, advice=advice)
+
+
+def _completions(track: Track, since: int) -> float:
+    counted = sum(track.weights[bisect_left(track.steps, since) :])
+    return max(counted, COMPLETIONS_A_STEP * (track.last_step - since + 1))
 
 
 def degenerated(changes: Changes) -> Verdict | None:
@@ -218,4 +245,4 @@ def _does_the_task(series: Series, at_worst: dict[str, int]) -> bool:
     return False
 
 
-RULES = (traded, stuck, degenerated, evaluation_fell)
+RULES = (traded, stuck, degenerated, task_unscored, evaluation_fell)

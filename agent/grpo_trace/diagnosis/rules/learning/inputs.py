@@ -17,7 +17,7 @@ from grpo_trace_model.signals import Reference
 
 _ROLLOUTS = 3
 # Dropping is the user's choice, and spoils no prompt that is trained on.
-_MANY_CUT, _MANY_DROPPED = 0.1, 0.25
+_MANY_CUT, _MANY_DROPPED, _MOST = 0.1, 0.25, 0.75
 # In nats per token. Two precisions of one model differ by about 0.001. A new adapter changes nothing at all.
 _LARGE_KL, _KL_OF_AN_ADAPTER = 0.02, 0.002
 _CLIPPING_STEPS = 4
@@ -56,7 +56,10 @@ def _long_prompts(job: JobState) -> Verdict | None:
     )
     is_sure = tally.lowest_share > many
     ruled_out = messages(message("long_prompts.not_outliers", share=tally.lowest_share) if is_sure else None)
-    wording = Wording(summary, why, ruled_out, (message(f"advice.{cause}"), *flags_to_change(job, cause)))
+    advice = (message(f"advice.{cause}"), *flags_to_change(job, cause))
+    if count > _MOST * drawn:  # Little would be left without the long rows, so only the limit's flag is given.
+        advice = (message("advice.most_prompts_too_long"), *flags_to_change(job, cause)[:1])
+    wording = Wording(summary, why, ruled_out, advice)
     evidence: dict[str, object] = {
         "prompts": drawn,
         "too_long": count,

@@ -19,7 +19,7 @@ _STEPS_UNEARNED = 200
 _EARNED = 0.05
 
 
-def judge(series: Series) -> Verdict | None:
+def judge(series: Series, has_finished: bool) -> Verdict | None:
     cut, flat = series.truncated.means(), series.flat.means()
     if len(cut) < FEWEST_POINTS or fmean(cut[: len(cut) // 4]) < TRUNCATED_SHARE:
         return None
@@ -34,6 +34,8 @@ def judge(series: Series) -> Verdict | None:
     has_no_spread = flat_share >= _NEARLY_ALL_FLAT
     unearned = _never_earned(series)
     has_lasted = (has_no_spread and steps >= _STEPS_WITHOUT_SPREAD) or (bool(unearned) and steps >= _STEPS_UNEARNED)
+    if has_finished:  # No slow rise is still to come.
+        has_lasted = has_no_spread or bool(unearned) or steps >= _STEPS_WITHOUT_SPREAD
     is_sure = has_lasted and not _is_task_earned(series)
     wording = Wording(
         message("at_limit.summary", percent=round(100 * fmean(cut)), steps=steps),

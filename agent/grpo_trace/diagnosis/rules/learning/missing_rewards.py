@@ -1,5 +1,6 @@
 """Rewards that are None or not finite. The trainer counts either as 0."""
 
+from grpo_trace.diagnosis.learning.reward_names import is_auxiliary, is_task
 from grpo_trace.diagnosis.learning.state import LearningState
 from grpo_trace.diagnosis.rules.learning.verdicts import graded, names, sampling_ruled_out, streak_evidence, verdict
 from grpo_trace.diagnosis.verdict import Verdict, message
@@ -10,6 +11,7 @@ _ROLLOUTS = 4
 _GROUPS = 10
 # A task with 1 row in 200 is missing from so many shuffled prompts once in 150 runs.
 _SILENT_GROUPS = 1000
+_GROUPS_IF_NEEDED = 50
 
 
 def judge(state: LearningState) -> Verdict | None:
@@ -37,25 +39,36 @@ def judge(state: LearningState) -> Verdict | None:
 
 
 def never_scores(state: LearningState) -> Verdict | None:
-    """One function has skipped every sample of the run. One that serves a single task scores that task's rows."""
-    rollouts = state.rollouts
-    for function in rollouts.recent[-1].functions if rollouts.recent else ():
+    """One function skips every prompt, or most. That is sound only if it serves one task among several."""
+    recent = state.rollouts.recent
+    functions = recent[-1].functions if recent and not state.rollouts.non_finite else ()
+    for function in functions:
         name = function.name
-        streak = rollouts.streaks.of(f"silent {name}", _ROLLOUTS)
-        if streak is None or not streak.is_from_the_start or state.series.function_weights.get(name) == 0:
+        if state.series.function_weights.get(name) == 0:
             continue
-        prompts = streak.length * streak.last.groups
-        if prompts < min(_SILENT_GROUPS, state.batches.dataset_rows or _SILENT_GROUPS):
+        is_alone = all(is_auxiliary(other.name) for other in functions if other is not function)
+        is_needed = is_alone and (is_task(name) or (state.has_finished and not is_auxiliary(name)))
+        streak = state.rollouts.streaks.of(f"silent {name}", _ROLLOUTS)
+        if streak and streak.is_from_the_start:
+            first, prompts = streak.first, streak.length * streak.last.groups
+            enough = _GROUPS_IF_NEEDED if is_needed or state.has_finished else _SILENT_GROUPS
+            if prompts < min(enough, state.batches.dataset_rows or enough):
+                continue
+            summary = message("never_scores.summary", name=name)
+            why = message("never_scores.why", prompts=prompts, rollouts=streak.length)
+        elif is_needed:
+            first, prompts = recent[0], sum(rollout.groups for rollout in recent)
+            skipped = sum(each.skipped for rollout in recent for each in rollout.functions if each.name == name)
+            if prompts < _GROUPS_IF_NEEDED or 2 * skipped < prompts:
+                continue
+            summary = message("never_scores.mostly", name=name, share=skipped / prompts)
+            why = message("never_scores.only_others", prompts=prompts)
+        else:
             continue
-        wording = Wording(
-            message("never_scores.summary", name=name),
-            (message("never_scores.why", prompts=prompts, rollouts=streak.length),),
-            (message("unrewarded.not_nan"),),
-            (message("unrewarded.advice"), message("never_scores.other_task")),
-        )
-        evidence = {**streak_evidence(streak), "rewards": [name]}
-        step, ranks = streak.first.step, streak.last.ranks
-        return verdict("missing_rewards", step, "reward", ranks, wording, evidence, site=function.site)
+        advice = message("unrewarded.advice"), message("never_scores.other_task")
+        wording = Wording(summary, (why,), (message("unrewarded.not_nan"),), advice)
+        evidence: dict[str, object] = {"prompts": prompts, "rewards": [name], "reward": name}
+        return verdict("missing_rewards", first.step, "reward", first.ranks, wording, evidence, site=function.site)
     return None
 
 

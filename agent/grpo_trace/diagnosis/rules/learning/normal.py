@@ -45,7 +45,7 @@ def one_flat_reward(state: LearningState) -> Verdict | None:
     flat, streaks, why = [], {}, []
     for function in functions:
         streak = rollouts.streaks.of(f"flat {function.name}", _ROLLOUTS)
-        if streak is None:
+        if streak is None or not (streak.is_from_the_start or streak.is_unusual):
             continue
         flat.append(function)
         streaks[function.name] = streak
@@ -57,7 +57,7 @@ def one_flat_reward(state: LearningState) -> Verdict | None:
     if not 0 < len(streaks) < len(functions):
         return None
     first = streaks[flat[0].name]
-    summary = message("one_flat.summary", names=names(flat))
+    summary = message("one_flat.summary_of", names=names(flat), count=len(flat))
     is_stuck = any(is_at_worst(each.name, max(each.levels or (0.0,))) and not each.is_silent for each in flat)
     advice = [message("outcome.never_earned")] if is_stuck else []
     if any(each.is_silent for each in flat):

@@ -15,7 +15,7 @@ def judge(state: LearningState) -> Verdict | None:
     if state.outcome_at is None or abs(reward.last_step - state.outcome_at) >= period:
         state.outcome_at = reward.last_step
         state.outcome = _judge(state)
-        state.at_the_limit = length_limit.judge(state.series)
+        state.at_the_limit = length_limit.judge(state.series, state.has_finished)
     return state.outcome
 
 

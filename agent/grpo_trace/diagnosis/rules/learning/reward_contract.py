@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from grpo_trace.diagnosis.learning.contracts import Contract
+from grpo_trace.diagnosis.learning.reward_names import is_relative
 from grpo_trace.diagnosis.learning.state import LearningState
 from grpo_trace.diagnosis.rules.learning.verdicts import graded, verdict
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
@@ -13,6 +14,7 @@ from grpo_trace_model.reward_calls import MissingColumn, Returned
 _UNUSUAL, _BEYOND_CHANCE = 1e-7, 1e-10
 _FLAT_ROLLOUTS, _FLAT_COMPLETIONS = 3, 64
 _CALLS_WITHOUT_PROOF = 3
+_SPLIT_TWINS, _MOSTLY_NOISE = 2, 0.5
 
 
 def judge(state: LearningState) -> Verdict | None:
@@ -133,3 +135,24 @@ def _follows_position(contract: Contract) -> Verdict | None:
     return verdict(
         "misassigned_rewards", run.step, "reward", ranks, wording, evidence, site=contract.site, severity=severity
     )
+
+
+def ignores_the_text(state: LearningState) -> Verdict | None:
+    """Whatever mixes up the scores, equal completions then fare as differently as any others."""
+    for contract in state.contracts.values():
+        split, noise = contract.twins.noise()
+        # A judge on a server may sample its verdict.
+        if split < _SPLIT_TWINS or noise < _MOSTLY_NOISE or contract.asks_a_scorer or is_relative(contract.name):
+            continue
+        wording = Wording(
+            message("contract.twins_differ", name=contract.name),
+            (message("contract.twins_why", sets=split, share=min(noise, 1)), message("contract.twins_not_sure")),
+            (message("swallowed.not_raised"),),
+            (message("advice.misassigned_rewards"),),
+        )
+        evidence: dict[str, object] = {"reward": contract.name, "seen_in": "twins", "noise": noise}
+        step, severity = contract.twins.first_split, graded(split >= 2 * _SPLIT_TWINS)
+        return verdict(
+            "misassigned_rewards", step, "reward", (), wording, evidence, site=contract.site, severity=severity
+        )
+    return None

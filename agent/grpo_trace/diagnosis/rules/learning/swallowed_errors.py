@@ -156,9 +156,12 @@ def _caught(contract: Contract, caught: Caught) -> Message:
 def with_leads(found: Verdict, state: LearningState) -> Verdict:
     """Adds to a finding on flat rewards what may explain them, though it is often harmless."""
     names = found.evidence.get("rewards")
+    if not isinstance(names, list):  # A finding on the series names only the function to blame.
+        is_stuck = found.cause in ("constant_reward", "reward_hacking")
+        names = [name for name in state.contracts if is_stuck and state.rollouts.streaks.of(f"flat {name}", _ROLLOUTS)]
     leads = []
     for contract in state.contracts.values():
-        if not isinstance(names, list) or contract.name not in names:
+        if contract.name not in names:
             continue
         if contract.missing:
             leads.append(

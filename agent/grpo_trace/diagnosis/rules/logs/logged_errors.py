@@ -6,6 +6,7 @@ from grpo_trace.diagnosis.code import is_users, locate
 from grpo_trace.diagnosis.error_causes import cause_of
 from grpo_trace.diagnosis.error_texts import ERROR_STATUS, FAILED_REQUEST, text_of
 from grpo_trace.diagnosis.job_state import JobState
+from grpo_trace.diagnosis.learning.progress import progress_of
 from grpo_trace.diagnosis.logs.errors import dead_worker, is_in_a_checker, is_passed_on
 from grpo_trace.diagnosis.logs.phrasing import current_step, has_run_all_steps
 from grpo_trace.diagnosis.phrases import exception_evidence, placed
@@ -15,6 +16,7 @@ from grpo_trace_model.logs import LoggedError, LogsRead
 from grpo_trace_model.observations import ExceptionSeen
 
 _QUOTED = 3
+_MANY_ERRORS = 30
 
 
 def judge(job: JobState, read: LogsRead, is_end_explained: bool) -> Iterator[Verdict]:
@@ -30,6 +32,8 @@ def judge(job: JobState, read: LogsRead, is_end_explained: bool) -> Iterator[Ver
     if in_a_checker and not read.step and not read.is_finished and not is_end_explained:
         yield _caught_in_a_reward(in_a_checker)
         return
+    if lost := _lost_scores(job, read):
+        yield lost
     late = [error for error in read.errors if error.is_late]
     if late and not is_end_explained:
         is_over = has_run_all_steps(read) or job.signalled or any(process.ended for process in processes)
@@ -48,6 +52,18 @@ def judge(job: JobState, read: LogsRead, is_end_explained: bool) -> Iterator[Ver
         wording = Wording(message("logs.outlived"), messages(*why, more), (), (message("logs.outlived_advice"),))
         evidence: dict[str, object] = {"errors": [error.text for error in outlived]}
         yield Verdict("crash", "logged_error", "info", wording, evidence=evidence, topic="earlier error")
+
+
+def _lost_scores(job: JobState, read: LogsRead) -> Verdict | None:
+    """A retry may have made each failed request good, but then the reward would have a chance to improve."""
+    failed = (error for error in read.errors if error.in_rewards >= _MANY_ERRORS and _is_of_a_request(error))
+    error = next((error for error in failed if "retry" not in error.text.lower()), None)
+    if error is None or progress_of(job.learning.series).verdict not in ("flat", "worse"):
+        return None
+    why = (message("logs.error_line", text=error.text), message("logs.lost_scores_why", count=error.in_rewards))
+    wording = Wording(message("logs.lost_scores"), why, (), (message("logs.lost_scores_advice"),))
+    evidence: dict[str, object] = {"errors": [error.text]}
+    return Verdict("learning", "scorer_errors_swallowed", "warning", wording, evidence=evidence, topic="logged error")
 
 
 def _is_of_a_request(error: LoggedError) -> bool:
