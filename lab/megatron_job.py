@@ -14,7 +14,7 @@ from lab.scenario import Job
 from lab.swift_job import tiny_model
 
 COMPLETIONS_PER_RANK = 4
-_ONLY_TRANSFORMERS = (
+ONLY_TRANSFORMERS = (
     *("max_steps", "use_cpu", "per_device_train_batch_size", "gradient_accumulation_steps", "gradient_checkpointing"),
     *("learning_rate", "save_strategy", "report_to", "use_vllm"),
 )
@@ -22,7 +22,7 @@ _NEED_A_GPU = (
     *("padding_free", "masked_softmax_fusion", "bias_dropout_fusion", "bias_activation_fusion"),
     *("gradient_accumulation_fusion", "cross_entropy_loss_fusion"),
 )
-_ALWAYS = {
+ON_A_CPU = {
     **dict.fromkeys(_NEED_A_GPU, "false"),
     "attention_backend": "unfused",
     "recompute_granularity": "none",
@@ -53,8 +53,8 @@ def grpo(
         usual = training_command(swift, work, model=model, plugins=plugins, rewards=[f"lab_{reward}"], ranks=ranks)
         given = parse_flags((*usual.argv, *vllm_job.ENGINE_FLAGS))
         chosen = {
-            **{name: values[-1] for name, values in given.items() if name not in _ONLY_TRANSFORMERS},
-            **_ALWAYS,
+            **{name: values[-1] for name, values in given.items() if name not in ONLY_TRANSFORMERS},
+            **ON_A_CPU,
             "train_iters": 6,
             "tensor_model_parallel_size": tensor,
             "pipeline_model_parallel_size": pipeline,

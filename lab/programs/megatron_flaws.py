@@ -37,6 +37,13 @@ def hang(trainer: Any) -> None:
     _change_output(trainer, wait_for_ever)
 
 
+def error(trainer: Any) -> None:
+    def wrong_shape(hidden: Any) -> Any:
+        return hidden.view(7, 11)
+
+    _change_output(trainer, wrong_shape)
+
+
 def nan_in_forward(trainer: Any) -> None:
     _change_output(trainer, lambda hidden: hidden * torch.nan)
 
@@ -69,11 +76,11 @@ def odd_weight(trainer: Any) -> None:
     trainer.train_step = after_a_change
 
 
-def _flawed_setup(trainer: Any, *datasets: Any) -> Any:
+def _flawed_setup(trainer: Any) -> Any:
     if int(os.environ["FLAWED_RANK"]) == RANK:
         globals()[os.environ["FLAW"]](trainer)
-    return _setup(trainer, *datasets)
+    return _setup(trainer)
 
 
-_setup = BaseMegatronTrainer.setup_training
-BaseMegatronTrainer.setup_training = _flawed_setup
+_setup = BaseMegatronTrainer.setup_model_training
+BaseMegatronTrainer.setup_model_training = _flawed_setup
