@@ -1,4 +1,4 @@
-"""Scenarios' jobs of `megatron rlhf --use_ray true`: a driver, Megatron Core in actors, and vLLM in actors, on the CPU."""
+"""Scenarios' jobs of `megatron rlhf --use_ray true` on the CPU, with Megatron Core and vLLM in actors."""
 
 import json
 import shutil

@@ -42,6 +42,7 @@ def decode_state(data: bytes) -> JournalState:
         unlisted_calls=words[layout.UNLISTED_CALLS],
         progress=_times(data, layout.PROGRESS_AT),
         generated=_times(data, layout.GENERATED_AT),
+        main_tid=max(words[layout.MAIN_THREAD], 0),
     )
 
 

@@ -70,6 +70,8 @@ class JournalState(Record, frozen=True):
     """Per thread id, when it last finished work."""
     generated: tuple[tuple[int, float], ...] = ()
     """Per thread id, when it last generated a token."""
+    main_tid: int = 0
+    """The thread that does the work, where that is not the process's first."""
 
     @property
     def is_saving(self) -> bool:
@@ -227,6 +229,8 @@ class Facts(Record, frozen=True):
     worker: Worker | None = None
     head: ClusterHead | None = None
     untraced: UntracedNodes | None = None
+    is_controller: bool | None = None
+    """It leads the job's steps, and other processes do their work."""
 
     def merged_with(self, later: "Facts") -> "Facts":
         fields = asdict(self)

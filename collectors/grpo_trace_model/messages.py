@@ -75,6 +75,8 @@ class Reply(Record, frozen=True):
     """The id of the finding for which the job is to be ended."""
     problems: tuple[str, ...] = ()
     standing: Standing = Standing()
+    controlled: tuple[JobStep, ...] = ()
+    """The latest steps of the job's controller, on the hub's clock."""
 
 
 class AgentHealth(Record, frozen=True):
@@ -132,6 +134,12 @@ class ShowGpu(Order, frozen=True):
     gpu: GpuState
 
 
+class FollowSteps(Order, frozen=True):
+    """For a worker that counts no steps: cut its spans by these."""
+
+    steps: tuple[JobStep, ...]
+
+
 class Stop(Order, frozen=True):
     pass
 
@@ -164,7 +172,7 @@ def decode_observation(line: bytes | msgspec.Raw) -> Observation:
 
 
 def decode_order(line: bytes) -> Order:
-    order: Order = msgspec.json.decode(line, type=Cut | SampleOften | ShowGpu | Stop)
+    order: Order = msgspec.json.decode(line, type=Cut | SampleOften | ShowGpu | FollowSteps | Stop)
     return order
 
 

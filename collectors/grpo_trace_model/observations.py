@@ -170,6 +170,10 @@ class StepDigest(RankObservation, frozen=True, kw_only=True, tag="StepDigest"):
     total_steps: Int64 | None = None
     by_device: bool = False
     """The phases' `own` and `waited` are by the GPU's clock, and so have the waits that the host does not see."""
+    idle: Seconds = 0.0
+    """A worker's time with no call open. It is in none of `phases`."""
+    follows: bool = False
+    """The process counts no steps, and the step is the controller's."""
 
 
 class ChildMemory(ProcessObservation, frozen=True, kw_only=True, tag="ChildMemory"):

@@ -44,7 +44,7 @@ class _Pass:
         self._engine.mark_launches()
         self._timed = DEVICE.wait_begins()
         writer = journal.opened
-        if writer is not None and writer.this_thread()[0] == writer.pid:
+        if writer is not None and writer.this_thread()[0] == writer.main_tid:
             self._call = calls.begin(COLLECTIVE, "gradients")
 
     def end(self, error: BaseException | None) -> None:

@@ -126,7 +126,7 @@ class Phase(Hook):
         ):
             return None, args, kwargs
         call = Call(writer, parent, PHASE, self._encoded, self.polling, -1.0, self._site)
-        if call.tid == writer.pid:
+        if call.tid == writer.main_tid:
             try:
                 if self._meter is not None:
                     self._meter.begin(call)
@@ -145,7 +145,7 @@ class Phase(Hook):
             calls.progress()
         else:
             call.close(True)
-            if call.tid == call.writer.pid:
+            if call.tid == call.writer.main_tid:
                 if self._device.backend is not None:
                     self._device.phase_changed()
                 if self._meter is not None:
@@ -156,8 +156,27 @@ class Phase(Hook):
     def fail(self, state: tuple[Call | None, Arguments, Keywords], error: BaseException) -> None:
         if state[0] is not None:
             leave_by_error(state[0], error)
-            if self._device.backend is not None and state[0].tid == state[0].writer.pid:
+            if self._device.backend is not None and state[0].tid == state[0].writer.main_tid:
                 self._device.phase_changed()
+
+
+class PhaseByArgument(Hook):
+    """One of the call's arguments says which phase it is, if any."""
+
+    def __init__(self, position: int, name: str, phases: dict[str, str]) -> None:
+        self._position, self._name = position, name
+        self._phases = {value: Phase(phase) for value, phase in phases.items()}
+
+    def begin(self, args: Arguments, kwargs: Keywords) -> tuple[Call | None, Phase, Any] | None:
+        phase = self._phases.get(argument(args, kwargs, self._position, self._name))
+        state = phase and phase.begin(args, kwargs)
+        return (state[0], phase, state) if phase and state else None
+
+    def end(self, state: tuple[Call | None, Phase, Any], result: Any) -> None:
+        state[1].end(state[2], result)
+
+    def fail(self, state: tuple[Call | None, Phase, Any], error: BaseException) -> None:
+        state[1].fail(state[2], error)
 
 
 def _device() -> Device:
@@ -191,7 +210,7 @@ class Collective(Hook):
         if writer is None or (parent is not None and parent.kind == COLLECTIVE):
             return None
         call = Call(writer, parent, COLLECTIVE, self._name)
-        if self._device.card is not None and call.tid == writer.pid:
+        if self._device.card is not None and call.tid == writer.main_tid:
             call.subject = self._device.wait_begins()
         return call
 

@@ -24,7 +24,7 @@ _opening: dict[int, object] = {}
 
 class Journal:
     def __init__(self, cells: int) -> None:
-        self.pid = os.getpid()
+        self.pid = self.main_tid = os.getpid()
         self._storage = storage = Storage(path_of("journal"))
         self.bytes = storage.bytes
         self.words, self.times = storage.words, storage.times
@@ -49,6 +49,10 @@ class Journal:
         """Gives a rank the whole ring, and takes the room now: a disk that fills later must not hide its last error."""
         self._storage.reserve(0, layout.FILE_BYTES)
         self.events.cells = self.words[layout.EVENT_CELLS_IN_USE] = layout.EVENT_CELLS
+
+    def set_main_thread(self, tid: int) -> None:
+        """For a process whose first thread only hands the work to this one. Its phases are then the process's."""
+        self.main_tid = self.words[layout.MAIN_THREAD] = tid
 
     def keep(self, message: bytes) -> None:
         """Writes a message where it is not overwritten, while there is room."""

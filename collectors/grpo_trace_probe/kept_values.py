@@ -128,13 +128,18 @@ class _Reader:
         if not is_first_value and self._program in known.LAUNCHERS:  # its script, whose arguments are its own
             self._enter(word)
         if not is_first_value and equals and value.strip("=") and is_name(name) and not is_secret_name(self._flag):
-            kept = kept_variable(name, value, self._exists) if name.isupper() else self._value("", value)
+            kept = kept_variable(name, value, self._exists) if name.isupper() else self._override(name, value)
             return f"{name}={MASK if is_secret_name(name) else kept}"
         return self._value(self._flag, word)
 
     def _value(self, flag: str, value: str) -> str:
         name = flag.lstrip("-").replace("-", "_")
         return kept_value(name, value, name in self._options, self._exists)
+
+    def _override(self, name: str, value: str) -> str:
+        option = ".".join(name.lstrip("+").split(".")[-2:])
+        is_known = self._options == known.TRAINER_OPTIONS and option in known.NESTED_OPTIONS
+        return kept_value("", value, is_known, self._exists)
 
     def _runs_modules(self) -> bool:
         return self._program in known.LAUNCHERS or bool(_PYTHON.fullmatch(self._program))

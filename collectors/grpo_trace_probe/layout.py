@@ -33,7 +33,8 @@ SIGNATURE = int.from_bytes(b"grpojrn1", "little")
     TOKENS,
     UNLISTED_CALLS,
     ROW_COUNT,
-) = range(16)
+    MAIN_THREAD,
+) = range(17)
 ROWS = 64
 MOST_ROWS = 448
 HEADER_BYTES = 8 * (ROWS + MOST_ROWS)

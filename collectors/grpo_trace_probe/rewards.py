@@ -146,6 +146,20 @@ class Reward(Hook):
         leave_by_error(state, error)
 
 
+class SampleReward(Hook):
+    """For a function that calls its first argument, a reward for one sample. The values are read where they meet."""
+
+    def begin(self, args: Arguments, kwargs: Keywords) -> Call | None:
+        name = getattr(args[0], "__name__", type(args[0]).__name__)
+        return calls.begin(REWARD, name, callers=definition_of(args[0]))
+
+    def end(self, state: Call, result: object) -> None:
+        state.close(True)
+
+    def fail(self, state: Call, error: BaseException) -> None:
+        leave_by_error(state, error)
+
+
 class Proxies:
     """Making one takes a new class. They hold the job's functions, so they are kept only while its trainer trains."""
 

@@ -1,6 +1,6 @@
 """Lists each remote call that a worker runs in the journal while it lasts: an actor's method, or a task.
 
-A worker may run thousands in a second, so one that has ended leaves no event.
+A worker may run thousands in a second, so a short one that has ended leaves no event.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ _TARGET = "remote calls"
 _MAIN_TIME = layout.PROGRESS_AT // 8 + 1
 # Beside an older call, a briefer one of another method is taken for a health check, which must not hide a hang.
 _BRIEF_SECONDS = 0.5
+_SHORT_SECONDS = 0.01
 
 _open: list[calls.Call] = []
 """Oldest first."""
@@ -46,6 +47,8 @@ class Method:
                 return None
             call = calls.Call(writer, None, REMOTE, self._label + self._task_id(), False, -1.0, self._site)
             _open.append(call)
+            if writer.main_tid == writer.pid != call.tid:  # as an async actor's loop does
+                writer.set_main_thread(call.tid)
             if self._is_the_main_work():
                 _progress(call, call.start)
             return call
@@ -73,7 +76,7 @@ class Method:
             failures.raised(error, "call")
         elif error is None and self._after is not None:
             self._after()
-        call.close(False, keep=False)
+        call.close(False, keep=now - call.start > _SHORT_SECONDS)
 
     def _is_the_main_work(self) -> bool:
         return _open[0].name.startswith(self._label)

@@ -20,6 +20,7 @@ class Training:
         self.step = 0
         self.resumed_at = 0
         """The steps that a user's own loop had done before this process began."""
+        self.optimizer_calls = 0
         self._deepest_turn = 0
         self._had_backward = False
         self._shutdown: calls.Call | None = None
@@ -28,6 +29,12 @@ class Training:
         self.has_trainer = True
         roles.announce()
         journal.set_word(layout.TRAINS, True)
+
+    def expect_controller(self, trainer: str) -> None:
+        """It leads the steps, and other processes do their work."""
+        self.expect_trainer()
+        self.trainer_counts_steps = True
+        events.facts(trainer=trainer, is_controller=True)
 
     def expect_server(self) -> None:
         self.has_trainer = True

@@ -92,7 +92,7 @@ class _Mark:
 
 def _is_on_device(call: calls.Call) -> bool:
     device = getattr(sys.modules.get(_DEVICE), "DEVICE", None)
-    return device is not None and device.backend is not None and call.tid == call.writer.pid
+    return device is not None and device.backend is not None and call.tid == call.writer.main_tid
 
 
 def _phase_name(given: object) -> str:

@@ -33,6 +33,7 @@ class Hook:
     off = False
     optional = False
     """Only some versions have the target, so its absence is not reported."""
+    is_under_decorator = False
     rewrite: Callable[[Arguments], Arguments] | None = None
 
     def begin(self, args: Arguments, kwargs: Keywords) -> Any:
@@ -83,6 +84,12 @@ def optional(hook: Hook) -> Hook:
     return hook
 
 
+def under_decorator(hook: Hook) -> Hook:
+    """For a decorator that looks at its caller's frame. The hook goes between it and the function that it calls."""
+    hook.is_under_decorator = True
+    return hook
+
+
 def patch(owner: Any, path: str, hook: Hook, target: str) -> None:
     """Hooks the function at a dotted path from a module or class. Doing so twice changes nothing.
 
@@ -100,6 +107,10 @@ def patch(owner: Any, path: str, hook: Hook, target: str) -> None:
     if not callable(original):
         if not hook.optional:
             events.hook_off(target, "not found in this version")
+    elif hook.is_under_decorator and hasattr(original, "__wrapped__"):
+        for cell in original.__closure__:
+            if cell.cell_contents is original.__wrapped__:
+                cell.cell_contents = wrap(cell.cell_contents, hook, target)
     elif hook not in proxies.labels_of(original):
         hooked = wrap(original, hook, target)
         setattr(holder, name, binding(hooked) if binding else hooked)

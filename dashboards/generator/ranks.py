@@ -26,6 +26,7 @@ _COLOURS = {
     "forward": "light-green",
     "backward": "semi-dark-green",
     "optimizer": "dark-green",
+    "update": "green",
     "dataset": "#2f7f7f",
 }
 

@@ -35,6 +35,16 @@ def kept(command):
         ("torchrun|--rdzv-endpoint|head:29400|--nnodes|1:4|-m|swift.cli.rlhf|--template|qwen", None),
         ("python|-u|/dev/null|--backend|vllm|--template|terse", "python -u /dev/null --backend # --template #"),
         ("python|-c|print(1)|-pword1234|abc==|lr=3|note=hi", "python -c # # # lr=3 note=#"),
+        (
+            "python|-m|verl.trainer.main_ppo|algorithm.adv_estimator=grpo|+actor_rollout_ref.rollout.name=vllm"
+            "|trainer.logger=[console,wandb]|actor_rollout_ref.actor.ppo_max_token_len_per_gpu=24000",
+            None,
+        ),
+        (
+            "python|-m|verl.trainer.main_ppo|trainer.experiment_name=mine|+reward.reward_kwargs.name=terse",
+            "python -m verl.trainer.main_ppo trainer.experiment_name=# +reward.reward_kwargs.name=#",
+        ),
+        ("python|-m|mine|rollout.name=terse", "python -m mine rollout.name=#"),
         ("git|commit|-m|hello|/no/such/file", "git # -m # #/#"),
         ('judge|--cfg|{"auth": ["me"]}|--gpus|0,1', "judge --cfg # --gpus 0,1"),
     ],

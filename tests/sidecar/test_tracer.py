@@ -204,3 +204,55 @@ def test_a_step_that_its_gpu_never_finishes_is_sent_by_the_hosts_clock(rank):
     rank.tracer.advance(51, rank.state())
     digest = rank.last(StepDigest)
     assert (digest.step, digest.by_device, [time.own for time in digest.phases]) == (1, False, [9, 1])
+
+
+class Worker(Rank):
+    """An async actor, whose calls run on the thread of its loop."""
+
+    def __init__(self):
+        super().__init__()
+        self.tracer = Tracer(Assignment(MAIN, 0, is_worker=True), 0.0, lambda time: 1000 + time, self.sent.append)
+
+    def state(self):
+        return JournalState(0.0, starting=False, calls=tuple(self.open), main_tid=POOL)
+
+
+def test_a_workers_time_between_calls_is_idle_and_its_span_covers_only_its_work():
+    worker = Worker()
+    worker.step(1, 10)
+    remote = worker.call("remote", "update_actor", 16, 19, tid=POOL)
+    update = worker.call("phase", "update", 16.5, 19, remote, POOL)
+    forward = worker.call("phase", "forward", 17, 18.5, update, POOL)
+    worker.call("collective", "all_gather", 17, 17.5, forward, POOL)
+    worker.step(2, 20)
+    digest, trace = worker.last(StepDigest), worker.last(RankTrace)
+    times = {time.phase: (time.own, time.waited) for time in digest.phases}
+    assert (digest.idle, times) == (7, {"": (0.5, 0), "update": (1, 0), "forward": (1, 0.5)})
+    assert (digest.start, digest.time, trace.start, trace.time) == (1010, 1020, 1016.5, 1019)
+    assert [(span.name, span.start, span.thread) for span in trace.spans] == [("update", 0, 0), ("forward", 500_000, 0)]
+
+
+def test_a_worker_without_steps_is_cut_by_the_controllers_and_sends_nothing_for_those_it_rested_in():
+    worker = Worker()
+    worker.call("phase", "model_load", 1, 2, tid=POOL)
+    worker.call("phase", "reward", 11, 12, tid=POOL)
+    worker.call("phase", "reward", 31, 34, tid=POOL)
+    for step in (1, 1, 2, 3):
+        worker.tracer.follow(step, 10 * step, 10 * step + 10, worker.state())
+    worker.call("phase", "reward", 41, 42, tid=POOL)
+    worker.tracer.finish(45, worker.state(), "", {})
+    digests = [each for each in worker.sent if isinstance(each, StepDigest)]
+    assert [(each.step, each.follows, each.idle) for each in digests] == [
+        *((None, False, 0), (1, True, 9), (3, True, 7), (4, True, 4))
+    ]
+
+
+def test_of_thousands_of_samples_that_are_scored_one_by_one_the_slowest_and_the_failed_get_spans(rank):
+    for index in range(2000):
+        rank.call("phase", "reward", 11 + index / 1000, 11.0005 + index / 1000, error="KeyError" if index == 7 else "")
+    rank.call("phase", "reward", 14, 16)
+    rank.step(2, 20)
+    spans = rank.last(RankTrace).spans
+    assert len(spans) <= 65
+    assert (max(span.duration for span in spans), [span.error for span in spans if span.error]) == (2e6, ["KeyError"])
+    assert {time.phase: time.own for time in rank.last(StepDigest).phases}["reward"] == pytest.approx(3)

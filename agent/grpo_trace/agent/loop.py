@@ -81,7 +81,7 @@ class Agent:
         self._cluster = CommandSide(runtime, endpoints, self._sinks.leave_to_the_cluster)
         self._checkpoints = CheckpointWatch(self._settings.clock, self._from_threads.put, self._sinks.keep_contents)
         self._command_watcher: Watcher | None = None
-        self._next_watch = self._next_sampling = 0.0
+        self._next_watch = self._next_sampling = self._followed_until = 0.0
         self._killer: threading.Thread | None = None
 
         known = list(self._catch_up())
@@ -222,6 +222,9 @@ class Agent:
             self._next_sampling = now + _SAMPLE_OFTEN_EVERY
             pids = [each.pid for each in self._discovery.live_ranks if each.rank in reply.sample]
             self._sidecars.send(messages.SampleOften(_SAMPLE_OFTEN_SECONDS), pids)
+        if new_steps := tuple(step for step in reply.controlled if step.end > self._followed_until):
+            self._followed_until = new_steps[-1].end
+            self._sidecars.send(messages.FollowSteps(new_steps), self._discovery.seen)
         if reply.kill and self._killer is None and self._supervisor.job_ended is None:
             arguments = (self._runtime, self._sinks.evidence_folder(reply.kill), self._discovery.live_ranks)
             self._killer = threading.Thread(target=kill_job, args=arguments, name="kill", daemon=True)

@@ -39,5 +39,5 @@ class Notices:
             case seen.ProcessFacts() if observation.facts.trainer:
                 self._with_trainer.add(observation.pid)
             case seen.StepDigest() if observation.step is not None and observation.rank in self._ranks:
-                if observation.pid not in self._with_trainer:
+                if observation.pid not in self._with_trainer and not observation.follows:
                     yield seen.Notice(time=observation.time, topic="unknown_trainer")

@@ -233,7 +233,9 @@ class Uplink:
         )
         self._local.hub.diagnosis.limits.recall(update.lessons)
         self._local.inherit(update.reply.findings)
-        self._apply(update.reply)
+        offset = self._offset
+        steps = (replace(each, start=each.start - offset, end=each.end - offset) for each in update.reply.controlled)
+        self._apply(replace(update.reply, controlled=tuple(steps)))
         self._sinks.findings.send_alarms(lambda _: update.sends_alarms)
         for loss in (replace(each, time=each.time - self._offset) for each in update.losses):
             self._emit(loss)  # so that the stored run has it too

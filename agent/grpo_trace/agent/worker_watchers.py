@@ -7,7 +7,7 @@ from grpo_trace.sources.run_settings import Runtime
 from grpo_trace.sources.sidecar.watcher import Watcher
 from grpo_trace_collectors import process
 from grpo_trace_collectors.journal import read_activity_mark
-from grpo_trace_model.messages import Assignment, Order, SampleOften
+from grpo_trace_model.messages import Assignment, FollowSteps, Order, SampleOften
 from grpo_trace_model.observation import Observation
 
 _AWAKE_SECONDS = 0.5
@@ -47,7 +47,9 @@ class WorkerWatchers:
 
     def send(self, order: Order, pids: Container[int]) -> None:
         for pid, watched in self._watched.items():
-            if pid in pids and (isinstance(order, SampleOften) or not watched.watcher.is_asleep or watched.ended):
+            if pid in pids and (
+                isinstance(order, SampleOften | FollowSteps) or not watched.watcher.is_asleep or watched.ended
+            ):
                 watched.watcher.obey(order)
 
     def discard(self, pid: int) -> None:

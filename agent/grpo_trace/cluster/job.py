@@ -160,7 +160,7 @@ class HostedJob:
             self._unsent_steps += reply.steps
 
         is_kill_new = bool(reply.kill) and not self._orders.kill
-        self._orders = Reply(sample=reply.sample, kill=self._orders.kill or reply.kill)
+        self._orders = Reply(sample=reply.sample, controlled=reply.controlled, kill=self._orders.kill or reply.kill)
         self._choose_sender(now)
         for member in self.present:
             if is_kill_new or self._has_more_for(member):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from grpo_trace.diagnosis import placement, roles, stalls
+from grpo_trace.diagnosis import controller, placement, roles, stalls
 from grpo_trace.diagnosis.checkpoints.advice import with_checkpoints
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.ladder import Ladder
@@ -109,6 +109,7 @@ class _RoleJudge:
         verdicts = [verdict for rule in rules for verdict in job.problems.contain(verdicts_of, rule) or ()]
         verdicts = job.problems.contain(lambda job: placement.overrule(job, verdicts), job) or verdicts
         verdicts = without_false_comfort(self._without_echoes(job, verdicts))
+        verdicts = controller.without_twins(job, verdicts)
         return [_with_its_nodes(job, verdict) for verdict in (*verdicts, *trends)]
 
     def _without_echoes(self, job: JobState, verdicts: list[Verdict]) -> list[Verdict]:

@@ -60,13 +60,21 @@ class Hub:
             self._peers.observe(node, observation)
         self.diagnosis.job.observe(node, observation)
         if type(observation) is StepDigest:
-            self.roots.add(observation)
+            controller = self.diagnosis.job.controller
+            self.roots.add(observation, controller is not None and controller.role == observation.rank_role)
 
     def judge(self, now: float) -> Reply:
         judgement = self.diagnosis.judge(now)
         steps = self.roots.due(self.diagnosis.job)
         self._peers.compare(steps)
-        return Reply(judgement.findings, steps, judgement.sample, judgement.kill, judgement.problems)
+        return Reply(
+            judgement.findings,
+            steps,
+            judgement.sample,
+            judgement.kill,
+            judgement.problems,
+            controlled=self.roots.controlled,
+        )
 
     def standing(self, node: str) -> Standing:
         return self._peers.standing(node)

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+import msgspec
+
 from grpo_trace.diagnosis.chain import Chain, follow
 from grpo_trace.diagnosis.checkpoints.state import CheckpointState
 from grpo_trace.diagnosis.consistency.state import ConsistencyState
@@ -25,6 +27,7 @@ from grpo_trace_model.findings import Finding
 from grpo_trace_model.journal import Facts
 from grpo_trace_model.nodes import ContactLost, HubLost, NodePlaced, Placement
 from grpo_trace_model.observation import DEFAULT_ROLE, Observation, ProcessObservation, RankObservation
+from grpo_trace_model.signals import UpdateSeen
 from grpo_trace_model.stacks import Frame
 from grpo_trace_model.visibility import SIDECAR, Visibility
 from grpo_trace_model.workers import Worker
@@ -40,6 +43,7 @@ LOST_SECONDS = 30
 """A node reports every few seconds. One that has been silent for this long is not being heard."""
 # Most of what the hub hears is of these kinds. They name no attempt, and concern only one process or GPU.
 PASSING_KINDS = frozenset({seen.Heartbeat, seen.StackSample, Evidence, seen.GpuSample, seen.ChildMemory})
+_WITH_A_STEP = (seen.Heartbeat, seen.ExceptionSeen, seen.ExitSnapshot)
 
 
 def _newer(old: _Seen | None, new: _Seen) -> _Seen:
@@ -67,6 +71,8 @@ class ProcessState:
     evidence: Evidence | None = None
     """Only what was gathered during the present silence."""
     last_evidence: Evidence | None = None
+    follows: bool = False
+    """It is a worker that counts no steps, and has been given the controller's."""
     _chain: Chain | None = None
     _awaited: frozenset[str] = frozenset()
     _last_quiet: seen.Heartbeat | None = None
@@ -91,6 +97,10 @@ class ProcessState:
     def serves_calls(self) -> bool:
         """It is an actor, or runs tasks."""
         return self.worker is not None and self.worker.kind != "driver"
+
+    @property
+    def counts_steps(self) -> bool:
+        return self.step is not None and not self.follows
 
     @property
     def is_resting(self) -> bool:
@@ -263,6 +273,9 @@ class JobState:
     open_findings: tuple[Finding, ...] = ()
     is_being_killed: bool = False
     problems: RuleErrors = field(default_factory=RuleErrors)
+    controller: ProcessState | None = None
+    trained_role: str | None = None
+    """The role that trains on the controller's rollouts. The two share their history of learning."""
 
     @cached_property
     def roles(self) -> dict[str, dict[int, ProcessState]]:
@@ -306,6 +319,10 @@ class JobState:
     @property
     def learning(self) -> LearningState:
         return self._by_role[self.role].learning
+
+    @property
+    def learning_of_rollouts(self) -> LearningState:
+        return self._by_role[self.controller.role if self.controller else self.role].learning
 
     @property
     def effects(self) -> Effects:
@@ -411,6 +428,8 @@ class JobState:
             return
         node = self.hear(node_name, observation.time)
         if self.keeps_history and type(observation) not in PASSING_KINDS:
+            if type(observation) is UpdateSeen and self.trained_role is None:
+                self._share_learning(observation.rank_role)
             role = self._by_role[self._role_of(node_name, observation)]
             for state in (role.learning, role.effects, role.consistency, self.logs):
                 state.observe(observation)
@@ -440,6 +459,22 @@ class JobState:
                 self.failed_end = self.failed_end or (observation if observation.code else None)
                 self._update_end()
 
+    def _share_learning(self, name: str) -> None:
+        if self.controller and self.controller.role != name:
+            controllers, trained = self._by_role[self.controller.role], self._by_role[name]
+            trained.learning, trained.effects, self.trained_role = controllers.learning, controllers.effects, name
+
+    def _in_controllers_step(self, process: ProcessState, observation: ProcessObservation) -> ProcessObservation:
+        """A worker that is stuck stays in its step, even if the controller goes on without it."""
+        if not (self.controller and process.serves_calls) or not isinstance(observation, _WITH_A_STEP):
+            return observation
+        if observation.step is not None:
+            process.follows = False
+            return observation
+        process.follows = True
+        is_stuck = process.silence > _FRESH_SECONDS and not process.is_resting
+        return msgspec.structs.replace(observation, step=process.step if is_stuck else self.controller.step)
+
     def _role_of(self, node: str, observation: Observation) -> str:
         if isinstance(observation, RankObservation | seen.ProcessSeen):
             return self.role if observation.rank is None else observation.rank_role
@@ -468,7 +503,9 @@ class JobState:
             if known and known.ended and known.ended.time < observation.time and known.identity:
                 del self.processes[key]  # the pid has been used again
         process = self.processes.get(key) or self.processes.setdefault(key, ProcessState(*key))
-        process.observe(observation)
+        process.observe(self._in_controllers_step(process, observation))
+        if process.facts.is_controller:
+            self.controller = process
         if type(observation) is seen.ProcessSeen:
             for stale in ("roles", "all_ranks", "ranks_by_node", "world_size"):
                 vars(self).pop(stale, None)

@@ -8,7 +8,7 @@ from grpo_trace_model.findings import Message
 OUR_PHASES = frozenset(
     {"startup", "plugin_import", "rendezvous", "model_load", "resume", "dataset", "rollout", "tool", "weight_sync"}
     | {"offload", "reward", "resample", "logprobs", "forward", "backward", "optimizer", "log", "evaluate"}
-    | {"checkpoint", "shutdown"}
+    | {"update", "checkpoint", "shutdown"}
 )
 
 

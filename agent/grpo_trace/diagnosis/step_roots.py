@@ -10,6 +10,7 @@ from grpo_trace_model.traces import JobStep
 
 # Ranks that do not keep step with each other must not hold roots back without end.
 _FEWEST_PENDING, _MOST_PENDING = 8, 1000
+_CONTROLLED_KEPT = 4
 
 
 @dataclass
@@ -17,6 +18,7 @@ class _Pending:
     start: float
     end: float
     finding: str = ""
+    is_controlled: bool = False
     done: set[tuple[str, int]] = field(default_factory=set)
 
 
@@ -26,6 +28,8 @@ class StepRoots:
         self._sent: dict[tuple[int, int | None], None] = {}
         self._sent_before: StepKey = (-1, -1)
         self.last: StepKey | None = None
+        self.controlled: tuple[JobStep, ...] = ()
+        """The latest that a controller has finished."""
 
     def carry_on_from(self, last: StepKey | None) -> None:
         """An earlier hub has given the roots up to this one."""
@@ -37,12 +41,18 @@ class StepRoots:
         """For an agent, whose hub gives the roots."""
         self._pending.clear()
 
-    def add(self, digest: StepDigest) -> None:
+    def add(self, digest: StepDigest, is_controllers: bool = False) -> None:
+        """Where a job has a controller, a step lasts as long as it does there."""
         key = (digest.attempt, digest.step)
-        if key in self._sent or _ordered(key) <= self._sent_before:
+        if is_controllers and digest.whole and digest.step is not None:
+            self.controlled = (*self.controlled, JobStep(*key, digest.start, digest.time))[-_CONTROLLED_KEPT:]
+        if digest.follows or key in self._sent or _ordered(key) <= self._sent_before:
             return
         pending = self._pending.get(key) or self._pending.setdefault(key, _Pending(digest.start, digest.time))
-        pending.start, pending.end = min(pending.start, digest.start), max(pending.end, digest.time)
+        if is_controllers and not pending.is_controlled:
+            pending.start, pending.end, pending.is_controlled = digest.start, digest.time, True
+        elif is_controllers or not pending.is_controlled:
+            pending.start, pending.end = min(pending.start, digest.start), max(pending.end, digest.time)
         pending.finding = pending.finding or digest.finding
         if digest.whole or digest.finding:
             pending.done.add((digest.rank_role, digest.rank))
@@ -58,7 +68,7 @@ class StepRoots:
         for key, pending in list(self._pending.items()):
             is_over = job.ended is not None or key[0] < oldest_attempt or key in overdue
             if is_over or (reporting and pending.done >= reporting):
-                groups = job.learning.count_groups(*key)
+                groups = job.learning_of_rollouts.count_groups(*key)
                 steps.append(JobStep(*key, pending.start, pending.end, pending.finding, *groups))
                 del self._pending[key]
                 self._sent[key] = None
@@ -70,7 +80,7 @@ class StepRoots:
 
 def _reporting(job: JobState) -> set[tuple[str, int]]:
     """A role that takes no steps, such as a reward model, holds up no root of the roles that do."""
-    stepping = {role: ranks for role, ranks in job.roles.items() if any(p.step is not None for p in ranks.values())}
+    stepping = {role: ranks for role, ranks in job.roles.items() if any(p.counts_steps for p in ranks.values())}
     away = job.out_of_touch
     return {
         (role, rank)

@@ -16,8 +16,8 @@ from grpo_trace.frameworks.settings import GivenFlags, parse_flags
 # A trainer comes before those that it is built on.
 FRAMEWORKS: tuple[Framework, ...] = (
     swift.FRAMEWORK,
-    trl.FRAMEWORK,
     verl.FRAMEWORK,
+    trl.FRAMEWORK,
     *huggingface.FRAMEWORKS,
     deepspeed.FRAMEWORK,
     megatron.FRAMEWORK,
@@ -73,9 +73,15 @@ REMOTE_WAIT_FRAME = any_of(each.frames.remote_wait for each in FRAMEWORKS)
 REMOTE_QUEUE_FRAME = any_of(each.frames.remote_queue for each in FRAMEWORKS)
 
 
-def trainer_among(distributions: Collection[str]) -> Framework | None:
-    """The trainer that a job with these packages uses."""
-    return next((each for each in TRAINERS if each.distribution in distributions), None)
+def trainer_among(distributions: Collection[str], command: Sequence[str] = ()) -> Framework | None:
+    """The trainer that a job with these packages uses. One that its command names comes first."""
+    present = [each for each in TRAINERS if each.distribution in distributions]
+    named = [each for each in present if any(_names(each, word) for word in command)]
+    return next(iter(named or present), None)
+
+
+def _names(trainer: Framework, word: str) -> bool:
+    return basename(word) in trainer.programs.commands or bool(any_of([trainer.flags.script]).search(word))
 
 
 def remedy_for(cause: str, distributions: Collection[str], code: Sequence[str]) -> Remedy:

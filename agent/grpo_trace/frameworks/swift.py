@@ -71,6 +71,8 @@ def _kl_in_loss(settings: Settings) -> str:
 
 
 def _is_checked(module: str, command: Sequence[str]) -> bool:
+    if module.startswith("swift.ray."):
+        return "--use_ray" in command and ".rollout." not in module
     if "megatron" in module:
         return is_megatron_command(command)
     return not module.endswith(".infer.rollout")  # It imports vLLM.

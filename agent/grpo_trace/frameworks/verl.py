@@ -1,11 +1,41 @@
-"""verl: its log, and its code, so that a finding does not take that for the user's."""
+"""verl."""
 
-from grpo_trace.frameworks.framework import Frames, Framework, Log
+from collections.abc import Sequence
+from posixpath import basename
+
+from grpo_trace.frameworks.framework import Flags, Frames, Framework, Log, Remedies, Remedy
+
+_ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
+_ENGINE_MEMORY = f"{_ROLLOUT}.gpu_memory_utilization"
+_OFFLOAD = f"{_ACTOR}.fsdp_config.param_offload=true, {_ACTOR}.fsdp_config.optimizer_offload=true"
+_REMEDIES = {
+    "wake_up_out_of_memory": Remedy(lower=_ENGINE_MEMORY, add=_OFFLOAD),
+    "kv_cache_too_small": Remedy(
+        f"{_ROLLOUT}.max_model_len", f"{_ENGINE_MEMORY}, {_ROLLOUT}.tensor_model_parallel_size"
+    ),
+    "engine_out_of_memory": Remedy(lower=f"{_ENGINE_MEMORY}, {_ROLLOUT}.max_num_seqs"),
+    "gpu_out_of_memory": Remedy(
+        lower=f"{_ACTOR}.ppo_micro_batch_size_per_gpu, {_ACTOR}.ppo_max_token_len_per_gpu, {_ENGINE_MEMORY}",
+        add=_OFFLOAD,
+    ),
+    "illegal_access": Remedy(add=f"{_ROLLOUT}.enforce_eager=true"),
+    "shm_full": Remedy(lower="data.dataloader_num_workers"),
+    "truncated_completions": Remedy(higher="data.max_response_length"),
+    "updates_rounded_away": Remedy(higher=f"{_ACTOR}.optim.lr", add=f"{_ACTOR}.fsdp_config.model_dtype=fp32"),
+    "entropy_collapse": Remedy(f"{_ACTOR}.optim.lr", f"{_ACTOR}.entropy_coeff, {_ACTOR}.clip_ratio_high"),
+    "tokens_clipped": Remedy(f"{_ACTOR}.optim.lr, {_ACTOR}.ppo_epochs", f"{_ACTOR}.ppo_mini_batch_size"),
+}
+
+
+def _is_checked(module: str, command: Sequence[str]) -> bool:
+    """No other trainer is built on it, and it takes long to import."""
+    return {"swift", "megatron", "trl"}.isdisjoint(map(basename, command))
+
 
 FRAMEWORK = Framework(
     package="verl",
     distribution="verl",
-    kind="library",
+    kind="trainer",
     frames=Frames(clone="/verl/verl/"),
     log=Log(
         bar="Training Progress: ",
@@ -34,4 +64,18 @@ FRAMEWORK = Framework(
         },
         evaluation_score=r"val-core/(.+)/mean@\d+|val/test_score/(.+)",
     ),
+    flags=Flags(
+        script=r"(^|[/.])verl[/.]trainer[/.]",
+        for_cost={
+            "engine": f"{_ENGINE_MEMORY} data.max_response_length",
+            "dataset": "data.dataloader_num_workers",
+            "checkpoint": "trainer.save_freq",
+            "evaluate": "trainer.test_freq",
+            "offload": f"{_ROLLOUT}.free_cache_engine",
+        },
+        remedies=(Remedies(_REMEDIES),),
+        example="python -m verl.trainer.main_ppo ...",
+    ),
+    checked_hooks=_is_checked,
+    checkpoint_folder="{output_dir}/global_step_{step}",
 )

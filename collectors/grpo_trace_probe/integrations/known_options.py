@@ -17,7 +17,7 @@ TRAINERS = _names("""
     swift megatron trl vllm
 """)
 
-TRAINERS_SCRIPT = re.compile(r"(^|[/.])(swift|trl|vllm)[/.](cli|scripts|entrypoints)[/.]")
+TRAINERS_SCRIPT = re.compile(r"(^|[/.])((swift|trl|vllm)[/.](cli|scripts|entrypoints)|verl[/.]trainer)[/.]")
 
 PROCESS_TITLE = re.compile(r"(ray|VLLM|sglang)::")
 
@@ -62,6 +62,27 @@ TRAINER_OPTIONS = _names("""
     vllm_server_base_url vllm_server_host
 """)
 """Each takes a choice, a name from the code, or the name of a model, dataset, file or host. Numbers need no entry."""
+
+NESTED_OPTIONS = _names("""
+    actor.kl_loss_type actor.loss_agg_mode actor.strategy agent.agent_loop_config_path agent.default_agent_loop
+    algorithm.adv_estimator algorithm.kl_penalty backend.storage_backend checkpoint.load_contents
+    checkpoint.save_contents checkpoint_engine.backend critic.loss_agg_mode critic.strategy custom_cls.name
+    custom_cls.path custom_reward_function.name custom_reward_function.path custom_sampler.name custom_sampler.path
+    data.train_files data.truncation data.val_files distillation_loss.loss_mode filter_groups.metric fsdp.dtype
+    fsdp.model_dtype fsdp_config.dtype fsdp_config.model_dtype fsdp_config.strategy fused_kernel_options.impl_backend
+    global_profiler.tool kl_ctrl.type lora.target_modules lora.type megatron.dtype model.exclude_modules
+    model.external_lib model.lora_adapter_path model.path model.target_modules model.tokenizer_path multi_turn.format
+    multi_turn.tool_config_path optim.lr_decay_style optim.lr_scheduler_type optim.optimizer optim.optimizer_impl
+    optim.warmup_style override_config.attn_implementation override_transformer_config.attention_backend
+    override_transformer_config.recompute_granularity override_transformer_config.recompute_method
+    policy_loss.loss_mode ref.strategy reward_manager.name reward_manager.source reward_model.model_path
+    reward_model.reward_manager rollout.dtype rollout.load_format rollout.logprobs_mode rollout.mode rollout.name
+    rollout.quantization rollout_correction.loss_type rollout_correction.rollout_is rollout_correction.rollout_rs
+    router_replay.mode run.dir sampler.max_off_policy_strategy sandbox_fusion.url teacher_model.model_path
+    trainer.default_local_dir trainer.device trainer.logger trainer.resume_from_path trainer.resume_mode
+    trainer.rollout_data_dir trainer.validation_data_dir v1.trainer_mode
+""")
+"""The same for Hydra's `a.b.c=value`, as verl takes it. Each is the last two parts of a name."""
 
 VARIABLES = _names("""
     ACCELERATE_DYNAMO_BACKEND ACCELERATE_MIXED_PRECISION CUDA_DEVICE_ORDER CUDA_MODULE_LOADING CUDA_VERSION

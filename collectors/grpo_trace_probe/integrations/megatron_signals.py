@@ -215,14 +215,20 @@ _ROWS = {"forward_step": _StagePass(2, is_micro_step=True), "loss_func": _Loss()
 _LOGPROBS = _StagePass(1, is_micro_step=False)
 
 
-def watch(trainer: Any, train_dataset: object, eval_dataset: object) -> None:
-    kind = type(trainer)
+def watch_updates(kind: type) -> None:
     rows = dict(_ROWS)
     if methods := grpo.methods_of(kind):
-        rows.update({methods.score: rollouts.SCORING, methods.logprobs: _LOGPROBS})
+        rows[methods.logprobs] = _LOGPROBS
+    for name, hook in rows.items():
+        patch(kind, name, hook, f"signals of {kind.__name__}.{name}")
+
+
+def watch(trainer: Any, train_dataset: object, eval_dataset: object) -> None:
+    kind = type(trainer)
+    watch_updates(kind)
+    if methods := grpo.methods_of(kind):
+        patch(kind, methods.score, rollouts.SCORING, f"signals of {kind.__name__}.{methods.score}")
         sampling.watch(sys.modules["torch"].device(trainer.device))
         patch(kind, "_generate_completions", batches.GENERATING, "dataset rows")
         datasets = SimpleNamespace(train_dataset=train_dataset, eval_dataset=eval_dataset)
         attempt("dataset rows", batches.ROWS.watch, datasets)
-    for name, hook in rows.items():
-        patch(kind, name, hook, f"signals of {kind.__name__}.{name}")

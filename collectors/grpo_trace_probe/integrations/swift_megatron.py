@@ -29,7 +29,7 @@ _BASE = f"{_TRAINERS}.base:BaseMegatronTrainer"
 _GRPO = f"{_TRAINERS}.grpo_trainer:MegatronGRPOTrainer"
 _ROLLOUT = f"{_TRAINERS}.rollout_mixin:MegatronRolloutMixin"
 _SAMPLER = "MegatronPretrainingRandomSampler.__iter__"
-_FORWARD = Phase("forward")
+FORWARD = Phase("forward")
 _ASYNC_SAVERS = ("swift.megatron.utils.megatron_lm_utils", "megatron.training.async_utils")
 _OFFLOADS = (
     *("offload_megatron_model_to_cpu", "load_megatron_model_to_gpu"),
@@ -45,7 +45,7 @@ def _training_begins(args: Arguments, kwargs: Keywords) -> None:
     TRAINING.trainer_counts_steps = True
     events.facts(trainer=kind.__name__)
     guards.watch(trainer, megatron_guards.INSTALLERS)  # Inside the signals, which see what a guard keeps from the loss.
-    patch(kind, "forward_step", _FORWARD, f"{_BASE}.forward_step")  # Each trainer has its own.
+    patch(kind, "forward_step", FORWARD, f"{_BASE}.forward_step")  # Each trainer has its own.
     attempt("reward functions", rewards.watch, trainer)
     datasets = argument(args, kwargs, 1, "train_dataset"), argument(args, kwargs, 2, "val_dataset")
     attempt("learning signals", megatron_signals.watch, trainer, *datasets)
@@ -59,7 +59,7 @@ def _begin_step(trainer: object, step: int, total: int) -> None:
     attempt("checkpoints", MEGATRON.step_begins, trainer, step, total)
 
 
-def _step_begins_in_4(args: Arguments, kwargs: Keywords) -> None:
+def step_begins_in_4(args: Arguments, kwargs: Keywords) -> None:
     _begin_step(args[0], int(args[0].state.iteration) + 1, int(args[0].args.train_iters))
 
 
@@ -133,7 +133,7 @@ BOTH: Rows = {
 }
 ONLY_4: Rows = {
     f"{_BASE}._load_checkpoint": Phase("resume", when=lambda args, kwargs: not args[0].args.finetune),
-    f"{_BASE}.run_train_step": Watch(before=_step_begins_in_4),
+    f"{_BASE}.run_train_step": Watch(before=step_begins_in_4),
     f"{_BASE}.on_log": Phase("log"),
     f"{_TRAINERS}.batch_sampler:{_SAMPLER}": Watch(before=_shard_begins),
     f"{_ASYNC_SAVERS[0]}:maybe_finalize_async_save": FINALIZING,

@@ -55,9 +55,10 @@ def _plain(name: str) -> str:
 
 
 class Pass:
-    """One forward pass."""
+    """One forward pass. `on_gradient` gets the gradient of the first output that has one, which no rank shares."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, on_gradient: Callable[[Any], None] | None = None) -> None:
+        self._on_gradient = on_gradient
         self._torch: Any = sys.modules["torch"]
         self._blocks = blocks_of(model)
         self._names: list[str] = []
@@ -87,6 +88,9 @@ class Pass:
         else:
             self._sums.append(total(hidden))
         self._names.append(self._blocks[block])
+        if self._on_gradient is not None and hidden.requires_grad:
+            hidden.register_hook(self._on_gradient)
+            self._on_gradient = None
 
     def abandon(self) -> None:
         for block in self._blocks:

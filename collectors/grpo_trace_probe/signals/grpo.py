@@ -76,7 +76,8 @@ _families: WeakKeyDictionary[type, Family] = WeakKeyDictionary()
 
 def _upstream(kind: type) -> tuple[Family, type] | None:
     for base in kind.__mro__:
-        for package, family in FAMILIES.items():
+        for package in sorted(FAMILIES, key=len, reverse=True):
+            family = FAMILIES[package]
             if base.__name__ == family.trainer_class and base.__module__.startswith(f"{package}."):
                 return family, base
     return None
@@ -121,6 +122,12 @@ class Batch:
 
     def engine_logprobs(self) -> Any:
         return self.fields.get(self.family.engine_logprobs)
+
+    def unbounded_terms(self) -> list[str]:
+        return unbounded_terms(self.trainer)
+
+    def clamps_kl(self) -> bool:
+        return self.family.clamps_kl()
 
 
 def unbounded_terms(trainer: Any) -> list[str]:

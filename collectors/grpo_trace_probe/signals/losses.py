@@ -77,7 +77,7 @@ def reduce_loss(batch: grpo.Batch, policy: Any, entropies: Any, micro_step: int)
     rows = torch.stack([*checked.values(), *averaged.values(), real]).float()
     padded = ~real
     sums = rows.masked_fill(padded, 0).sum((1, 2))
-    step, unbounded = UPDATES.step, grpo.unbounded_terms(batch.trainer)
+    step, unbounded = UPDATES.step, batch.unbounded_terms()
     step.fields.update(overflows_at=limit, unbounded=unbounded)
     names, means, ranged = list(checked), list(averaged), rows[: len(checked)]
     left_out = torch.stack([padded, real]).unsqueeze(1)
@@ -120,7 +120,7 @@ def _rows_of(batch: grpo.Batch, policy: Any, entropies: Any) -> tuple[dict[str, 
     averaged = {"advantage_size": checked["advantage"].abs(), "entropy": entropies}
     if reference is not None:
         checked["kl"] = reference - policy
-        averaged["kl"] = _kl(checked["kl"].float(), batch.family.clamps_kl())
+        averaged["kl"] = _kl(checked["kl"].float(), batch.clamps_kl())
     if engine is not None:
         averaged["rollout_gap"] = (before - engine).abs()
         averaged["reference_gap"] = None if reference is None else (reference - engine).abs()

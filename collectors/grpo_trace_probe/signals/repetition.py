@@ -18,7 +18,7 @@ def repetition(completions: Sequence[Sequence[Any]]) -> float | None:
     shares = []
     stride = max(len(completions) // _COMPLETIONS_READ, 1)
     for token_ids in completions[::stride][:_COMPLETIONS_READ]:
-        if token_ids and isinstance(token_ids[0], list):  # a conversation has a list for each turn
+        if len(token_ids) and isinstance(token_ids[0], list):  # a conversation has a list for each turn
             token_ids = token_ids[-1]
         end = token_ids[-_LAST_TOKENS:]
         if len(end) >= _FEWEST_TOKENS:

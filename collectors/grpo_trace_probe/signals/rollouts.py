@@ -131,7 +131,7 @@ def _record(fields: Fields, columns: list[Fields], table: Any) -> None:
             column["values"] = values
             column["non_finite"] = sum(map(math.isinf, values))  # In the table a None has become NaN.
     if "number" not in fields:  # only the rollouts of training are counted
-        _record_evaluation(fields["step"], len(fields["prompts"]), columns)
+        record_evaluation(fields["step"], len(fields["prompts"]), columns)
         return
     room = layout.LONGEST_MESSAGE - _BYTES_PER_COLUMN * (len(columns) + 1)
     size = _BYTES_PER_COMPLETION + _BYTES_PER_VALUE * len(columns)
@@ -144,7 +144,13 @@ def _record(fields: Fields, columns: list[Fields], table: Any) -> None:
     events.write("Rollout", rewards=columns, **fields)
 
 
-def _record_evaluation(step: int, count: int, columns: list[Fields]) -> None:
+def record_gathered(fields: Fields, reward: Fields, values: list[float]) -> None:
+    """A whole rollout, as a controller has it after other processes have scored it."""
+    column = {**reward, "values": values, "non_finite": len(values) - sum(map(math.isfinite, values))}
+    _record({**fields, "step": TRAINING.step, "is_gathered": True}, [column], ())
+
+
+def record_evaluation(step: int, count: int, columns: list[Fields]) -> None:
     means = []
     for column in columns:
         if column["values"]:

@@ -177,11 +177,11 @@ class Updates(Hook):
 
     def _watch_gradients(self, trainer: Any, model: Any) -> None:
         if (parameter := earliest_parameter(model)) is not None:
-            self._gradient_hook = parameter.register_hook(self._gradient_arrives)
+            self._gradient_hook = parameter.register_hook(self.gradient_arrives)
         if engine := _engine_of(trainer):
             engine.step_begins(trainer.model_wrapped)
 
-    def _gradient_arrives(self, gradient: Any) -> None:
+    def gradient_arrives(self, gradient: Any) -> None:
         """On autograd's thread, before the ranks' gradients are added up."""
         if type(gradient) is sys.modules["torch"].Tensor and not GATE.tracing():
             micro_step = self.step.micro_steps - 1

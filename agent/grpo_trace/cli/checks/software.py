@@ -38,7 +38,7 @@ def checks(job: JobCommand, found: JobPython, deadline: float) -> Iterator[Check
     yield _python(job, found, deadline)
     if found.is_done and "torch" in found.versions and "torch" not in found.broken:
         yield _recorder(found, job.variables)
-        yield _hooks(found)
+        yield _hooks(job, found)
 
 
 def _python(job: JobCommand, found: JobPython, deadline: float) -> Check:
@@ -56,7 +56,7 @@ def _python(job: JobCommand, found: JobPython, deadline: float) -> Check:
             "python", "failed", message("doctor.python.no_torch", python=python), (message("doctor.python.pick"),)
         )
     # One trainer may install another, and use little of it.
-    trainer = frameworks.trainer_among(found.versions)
+    trainer = frameworks.trainer_among(found.versions, job.words)
     unused = {other.package for other in frameworks.TRAINERS if trainer and other is not trainer}
     broken = {name: error for name, error in found.broken.items() if name.partition(".")[0] not in unused}
     if broken:
@@ -83,9 +83,9 @@ def _recorder(found: JobPython, variables: Mapping[str, str]) -> Check:
     return Check("recorder", "ok", message("doctor.recorder.ok"))
 
 
-def _hooks(found: JobPython) -> Check:
+def _hooks(job: JobCommand, found: JobPython) -> Check:
     rows = table_rows()
-    framework = frameworks.trainer_among(found.versions)
+    framework = frameworks.trainer_among(found.versions, job.words)
     trainer, package = (framework.distribution, f"{framework.package}.") if framework else ("torch", "torch.")
     matched = [target for target, is_there in found.hooks.items() if is_there]
     missing = [target for target, is_there in found.hooks.items() if not is_there and not rows[target].optional]

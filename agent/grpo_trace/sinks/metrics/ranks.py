@@ -37,6 +37,7 @@ STATES = (
     "evaluate",
     "checkpoint",
     "shutdown",
+    "update",
 )
 
 

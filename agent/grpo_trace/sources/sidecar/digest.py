@@ -19,7 +19,8 @@ class _Sums:
     device: float | None = None
 
 
-def phase_times(segment: Segment, root: CallNode, main_tid: int) -> tuple[PhaseTime, ...]:
+def phase_times(segment: Segment, root: CallNode, main_tid: int, idle: float = 0.0) -> tuple[PhaseTime, ...]:
+    """The `idle` seconds belong to no phase, nor to the time between phases."""
     sums: dict[str, _Sums] = defaultdict(_Sums)
 
     def add(node: CallNode, seconds: float) -> None:
@@ -41,7 +42,7 @@ def phase_times(segment: Segment, root: CallNode, main_tid: int) -> tuple[PhaseT
                 sums[child.phase].longest = max(sums[child.phase].longest, part.end - part.call.start, 1e-4)
             add(child, inside)
 
-    add(root, segment.end - segment.start)
+    add(root, segment.end - segment.start - idle)
     is_by_device = device_times.is_timed_throughout(segment)
     if is_by_device:
         for each in sums.values():
@@ -49,7 +50,7 @@ def phase_times(segment: Segment, root: CallNode, main_tid: int) -> tuple[PhaseT
     for phase, (seconds, waited) in device_times.by_phase(segment).items():
         sums[phase].device = seconds
         if is_by_device:
-            sums[phase].own, sums[phase].waited = seconds - waited, waited
+            sums[phase].own, sums[phase].waited = seconds - waited - (0.0 if phase else idle), waited
     return tuple(
         PhaseTime(phase, _rounded(s.own), _rounded(s.waited), _rounded(s.longest), s.device and _rounded(s.device))
         for phase, s in sums.items()

@@ -101,7 +101,7 @@ class EventReader:
             self._turn_site = locate([ended.call.callers]) or self._turn_site
         left = self._left_by_error
         is_around_it = left is not None and ended.call.start <= left.call.start
-        if ended.error and ended.call.tid == self._traced.pid and not is_around_it:
+        if ended.error and ended.call.tid in (self._traced.pid, self._traced.main_tid) and not is_around_it:
             self._left_by_error = ended
 
     def _exception(self, raised: journal.Raised) -> seen.ExceptionSeen:

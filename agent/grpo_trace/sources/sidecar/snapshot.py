@@ -45,12 +45,13 @@ class Snapshot:
     child_memory: tuple[tuple[int, int], ...] = ()
     """Bytes by pid, once in a step."""
 
-    def as_sample(self, time: float, pid: int, working: set[int]) -> StackSample:
+    def as_sample(self, time: float, pid: int, main_tid: int, working: set[int]) -> StackSample:
         """`working` are the threads with an open call."""
+        threads = [thread for thread in self.threads if thread.active or thread.tid in {main_tid, *working}]
         return StackSample(
             time=time,
             pid=pid,
-            threads=tuple(thread for thread in self.threads if thread.active or thread.tid in {pid, *working}),
+            threads=tuple(sorted(threads, key=lambda thread: thread.tid != main_tid)),
             step=self.step,
             phase=self.phase,
             in_collective=self.in_collective,
@@ -128,7 +129,7 @@ class SnapshotReader:
     def _with_phase(self, threads: tuple[ThreadStack, ...], now: float) -> Snapshot:
         """The phase is read right after the sample, since the last tick's may be several phases old."""
         traced = self._traced.refreshed()
-        source = source_of(locate(thread.frames for thread in threads if thread.tid == traced.pid))
+        source = source_of(locate(thread.frames for thread in threads if thread.tid == traced.main_tid))
         snapshot = Snapshot(now, threads, source, traced.step, traced.phase, traced.in_collective)
         if not threads or traced.step in (None, self._child_memory_step):
             return snapshot

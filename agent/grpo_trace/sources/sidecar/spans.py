@@ -13,6 +13,8 @@ from grpo_trace_model.traces import GpuSummary, Span
 
 REQUESTS_KEPT = 8
 """Under one span: this many each of the open, the failed and the slowest."""
+_REWARDS_KEPT = 64
+"""The same where each sample is scored by itself."""
 _Reading = TypeVar("_Reading")
 
 
@@ -72,12 +74,16 @@ def build_spans(
 def _kept(node: CallNode) -> list[tuple[CallNode, CallPart]]:
     children = [(child, child.part) for child in node.children if child.part]
     requests = [(child, part) for child, part in children if part.call.kind == "request"]
-    requests.sort(key=lambda request: request[1].start - request[1].end)
-    slowest = [child for child, _ in requests]
-    still_open = [child for child, part in requests if part.is_open]
-    failed = [child for child, part in requests if part.has_failed]
-    chosen = {*slowest[:REQUESTS_KEPT], *still_open[:REQUESTS_KEPT], *failed[:REQUESTS_KEPT]}
-    return [(child, part) for child, part in children if part.call.kind != "request" or child in chosen]
+    rewards = [(child, part) for child, part in children if child.phase == "reward" and part.call.kind != "request"]
+    dropped = _surplus(requests, REQUESTS_KEPT) | _surplus(rewards, _REWARDS_KEPT)
+    return [(child, part) for child, part in children if child not in dropped]
+
+
+def _surplus(children: list[tuple[CallNode, CallPart]], kept: int) -> set[CallNode]:
+    children = sorted(children, key=lambda child: child[1].start - child[1].end)
+    still_open = [child for child, part in children if part.is_open]
+    failed = [child for child, part in children if part.has_failed]
+    return {child for child, _ in children[kept:]}.difference(still_open[:kept], failed[:kept])
 
 
 def _gpu_summary(readings: list[GpuState]) -> GpuSummary | None:

@@ -1,7 +1,9 @@
 """Cuts a rank's calls into segments of time: one for each step, or more where a stall or a death interrupts it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import msgspec
 
 from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.journal import Call, CallEnded, DeviceTime, MemoryMark, failure_of
@@ -9,6 +11,7 @@ from grpo_trace_model.stacks import Stack
 
 STARTUP = -1
 """The id of the call that stands for start-up, which the probe does not record as one."""
+_TRACED = ("phase", "reward", "request")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,32 @@ class Segment:
     gpus: list[tuple[float, GpuState]]
     sequences: list[tuple[float, int]]
     """Readings of the default group's last completed collective."""
+
+    @property
+    def traced_parts(self) -> list[CallPart]:
+        """Those that become spans."""
+        return [part for part in self.parts if part.call.kind in _TRACED]
+
+    def rename_thread(self, tid: int, main_tid: int) -> None:
+        """For a thread that does the main thread's work."""
+        self.parts = [
+            replace(part, call=msgspec.structs.replace(part.call, tid=main_tid)) if part.call.tid == tid else part
+            for part in self.parts
+        ]
+        self.stacks = [(time, {**threads, main_tid: threads[tid]}) for time, threads in self.stacks if tid in threads]
+
+    def seconds_at_rest(self) -> float:
+        """With no call open, on any thread."""
+        seconds, busy_until = 0.0, self.start
+        for part in self.parts:
+            seconds += max(part.start - busy_until, 0.0)
+            busy_until = max(busy_until, part.end)
+        return seconds + self.end - busy_until
+
+    def trimmed(self) -> "Segment":
+        """From the start of its first span to the end of its last."""
+        parts = self.traced_parts
+        return replace(self, start=parts[0].start, end=max(part.end for part in parts)) if parts else self
 
 
 @dataclass
@@ -130,7 +159,7 @@ def call_tree(segment: Segment, main_tid: int) -> CallNode:
             parent = nodes[STARTUP] if STARTUP in nodes and nodes[STARTUP].holds(part.start) else root
         # A pool's thread or another event loop works for whatever the main thread is in. A phase there runs beside it.
         parent = parent or (root if call.kind == "phase" else on_main[-1])
-        if call.kind in ("phase", "reward", "request"):
+        if call.kind in _TRACED:
             node = nodes[call.id] = CallNode(part, call.name if call.kind == "phase" else parent.phase)
             parent.children.append(node)
             if call.kind == "reward" or (call.kind == "phase" and call.tid == main_tid):

@@ -54,8 +54,12 @@ class TracedProcess:
         return self.state.calls if self.state else ()
 
     @property
+    def main_tid(self) -> int:
+        return (self.state and self.state.main_tid) or self.pid
+
+    @property
     def main_calls(self) -> list[Call]:
-        return [call for call in self.calls if call.tid == self.pid]
+        return [call for call in self.calls if call.tid in (self.pid, self.main_tid)]
 
     @property
     def phases(self) -> list[Call]:

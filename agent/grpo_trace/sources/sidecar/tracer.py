@@ -35,6 +35,7 @@ class Tracer:
         self._continued: dict[int, int] = {}
         self._previous_start: float | None = None
         self._tokens = 0
+        self._follows = False
 
     def take(self, event: Event) -> None:
         """A restarted sidecar reads again what was sent before its start, and drops it here."""
@@ -64,6 +65,17 @@ class Tracer:
         if is_long and not self._step_starts:
             self._send(now - _HOLD_SECONDS, state, whole=False)
 
+    def follow(self, step: int, start: float, end: float, state: JournalState) -> None:
+        """A worker that counts no steps is told of each of the controller's, once it is over."""
+        if state.step is not None or end <= self.backlog.start:
+            return
+        if not self._follows:
+            self._send(start, state, whole=True)
+            self._follows = True
+        self.backlog.step = step
+        self._send(end, state, whole=True)
+        self.backlog.step, self._continued, self._previous_start = step + 1, {}, None
+
     def cut(self, now: float, state: JournalState, finding: str, stacks: Mapping[int, Stack]) -> None:
         self._finish_steps(now, state)
         self._send(now, state, False, finding, stacks)
@@ -72,7 +84,8 @@ class Tracer:
         self._finish_steps(end, state)
         names = {ended.call.name for ended in self.backlog.ended}
         # A plain script's next step begins as its optimizer returns, and after the last there is none.
-        is_step = bool(finding) or not self.backlog.step or bool(names & {"backward", "optimizer", "forward"})
+        has_trained = bool(names & {"backward", "optimizer", "forward", "update"})
+        is_step = bool(finding) or not self.backlog.step or has_trained or self._follows
         if not is_step and self.backlog.step and self._previous_start is None:
             self.backlog.step = self.backlog.step - 1 or None
         self._send(end, state, is_step, finding, stacks, state.tokens)
@@ -102,18 +115,30 @@ class Tracer:
     ) -> None:
         if end <= self.backlog.start:
             return
-        segment = self.backlog.cut(end, state.calls)
+        segment, stacks = self.backlog.cut(end, state.calls), stacks or {}
+        if self._follows and not segment.traced_parts:
+            return
+        if state.main_tid:
+            segment.rename_thread(state.main_tid, self._pid)
+            stacks = {**stacks, self._pid: stacks.get(state.main_tid) or stacks.get(self._pid, ())}
+        may_rest = self._assignment.is_worker and segment.step is not None
+        idle = segment.seconds_at_rest() if may_rest else 0.0
         root = call_tree(segment, self._pid)
-        phases = digest.phase_times(segment, root, self._pid)
+        phases = digest.phase_times(segment, root, self._pid, idle)
         device_times.add_to_tree(segment, root)
-        spans, self._continued = build_spans(segment, root, self._pid, stacks or {}, self._continued)
-        start = self._clock(segment.start)
-        shared: dict[str, Any] = {"time": self._clock(end), "start": start, "step": segment.step, "finding": finding}
-        shared |= self._assignment.identity
-        self._emit(RankTrace(**shared, spans=spans, continues=self._previous_start))
+        # A worker's span lies inside the controller's, without its rest before and after.
+        traced = segment.trimmed() if may_rest else segment
+        spans, self._continued = build_spans(traced, root, self._pid, stacks, self._continued)
+        start = self._clock(traced.start)
+        shared: dict[str, Any] = {"step": segment.step, "finding": finding, **self._assignment.identity}
+        self._emit(
+            RankTrace(**shared, time=self._clock(traced.end), start=start, spans=spans, continues=self._previous_start)
+        )
         self._emit(
             StepDigest(
                 **shared,
+                time=self._clock(end),
+                start=self._clock(segment.start),
                 phases=phases,
                 whole=whole,
                 rewards=digest.reward_summaries(segment),
@@ -122,6 +147,8 @@ class Tracer:
                 tokens=0 if generated is None else generated - self._tokens,
                 total_steps=state.total_steps,
                 by_device=device_times.is_timed_throughout(segment),
+                idle=round(idle, 4),
+                follows=self._follows,
             )
         )
         self._previous_start = start

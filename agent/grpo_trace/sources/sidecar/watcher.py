@@ -126,6 +126,8 @@ class Watcher:
                 self._awake_until = now + order.seconds
                 if not self._is_at_rest:
                     self._schedule.sample_often(self._awake_until)
+            case messages.FollowSteps() if self._end is None:
+                self._follow(order, now)
             case messages.ShowGpu() if self._tracer:
                 self._tracer.backlog.gpus.append((now, order.gpu))
 
@@ -304,12 +306,19 @@ class Watcher:
         if self._tracer:
             self._tracer.backlog.stacks.append((snapshot.time, self._stacks()))
         time = round(self._clock(snapshot.time), 2)
-        self._emit(snapshot.as_sample(time, traced.pid, working={call.tid for call in traced.calls}))
+        self._emit(snapshot.as_sample(time, traced.pid, traced.main_tid, working={call.tid for call in traced.calls}))
         if memory := snapshot.as_child_memory(time, traced.pid):
             self._emit(memory)
 
     def _stacks(self) -> dict[int, Stack]:
         return {thread.tid: thread.frames for thread in (self._last_snapshot.threads if self._last_snapshot else ())}
+
+    def _follow(self, order: messages.FollowSteps, now: float) -> None:
+        self._read(now)
+        offset = self._clock(now) - now
+        for step in order.steps:
+            if self._tracer and self._traced.state and step.step is not None:
+                self._tracer.follow(step.step, step.start - offset, step.end - offset, self._traced.state)
 
     def _cut(self, now: float, order: messages.Cut) -> None:
         self._read(now)

@@ -45,6 +45,7 @@ _HUES = {
     "forward": "teal",
     "backward": "green",
     "optimizer": "lime",
+    "update": "green",
     "weight_sync": "violet",
     "offload": "indigo",
     "tool": "pink",
@@ -59,6 +60,7 @@ _HUES = {
     "plugin_import": "purple",
     "startup": "slate",
     "shutdown": "slate",
+    "idle": "sand",
     "other": "grey",
 }
 _SPARE_HUES = ("violet", "orange", "pink", "indigo", "purple")

@@ -8,7 +8,7 @@ from grpo_trace import frameworks
 from grpo_trace.diagnosis.verdict import message
 from grpo_trace.i18n import tr
 from grpo_trace.ui.html.steps import SHUTDOWN, StepTimes
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, RankSummary, RunSummary, Seconds
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, RankSummary, RunSummary, Seconds
 
 _OFF_THE_GPU = {"reward", "tool", "dataset", "checkpoint", "log"}
 _WORTH_ADVICE = 0.05
@@ -70,7 +70,9 @@ def of_role(run: RunSummary, role: str | None, ranks: list[RankSummary], steps: 
     for phase, seconds in steps.interrupted.items():
         sums[phase].add(-seconds.own, -seconds.waited)
     sums.pop(SHUTDOWN, None)
-    idle = _OFF_THE_GPU | {"rollout"} if _uses_a_server(run) else _OFF_THE_GPU
+    idle = {*_OFF_THE_GPU, IDLE}
+    if _uses_a_server(run):
+        idle.add("rollout")
     in_steps = Costs(_costs(sums, idle) if steps.passes else [], steps.passes)
     started = [rank.startup for rank in ranks if rank.startup]
     start_up = Costs(_costs(_summed(started), set()), len(started))

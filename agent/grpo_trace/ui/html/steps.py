@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from grpo_trace.i18n.finding_text import TERMINATED
 from grpo_trace.ui.summary.curves import Curve
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, Seconds
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, Seconds
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.verdict import is_slow
 from grpo_trace_model.findings import Finding
@@ -56,6 +56,7 @@ class StepTimes:
         if self.is_interrupted(attempt, step):
             for time in digest.phases:
                 self.interrupted[time.phase or BETWEEN_PHASES].add(time.own, time.waited)
+            self.interrupted[IDLE].add(digest.idle, 0.0)
             return
         own = waited = 0.0
         for time in digest.phases:

@@ -9,6 +9,8 @@ from grpo_trace_model.findings import Finding
 from grpo_trace_model.host import Driver, Host
 
 BETWEEN_PHASES = "other"
+IDLE = "idle"
+"""A worker's time with no call to run."""
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from grpo_trace.store.bundle import origin
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.figures import (
     BETWEEN_PHASES,
+    IDLE,
     Endpoint,
     Environment,
     NodeSummary,
@@ -126,6 +127,8 @@ class RunTotals:
             seconds = phases.get(name) or phases.setdefault(name, Seconds())
             seconds.own += time.own
             seconds.waited += time.waited
+        if digest.idle:
+            phases.setdefault(IDLE, Seconds()).own += digest.idle
         for part in digest.rewards:
             self._add_reward(digest, part)
         for requests in digest.requests:

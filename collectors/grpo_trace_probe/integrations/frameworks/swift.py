@@ -10,7 +10,7 @@ from grpo_trace_probe import events, rewards, serving
 from grpo_trace_probe.consistency.settings import SETTINGS
 from grpo_trace_probe.hooks import Phase, Progress, Watch, argument, version_of
 from grpo_trace_probe.inspector import server
-from grpo_trace_probe.integrations import swift_checkpoints, swift_megatron, swift_prompts, swift_turns
+from grpo_trace_probe.integrations import swift_checkpoints, swift_megatron, swift_prompts, swift_ray, swift_turns
 from grpo_trace_probe.integrations.frameworks.trl import Trl, is_outside_loss
 from grpo_trace_probe.signals import grpo
 from grpo_trace_probe.signals.batches import GENERATING, LOG
@@ -249,4 +249,5 @@ ROWS: Rows = {
     **{target: optional(hook) for target, hook in ONLY_3_3.items()},
     **swift_megatron.ROWS,
     **swift_checkpoints.ROWS,
+    **swift_ray.ROWS,
 }

@@ -105,6 +105,7 @@ def _backward_begins(args: Arguments, kwargs: Keywords) -> None:
 
 
 def _update_begins(args: Arguments, kwargs: Keywords) -> None:
+    TRAINING.optimizer_calls += 1
     attempt_until_a_fault("fingerprints", FINGERPRINTS.update_begins, args[0])
 
 

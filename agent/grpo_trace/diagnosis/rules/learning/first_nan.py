@@ -192,7 +192,7 @@ def _of_advantage(ranks: tuple[int, ...], rollout: JobRollout | None) -> Origin:
         ruled_out = (message("nan.rewards_finite"), message("nan.not_model"))
         wording = Wording(message("nan.advantage", ranks=ranks), (), ruled_out, (message("nan.mend_advantage"),))
         return Origin("non_finite_advantage", ranks, "reward", wording, {"tensor": "advantage"})
-    culprits = tuple(function.non_finite)
+    culprits = tuple(function.non_finite) if rollout and rollout.ranks else ()
     wording = Wording(
         message("nan.reward", name=function.name, ranks=culprits),
         (message("nan.reward_spreads", ranks=ranks),),
