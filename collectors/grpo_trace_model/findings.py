@@ -6,6 +6,7 @@ import msgspec
 
 from grpo_trace_model.base import Record
 from grpo_trace_model.numbers import Int64, Rank, Time
+from grpo_trace_model.restarts import Prospect, Restart
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
@@ -61,6 +62,9 @@ class Finding(Record, frozen=True, omit_defaults=False):
     ruled_out: tuple[str, ...] = ()
     role: str | None = None
     """Within which `ranks` and `waiting` count. None in a job with one world, and for a fault of the whole job."""
+    restart_helps: Prospect | None = None
+    restart: Restart | None = None
+    """What `--restarts` did about it."""
 
     @property
     def is_alarm(self) -> bool:

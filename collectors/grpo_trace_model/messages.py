@@ -18,6 +18,7 @@ from grpo_trace_model.nodes import Alignment, AnyOfNodes, renumbered, shifted
 from grpo_trace_model.numbers import Int64, Rank, Time
 from grpo_trace_model.observation import DEFAULT_ROLE, Observation
 from grpo_trace_model.peer_comparison import Standing
+from grpo_trace_model.restarts import AnyOfRestarts, RestartOrder, Resumption
 from grpo_trace_model.signals import AnySignal, EvaluationSeen
 from grpo_trace_model.traces import JobStep, RankTrace
 
@@ -51,6 +52,7 @@ AnyObservation = (
     | AnyConsistency
     | AnyOfNodes
     | AnyOfBatches
+    | AnyOfRestarts
     | AnyOfCheckpoints
 )
 
@@ -77,6 +79,9 @@ class Reply(Record, frozen=True):
     standing: Standing = Standing()
     controlled: tuple[JobStep, ...] = ()
     """The latest steps of the job's controller, on the hub's clock."""
+    launch: Int64 = 0
+    """How many restarts the hub knows of. An order to kill is not meant for a later launch."""
+    restart: RestartOrder | None = None
 
 
 class AgentHealth(Record, frozen=True):
@@ -91,6 +96,8 @@ class AgentHealth(Record, frozen=True):
     """Held for the hub."""
     reports_dropped: int = 0
     """Lost to the hub or the run directory because a backlog was full."""
+    restarts: tuple[Resumption, ...] = ()
+    kept_share: float | None = None
 
 
 class Assignment(Record, frozen=True):

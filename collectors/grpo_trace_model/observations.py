@@ -28,6 +28,7 @@ class NodeStarted(Observation, frozen=True, kw_only=True, tag="NodeStarted"):
     kill_on_stall: bool = False
     pid: Int64 = 0
     """Of the command."""
+    restarts: Int64 = 0
 
 
 class GpusFound(Observation, frozen=True, kw_only=True, tag="GpusFound"):
@@ -251,7 +252,9 @@ class JobEnded(Observation, frozen=True, kw_only=True, tag="JobEnded"):
     code: Int64 | None
     """The command's; negative for a signal; None where the supervisor did not live to see it."""
     killed: bool = False
-    """By `--on-stall kill`."""
+    """By `--on-stall kill` or `--restarts`."""
+    may_restart: bool = False
+    """The supervisor waits for the decision. If there is no restart, the end is told again without this."""
 
 
 class Notice(Observation, frozen=True, kw_only=True, tag="Notice"):

@@ -21,7 +21,7 @@ _DUMP_SECONDS = 1.0
 
 
 def kill_job(runtime: Runtime, folder: Path, ranks: Sequence[ProcessSeen]) -> None:
-    say(tr("kill.ending"))
+    say(tr("restart.ending" if runtime.settings.options.restarts else "kill.ending"))
     with contextlib.suppress(OSError):  # at once, since another node's kill may end our ranks first
         runtime.killed.touch()
     time.sleep(_DUMP_SECONDS)

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from grpo_trace.agent.checkpoint_watch import CheckpointWatch
 from grpo_trace.agent.cluster_node.command_side import VERDICT_SECONDS, CommandSide
 from grpo_trace.agent.hardware import Hardware
@@ -18,11 +20,13 @@ from grpo_trace.agent.node_placement import PlacementDetector
 from grpo_trace.agent.notices import Notices
 from grpo_trace.agent.rank_discovery import RankDiscovery
 from grpo_trace.agent.report_sinks import ReportSinks
+from grpo_trace.agent.restarting import Restarter
 from grpo_trace.agent.sidecars import Sidecars
 from grpo_trace.agent.supervisor.nesting import inner_run_dirs
 from grpo_trace.agent.supervisor_events import SupervisorEvents
 from grpo_trace.agent.uplink import Uplink
 from grpo_trace.console import describe_error, say
+from grpo_trace.diagnosis.restarts.coordinator import KILL_WITHOUT_A_FINDING
 from grpo_trace.i18n.finding_text import describe_notice, short_path
 from grpo_trace.sources import environment
 from grpo_trace.sources.run_settings import Endpoints, Runtime
@@ -36,6 +40,7 @@ from grpo_trace_model.consistency import FingerprintSeen
 from grpo_trace_model.messages import AgentHealth
 from grpo_trace_model.nodes import NodePlaced
 from grpo_trace_model.observation import Observation
+from grpo_trace_model.restarts import JobRestarted
 from grpo_trace_model.signals import EvaluationSeen, RolloutSeen, UpdateSeen
 from grpo_trace_model.traces import RankTrace
 
@@ -83,6 +88,8 @@ class Agent:
         self._command_watcher: Watcher | None = None
         self._next_watch = self._next_sampling = self._followed_until = 0.0
         self._killer: threading.Thread | None = None
+        self._restarter = Restarter(runtime, self._node, self._emit)
+        self._was_signalled = False
 
         known = list(self._catch_up())
         self._discovery = RankDiscovery(runtime, self._emit, known)
@@ -97,11 +104,16 @@ class Agent:
             self._uplink.place(hub_state.placement)
 
     def run(self) -> None:
-        while self._supervisor.job_ended is None:
+        while True:
+            while (ended := self._supervisor.job_ended) is None:
+                with self._contained():
+                    self._turn()
             with self._contained():
-                self._turn()
+                self._take_exit_snapshots(ended)
+            if not self._await_restart():
+                break
         with self._contained():
-            self._finish(self._supervisor.job_ended)
+            self._finish(ended)
         self._sidecars.kill_all()
         self._sinks.close()
         self._drain_threads()
@@ -116,6 +128,7 @@ class Agent:
                     self._sidecars.note(observation)
                     self._hardware.note(observation)
                     self._placement.note(observation)
+                    self._restarter.note(observation)
                     self._checkpoints.note(observation)
                     if isinstance(observation, seen.Notice):
                         self._notices.is_new(observation)
@@ -127,14 +140,70 @@ class Agent:
         self._listen(min(_TURN_SECONDS, max(self._report_at - time.monotonic(), 0.0)))
         now = time.monotonic()
         for observation in self._supervisor.read():
-            self._emit(observation)
+            self._take_event(observation)
         self._drain_threads()
-        watchers = (self._discovery.tick, self._placement.tick, self._sidecars.tick, self._watch_the_command)
-        for part in (self._cluster.tick, *watchers, self._read_hardware, self._checkpoints.tick, self._uplink.tick):
+        watchers = (self._discover, self._placement.tick, self._sidecars.tick, self._watch_the_command)
+        readers = (self._read_hardware, self._checkpoints.tick, self._uplink.tick)
+        for part in (self._cluster.tick, *watchers, *readers, self._watch_for_restarts):
             with self._contained():  # one that always fails must not keep the others from reporting
                 part(now)
         if now >= self._report_at:
             self._report()
+
+    def _take_event(self, observation: Observation) -> None:
+        self._was_signalled |= isinstance(observation, seen.JobSignalled)
+        if isinstance(observation, JobRestarted):
+            restart = observation.plan.restart
+            self._stop_watching_the_command()
+            self._settings, self._killer = self._runtime.settings, None
+            self._discovery = RankDiscovery(self._runtime, self._emit, self._discovery.seen.values(), restart.attempt)
+            if restart.number > self._restarter.launch:  # or else an earlier agent has told it
+                self._emit(observation)
+                self._report()
+        else:
+            self._emit(observation)
+
+    def _discover(self, now: float) -> None:
+        """Not between two launches, when the next one's processes would pass for the last one's."""
+        if self._supervisor.job_ended is None:
+            self._discovery.tick(now)
+
+    def _watch_for_restarts(self, now: float) -> None:
+        if not self._settings.options.restarts:
+            return
+        if self._cluster.is_aside:
+            self._notify("no_restarts", "")
+        if not self._uplink.is_cut_off:
+            self._restarter.note_hub()
+        if self._supervisor.job_ended is None:
+            self._restarter.ports.tick(now)
+            if self._restarter.is_stranded():
+                self._kill(KILL_WITHOUT_A_FINDING)
+
+    def _await_restart(self) -> bool:
+        """From the command's end. True once it has been launched again."""
+        launch, is_waiting, is_quiet = self._restarter.launch, True, False
+        while is_waiting and (ended := self._supervisor.job_ended) and ended.may_restart:
+            is_waiting = False
+            with self._contained():
+                if not is_quiet and self._restarter.is_clear and not (self._killer and self._killer.is_alive()):
+                    self._read_what_is_left()
+                    is_quiet = True
+                is_waiting = self._restarter.waits(ended, is_quiet, self._uplink.has_hub_left)
+            with self._contained():
+                self._turn()
+            if self._restarter.launch > launch:
+                return True
+        return False
+
+    def _read_what_is_left(self) -> None:
+        """A save may have finished, and deleted an older one, while the job was being ended."""
+        self._listen_while(lambda: bool(self._sidecars.watched))
+        self._sidecars.look_at_workers()
+        self._sidecars.stop_all()
+        self._listen_while(lambda: bool(self._sidecars.connections))
+        self._checkpoints.flush()
+        self._drain_threads()
 
     def _listen(self, timeout: float) -> None:
         with selectors.PollSelector() as selector:  # a hub's connections push descriptors beyond what `select` takes
@@ -146,11 +215,12 @@ class Agent:
     def _read_hardware(self, now: float) -> None:
         for gpu, pids in self._hardware.tick(now):
             self._sidecars.send(messages.ShowGpu(gpu), pids)
+            self._restarter.gpus.note(gpu, pids)
 
     def _watch_the_command(self, now: float) -> None:
         """Before the first rank and after the last, whatever the command waits for is the job."""
         command = self._discovery.seen.get(self._settings.job_pid)
-        if self._discovery.live_ranks or command is None or command.rank is not None:
+        if self._discovery.live_ranks or command is None or command.rank is not None or self._supervisor.job_ended:
             self._stop_watching_the_command()
         elif now >= self._next_watch:
             self._next_watch = now + TICK_SECONDS
@@ -179,7 +249,7 @@ class Agent:
                 return
             say(describe_notice(observation))
         self._pending.append(observation)
-        for part in (self._sidecars, self._hardware, self._sinks, self._placement, self._checkpoints):
+        for part in (self._sidecars, self._hardware, self._sinks, self._placement, self._checkpoints, self._restarter):
             part.note(observation)
         if isinstance(observation, NodePlaced):
             self._uplink.place(observation.placement)
@@ -206,9 +276,8 @@ class Agent:
         backlog, is_cut_off = self._uplink.backlog, self._uplink.outage is not None
         sidecars, dropped = self._sidecars, backlog.dropped + self._sinks.reports_dropped
         waiting = len(backlog) if is_cut_off else 0
-        self._sinks.show_health(
-            AgentHealth(len(sidecars.connections), sidecars.restarts, not is_cut_off, waiting, dropped)
-        )
+        health = AgentHealth(len(sidecars.connections), sidecars.restarts, not is_cut_off, waiting, dropped)
+        self._sinks.show_health(health, self._restarter.attempts, report.time)
 
     def _act(self, reply: messages.Reply) -> None:
         now = time.monotonic()
@@ -225,24 +294,37 @@ class Agent:
         if new_steps := tuple(step for step in reply.controlled if step.end > self._followed_until):
             self._followed_until = new_steps[-1].end
             self._sidecars.send(messages.FollowSteps(new_steps), self._discovery.seen)
-        if reply.kill and self._killer is None and self._supervisor.job_ended is None:
-            arguments = (self._runtime, self._sinks.evidence_folder(reply.kill), self._discovery.live_ranks)
+        if not self._uplink.is_cut_off:
+            self._restarter.take(reply)
+        if reply.kill:
+            self._kill(reply.kill)
+
+    def _kill(self, finding: str) -> None:
+        if self._killer is None and self._supervisor.job_ended is None:
+            arguments = (self._runtime, self._sinks.evidence_folder(finding), self._discovery.live_ranks)
             self._killer = threading.Thread(target=kill_job, args=arguments, name="kill", daemon=True)
             self._killer.start()
 
-    def _finish(self, ended: seen.JobEnded) -> None:
-        """The verdict needs the ranks' exit snapshots, and their last spans need the verdict."""
+    def _take_exit_snapshots(self, ended: seen.JobEnded) -> None:
+        """The verdict needs them."""
         self._discovery.tick(time.monotonic(), force=True)
         self._sidecars.tick(time.monotonic())
         self._listen_while(lambda: "dead" in map(process.state, self._sidecars.watched))
         self._sidecars.look_at_workers()
         self._listen_while(self._cluster.is_waiting, VERDICT_SECONDS)
         self._cluster.tick(time.monotonic(), force=True)
+        self._watch_for_restarts(time.monotonic())
         self._read_hardware(time.monotonic())
         self._checkpoints.flush()
         self._drain_threads()
         self._emit(ended)
+
+    def _finish(self, ended: seen.JobEnded) -> None:
+        """The ranks' last spans need the verdict."""
+        if ended.may_restart:
+            self._emit(replace(ended, may_restart=False))
         self._report_and_wait(is_last=False)
+        self._restarter.leave(self._was_signalled)
         self._sidecars.stop_all()
         self._listen_while(lambda: bool(self._sidecars.connections))
         self._report_and_wait(is_last=True)

@@ -1,7 +1,10 @@
 """Learning whether the job has other nodes, and where they meet."""
 
 import contextlib
-from collections.abc import Callable
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
 
 import psutil
 from msgspec.structs import replace
@@ -11,7 +14,8 @@ from grpo_trace.sources.run_settings import Settings
 from grpo_trace_model.journal import Facts
 from grpo_trace_model.nodes import NodePlaced, Placement
 from grpo_trace_model.observation import Observation
-from grpo_trace_model.observations import ProcessFacts, ProcessSeen
+from grpo_trace_model.observations import JobEnded, ProcessFacts, ProcessSeen
+from grpo_trace_model.restarts import JobRestarted
 from grpo_trace_probe.kept_values import kept_value
 
 # A launcher that does not say how many ranks it starts has started them all by then.
@@ -33,15 +37,19 @@ class PlacementDetector:
                 self._ranks.pop(observation.pid, None)
                 with contextlib.suppress(psutil.Error, OSError):
                     launcher = psutil.Process(observation.pid)
-                    found = placement.of_launcher(launcher.cmdline(), launcher.environ())
-                    if found:
-                        found = replace(found, run_id=kept_value("", found.run_id, exists=lambda _: False))
-                    self._by_launcher = found or self._by_launcher
+                    self._note_launcher(launcher.cmdline(), launcher.environ())
+            case JobEnded(may_restart=True) if self._by_launcher is None:
+                # It may have ended before we saw it, and a node of several must not restart alone.
+                self._ranks = {pid: rank for pid, rank in self._ranks.items() if rank.world_size or rank.command}
+                self._note_launcher(self._settings.command, os.environ)
+                self.tick(time.monotonic())
             case ProcessSeen(role="rank") if self._is_of_another_world(observation):
                 self._ranks.pop(observation.pid, None)  # the nodes meet by the first world's rendezvous
             case ProcessSeen(role="rank", presumed=False):
                 ranks = {pid: rank for pid, rank in self._ranks.items() if rank.attempt == observation.attempt}
                 self._ranks = {**ranks, observation.pid: observation}
+            case JobRestarted():
+                self._settings, self._ranks = dataclasses.replace(self._settings, job_pid=observation.pid), {}
             case ProcessFacts() if observation.pid in self._ranks:
                 self._facts = observation.facts
 
@@ -56,6 +64,10 @@ class PlacementDetector:
         if found and found != self._told and not (found.is_alone and self._told and not self._told.is_alone):
             self._told = found
             self._emit(NodePlaced(time=self._settings.clock(now), placement=found))
+
+    def _note_launcher(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
+        if found := placement.of_launcher(words, environment):
+            self._by_launcher = replace(found, run_id=kept_value("", found.run_id, exists=lambda _: False))
 
     def _is_of_another_world(self, rank: ProcessSeen) -> bool:
         return any(known.rank_role != rank.rank_role for known in self._ranks.values())

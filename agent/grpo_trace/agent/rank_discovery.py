@@ -31,12 +31,13 @@ _SWEEP_SECONDS = 30
 
 class RankDiscovery:
     def __init__(
-        self, runtime: Runtime, emit: Callable[[Observation], None], known: Iterable[seen.ProcessSeen]
+        self, runtime: Runtime, emit: Callable[[Observation], None], known: Iterable[seen.ProcessSeen], attempt: int = 0
     ) -> None:
+        """For one launch of the command, whose first attempt is `attempt`."""
         self._runtime, self._settings, self._emit = runtime, runtime.settings, emit
         self._trees = ProcessTrees(runtime, self._settings)
-        self.seen = {process.pid: process for process in known}
-        self._attempt = max((process.attempt for process in self.seen.values()), default=0)
+        self.seen = {process.pid: process for process in known if process.attempt >= attempt}
+        self._attempt = max((process.attempt for process in self.seen.values()), default=attempt)
         ranks = sorted((each for each in self.seen.values() if each.rank is not None), key=lambda each: each.attempt)
         self._role_attempts = {each.rank_role: each.attempt for each in ranks}
         self._worlds = Worlds({each.pid: each.rank_role for each in ranks if each.has_rank})

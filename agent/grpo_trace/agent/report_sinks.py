@@ -8,7 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from grpo_trace.agent.checkpoint_records import CheckpointRecords
+from grpo_trace.diagnosis.restarts.attempt_log import AttemptLog
 from grpo_trace.sinks.finding_sinks import FindingSinks
 from grpo_trace.sinks.otlp.endpoint import is_configured
 from grpo_trace.sources.environment import describe
@@ -152,9 +155,10 @@ class ReportSinks:
             for observation in (aligned(record, self._alignment) if self._alignment else record).observations:
                 self._telemetry.put(observation)
 
-    def show_health(self, health: AgentHealth) -> None:
+    def show_health(self, health: AgentHealth, attempts: AttemptLog, now: float) -> None:
         if self._telemetry:
-            self._telemetry.put(health)
+            restarts = tuple(attempts.resumptions())
+            self._telemetry.put(replace(health, restarts=restarts, kept_share=attempts.kept_share(now)))
 
     def publish(self, reply: Reply) -> list[Finding]:
         """Returns the findings that have just become alarms."""

@@ -62,6 +62,15 @@ class Uplink:
         return self._flush is not None and self._link is not None and is_on_its_way
 
     @property
+    def is_cut_off(self) -> bool:
+        """From the hub of a job that has other nodes."""
+        return self.outage is not None and not self._is_alone
+
+    @property
+    def has_hub_left(self) -> bool:
+        return self.is_cut_off and self._link is None
+
+    @property
     def _is_alone(self) -> bool:
         return self._state.placement is None or self._state.placement.is_alone
 
@@ -139,6 +148,8 @@ class Uplink:
         self._send_alarms()
 
     def _apply(self, reply: Reply) -> None:
+        if reply.launch < self._local.job.restarts.launch:
+            reply = replace(reply, kill="")
         self._local.job.is_being_killed |= bool(reply.kill)
         self._act(reply)
 

@@ -121,6 +121,13 @@ Other commands:
 )
 @click.option("--resume", is_flag=True, help="Begin from the last good checkpoint of an earlier run of this job.")
 @click.option("--name", default="", metavar="NAME", help="The job's name. Default: from its model and output folder.")
+@click.option(
+    "--restarts",
+    type=click.IntRange(0, 10_000),
+    default=0,
+    metavar="N",
+    help="End a hung or dead job and start it again from its last good checkpoint, N times at most.",
+)
 @click.option("--otlp-endpoint", type=OTLP_ENDPOINT, help="Send spans and metrics there. OTEL_* works too.")
 @click.option(
     "--webhook",
@@ -148,6 +155,7 @@ def command(
     run_dir: Path | None,
     stall_after: float | None,
     on_stall: str,
+    restarts: int,
     resume: bool,
     name: str,
     otlp_endpoint: str | None,
@@ -161,7 +169,7 @@ def command(
     """Run a training job, watch its ranks, and say which rank, phase and line holds it up. Exits as COMMAND does."""
     job.check_command(job_command)
     options = Options(stall_after, on_stall == "kill", keep_text, guard, metrics_port, get_language(), hub or "")
-    options = replace(options, resume=resume, name=name)
+    options = replace(options, restarts=restarts, resume=resume, name=name)
     given = nesting.RunConfig(options, Endpoints(otlp_endpoint, webhook), str(run_dir or ""))
     config = nesting.with_outer_config(given)
     folder, greeting = (layout.create(Path(config.run_dir)), "") if config.run_dir else _default_folder()

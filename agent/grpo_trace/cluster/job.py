@@ -159,11 +159,14 @@ class HostedJob:
         if not self.sinks.sends_spans:
             self._unsent_steps += reply.steps
 
-        is_kill_new = bool(reply.kill) and not self._orders.kill
-        self._orders = Reply(sample=reply.sample, controlled=reply.controlled, kill=self._orders.kill or reply.kill)
+        before = self._orders
+        is_same = (reply.launch, reply.restart) == (before.launch, before.restart)
+        kill = (before.kill if is_same else "") or reply.kill
+        self._orders = replace(reply, findings=(), steps=(), problems=(), kill=kill)
+        are_orders_new = kill != before.kill or not is_same
         self._choose_sender(now)
         for member in self.present:
-            if is_kill_new or self._has_more_for(member):
+            if are_orders_new or self._has_more_for(member):
                 self.send_update(member)
         if self._overview.is_due(now):  # only now, since writing it would hold up the alarms
             self.sinks.overview(self._overview.reports(now))
@@ -211,6 +214,7 @@ class HostedJob:
         known = self._latest.get(finding.id)
         if known is None or (known.time < finding.time and known.status == "open"):
             self._record(self.hub.diagnosis.tracker.adopt(finding, now))
+            self.state.checkpoints.note(finding)
 
     def _choose_sender(self, now: float) -> None:
         """Every node has every finding, so a new sender needs no hand-over: it sends the open alarms again."""

@@ -6,6 +6,7 @@ from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace_model.nodes import renumbered
 from grpo_trace_model.observation import Observation
 from grpo_trace_model.observations import ProcessSeen
+from grpo_trace_model.restarts import JobRestarted
 
 
 class Attempts:
@@ -23,6 +24,10 @@ class Attempts:
             if observation.attempt not in known:
                 known[observation.attempt] = self._number(observation, max(known.values(), default=-1))
             self._began.setdefault(known[observation.attempt], observation.time)
+        elif type(observation) is JobRestarted:  # the nodes have agreed on its number
+            attempt = observation.plan.restart.attempt
+            known[attempt] = attempt
+            self._began.setdefault(attempt, observation.time)
         return renumbered(observation, known)
 
     def _number(self, first: ProcessSeen, last_of_node: int) -> int:

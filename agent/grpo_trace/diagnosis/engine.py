@@ -10,6 +10,7 @@ from grpo_trace.diagnosis.ladder import Ladder
 from grpo_trace.diagnosis.limits import Limits
 from grpo_trace.diagnosis.lost_nodes import named
 from grpo_trace.diagnosis.remote_graph import RemoteGraph
+from grpo_trace.diagnosis.restarts.coordinator import KILL_WITHOUT_A_FINDING, Coordinator
 from grpo_trace.diagnosis.rules import SIGNAL_RULES, SignalRule
 from grpo_trace.diagnosis.rules.learning.normal import without_false_comfort
 from grpo_trace.diagnosis.tracker import Tracker
@@ -20,8 +21,6 @@ from grpo_trace_model.observation import Observation
 from grpo_trace_model.visibility import SIDECAR, Visibility
 
 _MOST_NODES_NAMED = 4
-# An order to kill names the folder for its evidence.
-_KILL_WITHOUT_A_FINDING = "kill"
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,25 @@ class Diagnosis:
         self.job = JobState(visibility=visibility)
         self.limits = Limits()
         self.tracker = Tracker(job)
+        self.coordinator = Coordinator(self.job, self.tracker)
         self._judges: defaultdict[str, _RoleJudge] = defaultdict(lambda: _RoleJudge(self.limits))
 
     def observe(self, node: str, observation: Observation) -> None:
         self.job.observe(node, observation)
 
     def judge(self, now: float) -> Judgement:
-        job = self.job
+        job, coordinator = self.job, self.coordinator
         job.now = now
+        judgement = Judgement((), (), "", ()) if coordinator.is_under_way else self._judge_the_job(now)
+        changed = job.problems.contain(coordinator.judge, judgement.kill) or []
+        job.open_findings = self.tracker.open_findings
+        kill = judgement.kill or ("" if job.ended else coordinator.kill)
+        job.is_being_killed = job.is_being_killed or bool(kill)
+        problems = (*judgement.problems, *job.problems.take())
+        return Judgement((*judgement.findings, *changed), judgement.sample, kill, problems)
+
+    def _judge_the_job(self, now: float) -> Judgement:
+        job = self.job
         changed = self._update(now)
         if job.ended and any(finding.kind == "numerics" for finding in changed):
             # A step that some ranks never finished is judged only now, and may explain a death.
@@ -62,7 +72,6 @@ class Diagnosis:
         standing = self.tracker.standing
         kill = next((finding.id for finding, verdict in standing if verdict.may_kill), "") if job.kill_on_stall else ""
         kill = kill or self._kill_begun_by_a_node()
-        job.is_being_killed = job.is_being_killed or bool(kill)
         sample = {rank for _, verdict in standing if verdict.wants_samples for rank in verdict.ranks}
         return Judgement(tuple(changed), tuple(sorted(sample)), kill, job.problems.take())
 
@@ -89,7 +98,7 @@ class Diagnosis:
         if job.ended or not any(node.ended and node.ended.killed for node in job.nodes.values()):
             return ""
         alarms = (f.id for f in job.open_findings if f.is_alarm and f.kind in ("stall", "crash"))
-        return next(alarms, _KILL_WITHOUT_A_FINDING)
+        return next(alarms, KILL_WITHOUT_A_FINDING)
 
 
 class _RoleJudge:

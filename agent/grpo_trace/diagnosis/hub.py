@@ -74,6 +74,8 @@ class Hub:
             judgement.kill,
             judgement.problems,
             controlled=self.roots.controlled,
+            launch=self.diagnosis.job.restarts.launch,
+            restart=self.diagnosis.coordinator.order,
         )
 
     def standing(self, node: str) -> Standing:

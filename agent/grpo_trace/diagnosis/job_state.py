@@ -20,6 +20,7 @@ from grpo_trace.diagnosis.history import GpuHistory, PhaseHistory, RankHistory
 from grpo_trace.diagnosis.learning.effects import Effects
 from grpo_trace.diagnosis.learning.state import LearningState
 from grpo_trace.diagnosis.logs.state import LogState
+from grpo_trace.diagnosis.restarts.state import RestartState
 from grpo_trace.diagnosis.rule_errors import RuleErrors
 from grpo_trace_model import observations as seen
 from grpo_trace_model.evidence import Evidence
@@ -27,6 +28,7 @@ from grpo_trace_model.findings import Finding
 from grpo_trace_model.journal import Facts
 from grpo_trace_model.nodes import ContactLost, HubLost, NodePlaced, Placement
 from grpo_trace_model.observation import DEFAULT_ROLE, Observation, ProcessObservation, RankObservation
+from grpo_trace_model.restarts import JobRestarted, RestartPrepared, RestartRefused
 from grpo_trace_model.signals import UpdateSeen
 from grpo_trace_model.stacks import Frame
 from grpo_trace_model.visibility import SIDECAR, Visibility
@@ -276,6 +278,7 @@ class JobState:
     controller: ProcessState | None = None
     trained_role: str | None = None
     """The role that trains on the controller's rollouts. The two share their history of learning."""
+    restarts: RestartState = field(default_factory=RestartState)
 
     @cached_property
     def roles(self) -> dict[str, dict[int, ProcessState]]:
@@ -403,7 +406,7 @@ class JobState:
     @property
     def is_over(self) -> bool:
         """Like `ended`, for a reader that no hub tells of lost nodes: one that fell silent before the end is lost."""
-        ends = [node.heard for node in self.nodes.values() if node.ended]
+        ends = [node.heard for node in self.nodes.values() if node.ended and not node.ended.may_restart]
         if not ends:
             return False
         lost_before = max(ends) - LOST_SECONDS
@@ -458,6 +461,36 @@ class JobState:
                 self.is_being_killed = self.is_being_killed or observation.killed
                 self.failed_end = self.failed_end or (observation if observation.code else None)
                 self._update_end()
+            case JobRestarted() if self.restarts.is_new(node_name, observation):
+                self.restarts.observe(node_name, observation)
+                self._begin_launch(node_name, observation)
+            case RestartPrepared() | RestartRefused():
+                self.restarts.observe(node_name, observation)
+            case seen.Notice(topic="nested" | "no_restarts"):
+                self.restarts.is_off = True
+
+    def _begin_launch(self, node: str, restarted: JobRestarted) -> None:
+        """All of the node's processes are gone, and its new command is the first of every role's next attempt."""
+        attempt = restarted.plan.restart.attempt
+        command = seen.ProcessSeen(time=restarted.time, pid=restarted.pid, role="launcher", command="", attempt=attempt)
+        self.processes = {key: process for key, process in self.processes.items() if process.node != node}
+        for name in {self.role, *self._by_role}:
+            self._begin_attempt(name, attempt)
+            role = self._by_role[name]
+            for state in (role.learning, role.effects, role.consistency):
+                state.observe(command)
+        self._forget_rank_lists()
+        if self.controller and self.controller.node == node:
+            self.controller = None
+        self.nodes[node].ended = None
+        ends = [each.ended for each in self.nodes.values() if each.ended]
+        self.is_being_killed = any(end.killed for end in ends)
+        self.failed_end = next((end for end in ends if end.code), None)
+        self._update_end()
+
+    def _forget_rank_lists(self) -> None:
+        for stale in ("roles", "all_ranks", "ranks_by_node", "world_size"):
+            vars(self).pop(stale, None)
 
     def _share_learning(self, name: str) -> None:
         if self.controller and self.controller.role != name:
@@ -507,8 +540,7 @@ class JobState:
         if process.facts.is_controller:
             self.controller = process
         if type(observation) is seen.ProcessSeen:
-            for stale in ("roles", "all_ranks", "ranks_by_node", "world_size"):
-                vars(self).pop(stale, None)
+            self._forget_rank_lists()
             if process.role != self.role and not self._has_ranks():
                 self.role = next(iter(self.roles), self.role)
             if process.role == self.role and self.is_current_rank(process) and (observation.world_size or 0) > 1:

@@ -22,6 +22,8 @@ class Result:
     is_trained: bool = True
     whole: str | None = None
     """The path of the final save, where training and that save are both known to be complete."""
+    is_unsaved: bool = False
+    """Training is over, and was never seen to save."""
 
 
 def result_of(job: JobState) -> Result | None:
@@ -45,7 +47,7 @@ def result_of(job: JobState) -> Result | None:
     if is_saving:
         return Result(message("result.save_cut"))
     if not saves:
-        return Result(message("result.not_saved"))
+        return Result(message("result.not_saved"), is_unsaved=True)
     if not final:
         latest = max(saves, key=lambda save: save.time)
         return Result(message("result.not_final", path=latest.path))

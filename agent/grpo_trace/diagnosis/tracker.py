@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from grpo_trace.diagnosis.checkpoints.advice import names_another_checkpoint
+from grpo_trace.diagnosis.restarts.prospects import prospect_of
 from grpo_trace.diagnosis.verdict import Verdict
 from grpo_trace_model.findings import SEVERITIES, Finding, Location
+from grpo_trace_model.restarts import Restart
 
 # A loop is sampled at one line and then at another. Such a change updates its finding at most this often.
 _MINOR_UPDATE_SECONDS = 30
@@ -65,6 +67,21 @@ class Tracker:
     def forget(self) -> None:
         self._open = []
 
+    def add(self, verdict: Verdict, now: float, attempt: int) -> Finding:
+        self._count += 1
+        self._open.append(_Fault(_finding(f"{self._job}-{self._count}", verdict, now, attempt), verdict))
+        return self._open[-1].finding
+
+    def note_restart(self, restart: Restart, now: float) -> list[Finding]:
+        """In the finding that led to it. A failure that costs a restart is an alarm, whatever it was before."""
+        fault = next((fault for fault in self._open if fault.finding.id == restart.finding), None)
+        if fault is None or fault.finding.restart == restart:
+            return []
+        is_raised = not fault.finding.is_alarm and fault.finding.restart_helps != "not_needed"
+        severity = "warning" if is_raised and restart.refusal != "signal" else fault.finding.severity
+        fault.finding = msgspec.structs.replace(fault.finding, time=now, severity=severity, restart=restart)
+        return [fault.finding]
+
     def update(self, verdicts: Iterable[Verdict], now: float, job_attempt: int) -> list[Finding]:
         """Returns the findings that are new or have changed."""
         changed = []
@@ -79,15 +96,12 @@ class Tracker:
             alike = alike or [f for f in of_attempt if _confirms(verdict, f.verdict)]
             fault = max(alike, key=lambda fault: _match(verdict, fault.verdict), default=None)
             if fault is None:
-                self._count += 1
-                fault = _Fault(_finding(f"{self._job}-{self._count}", verdict, now, attempt), verdict)
-                self._open.append(fault)
-                changed.append(fault.finding)
+                changed.append(self.add(verdict, now, attempt))
                 continue
             unmatched.remove(fault)
             verdict = replace(verdict, severity=max(verdict.severity, fault.finding.severity, key=SEVERITIES.index))
             fault.verdict, fault.absent_since = verdict, None
-            latest = _finding(fault.finding.id, verdict, now, attempt)
+            latest = _finding(fault.finding.id, verdict, now, attempt, fault.finding.restart)
             if _is_worth_an_update(fault.finding, latest):
                 fault.finding = latest
                 changed.append(latest)
@@ -157,6 +171,8 @@ def _is_worth_an_update(old: Finding, new: Finding) -> bool:
 
     if old.evidence.get("partial_view") != new.evidence.get("partial_view") or old.role != new.role:
         return True
+    if old.restart_helps != new.restart_helps:
+        return True
     if names_another_checkpoint(old, new):
         return True
     if main_facts(old) != main_facts(new) or (new.kind == "crash" and reasons(old) != reasons(new)):
@@ -165,7 +181,7 @@ def _is_worth_an_update(old: Finding, new: Finding) -> bool:
     return len(new.wording.why) > len(old.wording.why) or (has_moved and new.time - old.time >= _MINOR_UPDATE_SECONDS)
 
 
-def _finding(identifier: str, verdict: Verdict, now: float, attempt: int) -> Finding:
+def _finding(identifier: str, verdict: Verdict, now: float, attempt: int, restart: Restart | None = None) -> Finding:
     frame = verdict.frame
     return Finding(
         id=identifier,
@@ -186,4 +202,6 @@ def _finding(identifier: str, verdict: Verdict, now: float, attempt: int) -> Fin
         source=verdict.source,
         attempt=attempt,
         role=verdict.role,
+        restart_helps=prospect_of(verdict),
+        restart=restart,
     )

@@ -8,6 +8,7 @@ from wcwidth import ljust
 
 from grpo_trace.i18n import clauses, reworded, sentences, tr
 from grpo_trace.i18n.columns import WIDTH, labelled
+from grpo_trace.i18n.restart_text import about_restarting
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.observations import Notice
 
@@ -25,6 +26,7 @@ def describe(finding: Finding, run_dir: Path | None = None) -> str:
     lines += _paragraph("label.why", finding.why)
     lines += _paragraph("label.ruled_out", clauses(finding.ruled_out))
     lines += _paragraph("label.next", finding.advice)
+    lines += _paragraph("label.restart", about_restarting(finding))
     if run_dir:
         lines.append(_line("label.more", f"grpo-trace report {shlex.quote(short_path(str(run_dir)))}"))
     return "\n".join(lines)

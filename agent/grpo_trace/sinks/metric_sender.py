@@ -67,7 +67,7 @@ class MetricSender:
         self._resource = node_resource(job_id, node)
 
     def put(self, record: Exported) -> None:
-        if isinstance(record, JobEnded):
+        if isinstance(record, JobEnded) and not record.may_restart:
             self._job_ended = time.monotonic()
         try:
             self._agent.count(1, self._dropped_spans())

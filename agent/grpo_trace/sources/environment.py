@@ -43,6 +43,7 @@ def describe(settings: Settings) -> NodeStarted:
         variables=settings_of(os.environ),
         version=__version__,
         stall_after=settings.options.stall_after,
-        kill_on_stall=settings.options.kill_on_stall,
+        kill_on_stall=settings.options.kill_on_stall or settings.options.restarts > 0,
         pid=settings.job_pid,
+        restarts=settings.options.restarts,
     )

@@ -34,6 +34,7 @@ class Options:
     metrics_port: int | None = None
     language: Language = "en"
     hub: str = ""
+    restarts: int = 0
     resume: bool = False
     name: str = ""
 

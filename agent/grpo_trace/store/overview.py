@@ -42,9 +42,13 @@ class Overview:
 
     def reports(self, now: float) -> list[Report]:
         self._made, self._shows_the_end = now, self._job.ended is not None
-        reports = []
+        reports, restarts = [], self._job.restarts
         for name, node in self._job.nodes.items():
-            known: list[Observation | None] = [node.start, node.placed]
+            known: list[Observation | None] = [
+                node.start,
+                node.placed,
+                restarts.made.get(restarts.launches.get(name, 0)),
+            ]
             for process in self._job.ranks_by_node.get(name, ()):
                 known += (process.identity, process.heartbeat, process.sample, process.ended)
             known += (node.last_digest, *(gpu.recent[-1] for gpu in node.gpus.values()), node.ended)

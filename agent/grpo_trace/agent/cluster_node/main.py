@@ -136,6 +136,7 @@ class NodeSupervisor:
             options=replace(
                 config.options,
                 hub=str(self._hub),
+                restarts=0,  # a node's supervisor cannot run the driver's command again
                 metrics_port=config.options.metrics_port or self._settings.options.metrics_port,
             ),
             run_dir=str(self._folders.take(run_name, command)),

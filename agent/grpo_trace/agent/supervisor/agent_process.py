@@ -32,6 +32,15 @@ class AgentProcess:
     def is_running(self) -> bool:
         return self._process is not None
 
+    @property
+    def pid(self) -> int | None:
+        """None once it has ended for good."""
+        return self._process.pid if self._process else None
+
+    def wake(self) -> None:
+        """One that somebody has stopped would hold us up."""
+        self._signal_group(signal.SIGCONT)
+
     def start(self) -> None:
         self._starts += 1
         try:
@@ -78,7 +87,7 @@ class AgentProcess:
             if (code := self._process.poll()) is not None:
                 self.note_end(self._process.pid, code)
             else:
-                self._signal_group(signal.SIGCONT)  # one that somebody has stopped would hold up the exit
+                self.wake()
                 signal.sigtimedwait([signal.SIGCHLD], 0.5)
         self._signal_group(signal.SIGKILL)
 

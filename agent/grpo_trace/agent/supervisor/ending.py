@@ -19,11 +19,11 @@ _LONGEST_CHECKPOINT_SECONDS = 1800
 _POLL_SECONDS = 0.05
 
 
-def end_job(tops: Collection[int]) -> None:
+def end_job(tops: Collection[int], grace: float = _KILL_GRACE_SECONDS) -> None:
     """Ends these processes and all their descendants."""
     targets = _trees(tops)
     _send(targets, signal.SIGTERM, signal.SIGCONT)
-    _wait_while(lambda: any(map(_is_alive, targets)), _KILL_GRACE_SECONDS)
+    _wait_while(lambda: any(map(_is_alive, targets)), grace)
     _kill([*targets, *_trees(member.pid for member in targets if _is_alive(member))])
 
 

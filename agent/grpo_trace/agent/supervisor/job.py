@@ -6,7 +6,8 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,6 +16,9 @@ from grpo_trace.errors import CommandNotFoundError, CommandNotRunnableError
 from grpo_trace.sources.run_settings import Options
 from grpo_trace_collectors import procfs
 from grpo_trace_probe.redact import redact_text
+
+Starter = Callable[[dict[bytes, bytes]], subprocess.Popen[bytes]]
+"""Launches the command with that environment."""
 
 # These give a child the signal dispositions that they have. Others, such as Python, sshd and tmux, ignore SIGPIPE only
 # for themselves.
@@ -57,8 +61,8 @@ def traced_environment(command: Sequence[str], journals: Path, options: Options)
     return environment
 
 
-def start(command: Sequence[str], environment: dict[bytes, bytes], awaited: Iterable[int]) -> subprocess.Popen[bytes]:
-    """Blocks the `awaited` signals for us. The job gets the descriptors, group and signal state that we were given."""
+def starter(command: Sequence[str], awaited: Iterable[int]) -> Starter:
+    """Blocks the `awaited` signals for us. Each launch gets the descriptors, group and signal state that we got."""
     dispositions = {**_given_dispositions(), signal.SIGCHLD: signal.signal(signal.SIGCHLD, signal.SIG_DFL)}
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
 
@@ -67,6 +71,12 @@ def start(command: Sequence[str], environment: dict[bytes, bytes], awaited: Iter
             signal.signal(number, disposition)
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
+    return partial(_start, command, restore_signals)
+
+
+def _start(
+    command: Sequence[str], restore_signals: Callable[[], None], environment: dict[bytes, bytes]
+) -> subprocess.Popen[bytes]:
     def spawn(arguments: Sequence[str]) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             arguments, env=environment, close_fds=False, restore_signals=False, preexec_fn=restore_signals
@@ -100,7 +110,11 @@ def leave_descriptors_to_the_job() -> None:
         with contextlib.suppress(OSError):
             if descriptor != 2 and os.get_inheritable(descriptor):
                 os.close(descriptor)
-    # Otherwise a file that we open would become a standard stream, and our lines could end up in it.
+    fill_standard_streams()
+
+
+def fill_standard_streams() -> None:
+    """Otherwise a file that we open would become a standard stream, and our lines could end up in it."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

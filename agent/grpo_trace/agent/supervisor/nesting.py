@@ -47,6 +47,7 @@ def merged(own: RunConfig, outer: RunConfig) -> RunConfig:
         keep_text=ours.keep_text or theirs.keep_text,
         guards=sorted({*ours.guards, *theirs.guards}),
         hub=ours.hub or theirs.hub,
+        restarts=ours.restarts or theirs.restarts,
         resume=ours.resume or theirs.resume,
         name=ours.name or theirs.name,
     )

@@ -15,6 +15,7 @@ from grpo_trace_model import observations as seen
 from grpo_trace_model.checkpoints import Checkpoint, CheckpointLost, CheckpointWritten, TrainingBegan, Written
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.observation import Observation
+from grpo_trace_model.restarts import JobRestarted
 
 FIRST_BAD_STEP = "first_bad_step"
 """In a finding's evidence: the first step whose checkpoint holds the damage."""
@@ -66,6 +67,9 @@ class CheckpointState:
                 self._confirm(math.inf)
             case seen.ProcessSeen() if observation.rank is not None and observation.attempt > self._attempt:
                 self._attempt = observation.attempt
+                self._begin_stint(observation.time)
+            case JobRestarted(plan=plan) if plan.restart.attempt > self._attempt:
+                self._attempt = plan.restart.attempt
                 self._begin_stint(observation.time)
             case TrainingBegan():
                 self._follow(observation.training, observation.time)

@@ -1,11 +1,13 @@
 """Records in, measurements on a meter out. Who reads the meter is not known here."""
 
+from collections.abc import Sequence
+
 import psutil
 
 from grpo_trace.sinks.exported import Exported
 from grpo_trace.sinks.metrics.findings import FindingMetrics
 from grpo_trace.sinks.metrics.gpus import GpuMetrics
-from grpo_trace.sinks.metrics.instruments import Instruments
+from grpo_trace.sinks.metrics.instruments import Instruments, Labels
 from grpo_trace.sinks.metrics.learning import LearningMetrics, RewardMetrics
 from grpo_trace.sinks.metrics.ranks import RankMetrics
 from grpo_trace.sinks.metrics.steps import StepMetrics
@@ -14,8 +16,11 @@ from grpo_trace_model.findings import Finding
 from grpo_trace_model.messages import AgentHealth
 from grpo_trace_model.observation import Observation
 from grpo_trace_model.peer_comparison import Standing
+from grpo_trace_model.restarts import Resumption
 from grpo_trace_model.signals import RolloutSeen, UpdateSeen
 from grpo_trace_model.traces import JobStep
+
+_RESTARTS_NAMED = 16
 
 
 class Metrics:
@@ -63,7 +68,7 @@ class Metrics:
             case seen.HostSample():
                 self._memory.set(record.memory.used)
                 self._memory_limit.set(record.memory.limit)
-            case seen.JobEnded():
+            case seen.JobEnded(may_restart=False):
                 self.finish()
             case Finding():
                 self._findings.finding(record)
@@ -98,6 +103,12 @@ class AgentMetrics:
         self._connected = make.gauge("grpo.agent.hub.connected", "", "0 while the agent is cut off from the hub")
         self._waiting = make.gauge("grpo.agent.reports.waiting", "{report}", "Reports that are held for the hub")
         self._lost = make.counter("grpo.agent.reports.dropped", "{report}", "Reports that were lost to a full backlog")
+        self._job_restarts = make.counter("grpo.job.restarts", "{restart}", "Restarts, by us or by the job's launcher")
+        self._restart_time = make.gauge("grpo.restart.time", "s", "Unix time of a restart")
+        self._kept = make.gauge(
+            "grpo.job.kept", "1", "Share of the run's wall time that went into training that is kept"
+        )
+        self._restart_labels: list[Labels] = []
         self._dropped.set(0, {"grpo.signal": "metrics"})
         self._process = psutil.Process()
 
@@ -116,3 +127,20 @@ class AgentMetrics:
         self._connected.set(int(health.hub_connected))
         self._waiting.set(health.reports_waiting)
         self._lost.set(health.reports_dropped)
+        self._job_restarts.set(len(health.restarts))
+        self._kept.set(health.kept_share)
+        self._name_restarts(health.restarts[-_RESTARTS_NAMED:])
+
+    def _name_restarts(self, restarts: Sequence[Resumption]) -> None:
+        earlier, self._restart_labels = self._restart_labels, []
+        for restart in restarts:
+            labels = {
+                "grpo.attempt": str(restart.attempt),
+                "grpo.restart.by": restart.by,
+                "grpo.finding.cause": restart.cause,
+                "grpo.restart.from_step": "" if restart.from_step is None else str(restart.from_step),
+            }
+            self._restart_labels.append(labels)
+            self._restart_time.set(restart.time, labels)
+        for stale in (labels for labels in earlier if labels not in self._restart_labels):
+            self._restart_time.set(None, stale)

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from grpo_trace_model.base import Record
 from grpo_trace_model.findings import SEVERITIES, Finding, Severity
+from grpo_trace_model.restarts import Restart
 
-Event = Literal["opened", "escalated", "resolved"]
+Event = Literal["opened", "escalated", "restarted", "gave_up", "resolved"]
 
 
 class Alert(Record, frozen=True):
@@ -37,6 +38,8 @@ class SentAlerts:
             alert = replace(last, finding=finding)
             if is_over:  # An alarm that has since fallen to `info` still owes its all-clear.
                 alert = replace(alert, event="resolved")
+            elif finding.restart and finding.restart != last.finding.restart and _is_news(finding.restart):
+                alert = replace(alert, event="gave_up" if finding.restart.refusal else "restarted")
             elif level > SEVERITIES.index(last.severities[-1]):
                 alert = replace(alert, event="escalated", severities=(*last.severities, finding.severity))
             else:
@@ -52,3 +55,7 @@ class SentAlerts:
     def current(self, resolved_after: float) -> list[Alert]:
         """The open alarms in their latest words, and those that have ended since then."""
         return [a for a in self._last.values() if a.event != "resolved" or a.finding.time > resolved_after]
+
+
+def _is_news(restart: Restart) -> bool:
+    return restart.refusal not in ("signal", "finished")

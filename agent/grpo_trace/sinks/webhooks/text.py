@@ -14,6 +14,7 @@ from grpo_trace.console import inert
 from grpo_trace.i18n import clauses, reworded, tr
 from grpo_trace.i18n.finding_text import headword, short_path
 from grpo_trace.i18n.formats import ranges
+from grpo_trace.i18n.restart_text import about_restarting
 from grpo_trace.sinks.webhooks.events import Alert
 
 _CUT_FIRST = ("ruled_out", "why", "source")
@@ -97,6 +98,7 @@ def _parts(alert: Alert) -> dict[str, str]:
             site = tr("site", file=short_path(place.file), line=place.line, function=place.function)
             texts |= {"where": site, "source": finding.source}
         texts |= {"why": finding.why, "ruled_out": clauses(finding.ruled_out), "next": finding.advice}
+        texts["restart"] = about_restarting(finding)
     if alert.run:
         texts["more"] = tr("alert.report", run=shlex.quote(alert.run), host=socket.gethostname(), id=finding.id)
     return {name: _without_markup(text) for name, text in texts.items() if text.strip()}

@@ -50,7 +50,7 @@ class OwnLines:
                     self._headwords[graded] = kind, severity == "critical"
             self._labels |= {texts[key]: _FIELDS.get(key, "") for key in (*_FIELDS, *_OTHER_FIELDS)}
             self._resolved.append(texts["label.was"].partition("{")[0])
-            self._kills.append(PREFIX + texts["kill.ending"])
+            self._kills += (PREFIX + texts["kill.ending"], PREFIX + texts["restart.ending"])
 
     def read(self, line: Line) -> None:
         text = line.text[:_LONGEST]

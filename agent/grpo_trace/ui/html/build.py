@@ -16,6 +16,7 @@ from grpo_trace.console import inert
 from grpo_trace.i18n import clauses, formats, tr
 from grpo_trace.i18n.catalog import templates
 from grpo_trace.i18n.finding_text import headword
+from grpo_trace.i18n.restart_text import about_restarting
 from grpo_trace.language import get_language
 from grpo_trace.ui.html import costs, plots
 from grpo_trace.ui.html.flames import FlameGraphs, Flames
@@ -188,7 +189,11 @@ def _template() -> jinja2.Template:
     )
     environment.globals |= {"tr": tr, "sections": sections, "formats": formats, "language": get_language()}
     environment.globals |= {"headword": headword, "clauses": clauses, "hue": hue, "short_file": short_file}
-    environment.globals |= {"is_verdict": is_verdict, "is_reassuring": is_reassuring}
+    environment.globals |= {
+        "is_verdict": is_verdict,
+        "is_reassuring": is_reassuring,
+        "about_restarting": about_restarting,
+    }
     environment.filters["readable"] = lambda value: msgspec.json.format(msgspec.json.encode(value)).decode()
     environment.filters["around_flags"] = _FLAG.split
     return environment.get_template("page.html")

@@ -1,6 +1,7 @@
 """A figure step by step, summed up over the ranks as they are read, in any order of nodes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 
@@ -49,6 +50,11 @@ class Curve:
             spread.low, spread.low_rank = low, rank
         if high > spread.high:
             spread.high, spread.high_rank = high, rank
+
+    def drop_lost(self, first_lost_steps: Mapping[int, float]) -> None:
+        """Those that a restart gave up, and that have not been run again."""
+        kept = self.spreads.items()
+        self.spreads = {step: each for step, each in kept if step < first_lost_steps.get(each.attempt, math.inf)}
 
     def in_order(self) -> list[tuple[int, Spread]]:
         """Without the steps whose sum has overflowed, which neither JSON nor a plot can hold."""

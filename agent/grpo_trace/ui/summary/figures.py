@@ -7,6 +7,7 @@ from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.store import layout
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.host import Driver, Host
+from grpo_trace_model.restarts import Restart, Resumption
 
 BETWEEN_PHASES = "other"
 IDLE = "idle"
@@ -124,6 +125,9 @@ class RunSummary:
     unseen_ranks: list[int] = field(default_factory=list)
     """Ranks of the job that are in none of the directories."""
     learning: Learning = field(default_factory=Learning)
+    restarts: list[Resumption] = field(default_factory=list)
+    gave_up: Restart | None = None
+    kept_share: float | None = None
 
     def ranks_by_role(self) -> dict[str | None, list[RankSummary]]:
         return {role: list(ranks) for role, ranks in groupby(self.ranks, lambda rank: rank.role)}

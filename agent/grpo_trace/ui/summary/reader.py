@@ -21,6 +21,7 @@ from grpo_trace.store.skimming import skimming
 from grpo_trace.ui.verdict import by_importance
 from grpo_trace_model import observations as seen
 from grpo_trace_model.observation import Observation, ProcessObservation
+from grpo_trace_model.restarts import JobRestarted
 
 RankKey = tuple[str, int]
 """A role, and a number within it."""
@@ -65,7 +66,7 @@ class RunReader:
         self.findings = [each for each in findings if not self.run.is_earlier(each)]
         self.earlier_findings = [each for each in findings if self.run.is_earlier(each)]
         self._handlers: dict[type[Observation], list[Callable[[Any], None]]] = defaultdict(list)
-        self.track(seen.NodeStarted, seen.GpusFound, seen.GpuSample, seen.JobEnded)
+        self.track(seen.NodeStarted, seen.GpusFound, seen.GpuSample, seen.JobEnded, JobRestarted)
         self.track(seen.ProcessSeen, seen.ProcessFacts, seen.Heartbeat, seen.ProcessEnded)
         self.on(seen.ProcessSeen, self._add_rank)
         self.on(seen.StepDigest, self._identify)

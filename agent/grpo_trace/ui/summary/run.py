@@ -4,7 +4,10 @@ import math
 from collections import defaultdict
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from grpo_trace.diagnosis.job_state import JobState
+from grpo_trace.diagnosis.restarts import attempt_log
 from grpo_trace.i18n import tr
 from grpo_trace.i18n.finding_text import describe_notice
 from grpo_trace.i18n.formats import listing
@@ -24,6 +27,8 @@ from grpo_trace.ui.summary.figures import (
 from grpo_trace.ui.summary.learning import LearningCurves
 from grpo_trace.ui.summary.reader import RankKey, RunReader, StoredRank
 from grpo_trace_model import observations as seen
+from grpo_trace_model.findings import Finding
+from grpo_trace_model.restarts import Resumption
 
 _OF_ONE_PROCESS = ("RANK", "LOCAL_RANK")
 
@@ -47,6 +52,9 @@ class RunTotals:
         self._overflowed: dict[str, list[float]] = defaultdict(list)
         """By reward, the extremes of the steps whose sum is too large for a curve."""
         self._endpoints: dict[str, Endpoint] = {}
+        self._attempts = attempt_log.AttemptLog()
+        for kind in attempt_log.KINDS:
+            reader.on(kind, lambda observation: self._attempts.observe(reader.node, observation))
         reader.on(seen.StepDigest, self._add_step)
         reader.on(seen.Notice, lambda notice: self._notices.setdefault(describe_notice(notice)))
 
@@ -59,11 +67,15 @@ class RunTotals:
         notices = list(self._notices)
         if reader.unknown_kinds:
             notices.append(tr("page.unknown_kinds", kinds=listing(sorted(reader.unknown_kinds))))
+        restarts = [_with_its_cause(each, reader.findings) for each in self._attempts.resumptions()]
+        if restarts:
+            self._drop_lost_steps()
+        last_seen = max((node.heard for node in job.nodes.values()), default=None)
         return RunSummary(
             findings=reader.findings,
             run=", ".join(str(origin(each)) for each in reader.run.directories),
             started=min((node.start.time for node in job.nodes.values() if node.start), default=None),
-            last_seen=max((node.heard for node in job.nodes.values()), default=None),
+            last_seen=last_seen,
             ended=job.is_over,
             exit_code=job.first_end.code if job.first_end else None,
             killed=job.is_being_killed,
@@ -79,6 +91,9 @@ class RunTotals:
             nodes=_nodes(job, ranks),
             unseen_ranks=[rank for rank in range(job.world_size) if (job.role, rank) not in reader.ranks],
             learning=self.learning.summary(),
+            restarts=restarts,
+            gave_up=self._attempts.refused,
+            kept_share=self._attempts.kept_share(last_seen or 0.0),
         )
 
     def reward_curve(self, name: str) -> Curve:
@@ -87,6 +102,13 @@ class RunTotals:
         last = max(scored, default=-1)
         later = {step: spread for step, spread in self.reward_curves.get(name, Curve()).spreads.items() if step > last}
         return Curve(scored | later)
+
+    def _drop_lost_steps(self) -> None:
+        """The last attempt keeps all of its own, since they show how it failed."""
+        learning, lost = self.learning, self._attempts.first_lost_steps()
+        by_name = (*learning.curves.values(), *learning.rewards.values(), *self.reward_curves.values())
+        for curve in (learning.total, learning.evaluation, *by_name):
+            curve.drop_lost(lost)
 
     def _rank_summary(self, key: RankKey, has_roles: bool) -> RankSummary:
         role, number = key
@@ -150,6 +172,13 @@ class RunTotals:
                 self._overflowed[part.name] += part.low, part.high
             curve = self.reward_curves[part.name]
             curve.add_many(digest.step or 0, digest.attempt, digest.rank, total, part.count, part.low, part.high)
+
+
+def _with_its_cause(restart: Resumption, findings: list[Finding]) -> Resumption:
+    """A launcher does not say why it restarts."""
+    stops = (each for each in findings if each.kind in ("crash", "stall") and each.attempt == restart.attempt - 1)
+    stop = max(stops, key=lambda each: (each.kind == "crash", each.is_alarm), default=None)
+    return replace(restart, cause=stop.cause, finding=stop.id) if stop and restart.by == "launcher" else restart
 
 
 def _nodes(job: JobState, ranks: list[RankSummary]) -> list[NodeSummary]:

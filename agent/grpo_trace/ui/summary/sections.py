@@ -10,10 +10,12 @@ from itertools import groupby
 from grpo_trace.diagnosis.job_state import LOST_SECONDS
 from grpo_trace.i18n import clauses, tr
 from grpo_trace.i18n.formats import duration, listing, ranges, ranks
+from grpo_trace.i18n.restart_text import describe_restart
 from grpo_trace.ui import verdict
 from grpo_trace.ui.progress import describe_progress
 from grpo_trace.ui.summary.figures import Environment, NodeSummary, RankSummary, RunSummary
 from grpo_trace.ui.table import Table
+from grpo_trace_model.restarts import Resumption
 
 _ENDPOINTS_SHOWN = 10
 _HOSTS_NAMED = 4
@@ -122,6 +124,28 @@ def overview(run: RunSummary) -> str:
         verdict.describe_end(run.exit_code, run.killed) if run.ended else _last_heard(run.last_seen),
     ]
     return tr("page.comma").join(filter(None, facts))
+
+
+def restarts(run: RunSummary) -> list[str]:
+    lines = list(map(_resumption, run.restarts))
+    if run.gave_up:
+        lines.append(describe_restart(run.gave_up))
+    if run.restarts and run.kept_share is not None:
+        lines.append(tr("restart.kept_in_all", share=run.kept_share))
+    return lines
+
+
+def _resumption(restart: Resumption) -> str:
+    values: dict[str, str | int | float] = {"time": restart.time, "attempt": restart.attempt, "cause": restart.cause}
+    parts = [
+        tr("restart.by_launcher" if restart.by == "launcher" else "restart.by_us", **values),
+        tr("restart.failed_at", step=restart.failed_at) if restart.failed_at else "",
+        tr("restart.went_on", step=restart.from_step) if restart.from_step else "",
+        tr("restart.began_again") if restart.from_step == 0 else "",
+        restart.checkpoint if restart.from_step else "",
+        tr("restart.lost", count=restart.lost_steps) if restart.lost_steps else "",
+    ]
+    return clauses(filter(None, parts))
 
 
 def unseen(run: RunSummary) -> str:

@@ -24,6 +24,7 @@ from grpo_trace.ui.verdict import by_importance
 from grpo_trace_model import observations as seen
 from grpo_trace_model.evidence import Evidence
 from grpo_trace_model.messages import Report
+from grpo_trace_model.restarts import JobRestarted, RestartPrepared
 
 _REOPEN_SECONDS = 5
 _NODES_FOLLOWED = 16
@@ -33,7 +34,10 @@ _RECENT_REPORTS = 120
 _FIRST_REPORTS = 1000
 
 # An event is reported once, so it is read however old it is. Of the periodic kinds only the latest matter.
-_EVENTS = (seen.NodeStarted, seen.ProcessSeen, seen.ProcessEnded, seen.ExceptionSeen, seen.ExitSnapshot, seen.JobEnded)
+_EVENTS = (
+    *(seen.NodeStarted, seen.JobEnded, JobRestarted, RestartPrepared),
+    *(seen.ProcessSeen, seen.ProcessEnded, seen.ExceptionSeen, seen.ExitSnapshot),
+)
 _PERIODIC = (seen.Heartbeat, seen.StepDigest, seen.StackSample, seen.GpuSample, Evidence)
 _EVENT_TAGS = "|".join(str(kind.__struct_config__.tag) for kind in _EVENTS)
 _HAS_EVENT = re.compile(f'"type":"(?:{_EVENT_TAGS})"'.encode())

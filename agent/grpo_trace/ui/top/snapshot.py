@@ -57,6 +57,8 @@ class Snapshot:
     end: JobEnded | None
     killed: bool
     progress: Progress
+    attempt: int = 0
+    is_restarting: bool = False
 
     @property
     def status(self) -> RunStatus:
@@ -95,6 +97,8 @@ def take_snapshot(
         end=job.first_end if job.is_over else None,
         killed=job.is_being_killed,
         progress=progress,
+        attempt=job.attempt,
+        is_restarting=bool(job.restarts.prepared),
     )
 
 

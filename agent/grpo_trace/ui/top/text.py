@@ -8,6 +8,7 @@ from grpo_trace.i18n import sentence, tr
 from grpo_trace.i18n.columns import WIDTH, wrapped
 from grpo_trace.i18n.finding_text import describe, headword
 from grpo_trace.i18n.formats import duration, listing
+from grpo_trace.i18n.restart_text import describe_restart
 from grpo_trace.store.layout import FINDINGS
 from grpo_trace.ui import verdict
 from grpo_trace.ui.progress import describe_progress
@@ -42,6 +43,8 @@ def status(snapshot: Snapshot) -> str:
         return tr("top.ended", how=how, time=date_and_time(snapshot.end.time))
     if snapshot.status == "stale":
         return tr("top.stale", seconds=snapshot.age, time=date_and_time(snapshot.last_heard))
+    if snapshot.is_restarting:
+        return tr("restart.under_way")
     return tr("top.live" if snapshot.status == "live" else "top.waiting")
 
 
@@ -50,6 +53,7 @@ def totals(snapshot: Snapshot) -> str:
     facts = [
         tr("top.ranks", count=len(snapshot.rows)),
         tr("page.run.nodes", count=snapshot.nodes) if snapshot.nodes > 1 else "",
+        tr("page.run.attempts", count=snapshot.attempt + 1) if snapshot.attempt else "",
         "" if snapshot.step is None else tr("top.step", step=step),
         listing(f"{count:,} {phase or BETWEEN_PHASES}" for phase, count in snapshot.phases[:_PHASES_COUNTED]),
         tr("top.unseen", ranks=snapshot.unseen) if snapshot.unseen else "",
@@ -69,6 +73,8 @@ def findings(snapshot: Snapshot) -> list[tuple[str, str]]:
         is_open = finding.status == "open"
         in_full = is_open and verdict.is_verdict(finding) and number < _ALARMS_IN_FULL
         text = describe(finding) if in_full else f"{headword(finding)}  {finding.summary}"
+        if finding.restart and not in_full:
+            text += f"\n  {describe_restart(finding.restart)}"
         lines.append((finding.severity if is_open else "info", inert(text)))
     if len(snapshot.findings) > len(listed):
         lines.append(("info", tr("page.verdict.more", count=len(snapshot.findings) - len(listed))))

@@ -1,0 +1,270 @@
+"""The hub's decisions, from made-up reports of one or two nodes."""
+
+import signal
+
+import pytest
+from msgspec.structs import replace
+
+from grpo_trace.diagnosis.hub import Hub
+from grpo_trace_model import observations as seen
+from grpo_trace_model.checkpoints import Checkpoint, CheckpointLost, CheckpointWritten, Written
+from grpo_trace_model.gpu import GpuState
+from grpo_trace_model.host import Host
+from grpo_trace_model.journal import Raised
+from grpo_trace_model.messages import Report
+from grpo_trace_model.nodes import NodePlaced, Placement
+from grpo_trace_model.restarts import JobRestarted, RestartPrepared
+from grpo_trace_model.signals import NonFinite, Update, UpdateSeen
+
+
+class Cluster:
+    """Each node has one rank, whose number is the node's place."""
+
+    def __init__(self, restarts=(5,), expected=None):
+        self.hub, self.now, self.reports, self.attempt = Hub("job"), 1000.0, [], 0
+        self.nodes = [f"node-{number}" for number in range(len(restarts))]
+        count = expected or len(restarts)
+        for node, most in zip(self.nodes, restarts, strict=True):
+            start = seen.NodeStarted(
+                time=self.now,
+                job=node,
+                host=Host(node, "", "", "", 1, 1),
+                command=("train",),
+                directory="/",
+                restarts=most,
+            )
+            placement = Placement("master:1", nodes=count, is_alone=count == 1)
+            self.send(node, start, NodePlaced(time=self.now, placement=placement))
+            self.start_rank(node)
+
+    @property
+    def order(self):
+        return self.reply.restart
+
+    @property
+    def refusal(self):
+        return self.order.plan.restart.refusal
+
+    def send(self, node, *observations):
+        self.reports.append(Report(node, len(self.reports), self.now, observations))
+        self.reply = self.hub.receive(self.reports[-1])
+
+    def of_rank(self, node):
+        return {"time": self.now, "pid": 100 + self.attempt, "rank": self.nodes.index(node), "attempt": self.attempt}
+
+    def start_rank(self, node):
+        self.send(node, seen.ProcessSeen(**self.of_rank(node), role="rank", command="", world_size=len(self.nodes)))
+
+    def wait(self, seconds, nodes=None):
+        for _ in range(seconds):
+            self.now += 1
+            for node in nodes or self.nodes:
+                beat = seen.Heartbeat(time=self.now, pid=100 + self.attempt, silence=0)
+                self.send(node, beat)
+
+    def save(self, step):
+        self.now += 1
+        written = Written(self.now, Checkpoint(f"/out/{step}", step, way="variable"))
+        self.send("node-0", CheckpointWritten(time=self.now, pid=100 + self.attempt, written=written))
+
+    def die(self, step, error=None, code=-signal.SIGKILL, node="node-0", exit_code=1):
+        self.now += 10
+        rank = {"time": self.now, "pid": 100 + self.attempt}
+        raised = (
+            [seen.ExceptionSeen(**rank, raised=Raised(self.now, 1, "fatal", error, "", ()), step=step)] if error else []
+        )
+        ends = seen.ExitSnapshot(**rank, step=step), seen.ProcessEnded(**rank, code=1 if error else code)
+        self.send(node, *raised, *ends, seen.JobEnded(time=self.now, code=exit_code, may_restart=True))
+
+    def update(self, step, outcome):
+        bad = Update(step, step, non_finite=(NonFinite("gradient", 1),), bad_gradient=True, outcome=outcome)
+        self.send("node-0", UpdateSeen(**self.of_rank("node-0"), update=bad))
+
+    def get_ready(self, node):
+        ended = seen.JobEnded(time=self.now, code=-15, killed=True, may_restart=True)
+        ends = () if self.hub.diagnosis.job.nodes[node].ended else (ended,)
+        self.send(node, *ends, RestartPrepared(time=self.now, plan=self.order.plan, is_ready=True))
+
+    def launch(self, node):
+        plan = self.order.plan
+        assert self.order.action == "launch"
+        self.attempt = plan.restart.attempt
+        self.send(node, JobRestarted(time=self.now, plan=plan, pid=1))
+        self.start_rank(node)
+
+    def restart(self):
+        for action in (self.get_ready, self.launch):
+            for node in self.nodes:
+                action(node)
+        assert (self.order, self.reply.kill) == (None, "")
+
+    def replace_the_hub(self, nodes=None):
+        """As the agents do, each sends all of its reports at once."""
+        self.hub = Hub("job")
+        for node in nodes or self.nodes:
+            for report in self.reports:
+                if report.node == node:
+                    self.hub.take(report)
+        self.reply = self.hub.judge(self.now)
+
+
+def test_without_the_flag_nothing_is_ordered_and_a_finding_still_says_whether_a_restart_helps():
+    cluster = Cluster(restarts=(0,))
+    cluster.die(step=7)
+    assert (cluster.order, cluster.reply.kill) == (None, "")
+    assert [(each.restart_helps, each.restart) for each in cluster.reply.findings] == [("yes", None)]
+
+
+@pytest.mark.parametrize(
+    ("death", "refusal"),
+    [
+        ({"step": None, "error": "ValueError"}, "cannot_help"),
+        ({"step": None, "code": 2}, "cannot_help"),
+        ({"step": None, "error": "ConnectionError"}, None),
+        ({"step": 9, "error": "ValueError"}, None),
+        ({"step": 9, "error": "KeyboardInterrupt"}, "signal"),
+        ({"step": 9, "code": -signal.SIGTERM}, "signal"),
+        ({"step": 9, "code": 0}, "finished"),  # a later command of the script has failed
+        ({"step": 9, "exit_code": 0}, None),  # it was piped into tee
+    ],
+)
+def test_which_deaths_are_restarted(death, refusal):
+    cluster = Cluster()
+    cluster.die(**death)
+    assert (cluster.order.action, cluster.refusal) == ("leave" if refusal else "prepare", refusal)
+
+
+def test_a_death_after_the_final_save_is_not_restarted():
+    cluster = Cluster()
+    cluster.send("node-0", seen.StepDigest(**cluster.of_rank("node-0"), step=20, start=0, phases=(), total_steps=20))
+    cluster.save(20)
+    cluster.die(step=20)
+    assert cluster.refusal == "finished"
+
+
+@pytest.mark.parametrize(
+    ("steps", "saves", "refusal"),
+    [((7, 7), True, "repeats"), ((7, 8, 7), False, "repeats"), ((7, 8, 9, 10), False, "no_progress")],
+)
+def test_it_gives_up_on_a_job_that_gets_nowhere(steps, saves, refusal):
+    cluster = Cluster()
+    for step in steps[:-1]:
+        cluster.die(step)
+        cluster.restart()
+        if saves:
+            cluster.save(5)
+    cluster.die(steps[-1])
+    assert cluster.refusal == refusal
+
+
+def test_a_job_that_gets_further_has_all_of_its_restarts_and_the_run_replays_to_the_same_orders():
+    cluster, orders = Cluster(), []
+    for step in range(10, 70, 10):
+        cluster.save(step)
+        cluster.die(step + 2)
+        orders.append(cluster.order)
+        if not cluster.refusal:
+            cluster.restart()
+    assert [order.plan.restart.checkpoint.step for order in orders] == [10, 20, 30, 40, 50, 60]
+    assert cluster.refusal == "used_up"
+    replayed = [reply.restart for reply in map(Hub("job").receive, cluster.reports)]
+    assert all(order in replayed for order in orders)
+
+
+@pytest.mark.parametrize("outcome", ["scaled_down", "skipped"])
+def test_a_nan_that_the_job_survives_is_no_reason_to_restart(outcome):
+    cluster = Cluster()
+    for step in range(1, 50):
+        cluster.update(step, outcome)
+    assert (cluster.order, cluster.reply.kill) == (None, "")
+    assert [each.restart_helps for each in cluster.hub.diagnosis.job.open_findings] == ["not_needed"]
+
+
+def test_a_nan_in_the_weights_ends_the_job_which_resumes_from_before_it_even_if_it_saves_meanwhile():
+    cluster = Cluster()
+    cluster.save(5)
+    cluster.update(8, "applied")
+    assert cluster.reply.kill
+    cluster.save(10)
+    assert cluster.order.plan.restart.checkpoint.step == 5
+
+
+def test_a_faulty_gpu_names_its_node():
+    cluster = Cluster(restarts=(5, 5))
+    cluster.send("node-1", seen.GpuSample(time=cluster.now, gpu=GpuState("GPU-1", 0, lost=True), ranks=(1,)))
+    cluster.die(step=9, node="node-1")
+    cluster.wait(3)
+    assert (cluster.refusal, cluster.order.plan.restart.nodes) == ("faulty_gpu", ("node-1",))
+
+
+@pytest.mark.parametrize("cluster", [{"restarts": (5, 0)}, {"restarts": (5, 5), "expected": 3}, {"expected": 2}])
+def test_no_node_restarts_unless_every_node_can(cluster):
+    cluster = Cluster(**cluster)
+    cluster.die(step=9)
+    cluster.wait(3)
+    assert (cluster.refusal, cluster.reply.kill) == ("not_on_every_node", "")
+
+
+@pytest.fixture
+def failed():
+    cluster = Cluster(restarts=(5, 5))
+    cluster.save(5)
+    cluster.save(10)
+    cluster.die(step=12, node="node-1")
+    cluster.wait(3)
+    assert (cluster.order.action, bool(cluster.reply.kill)) == ("prepare", True)
+    return cluster
+
+
+def test_none_launches_until_all_are_ready_for_the_same_checkpoint(failed):
+    failed.get_ready("node-1")
+    failed.send("node-0", CheckpointLost(time=failed.now, path="/out/10"))
+    failed.get_ready("node-0")
+    assert failed.order.action == "prepare"
+    failed.get_ready("node-1")
+    assert (failed.order.action, failed.order.plan.restart.checkpoint.step) == ("launch", 5)
+
+
+def test_a_node_that_is_lost_ends_it_for_all(failed):
+    failed.get_ready("node-0")
+    failed.wait(35, nodes=["node-0"])
+    assert (failed.order.action, failed.refusal, failed.order.plan.restart.nodes) == ("leave", "node_lost", ("node-1",))
+
+
+def test_a_signal_to_one_node_ends_it_for_all(failed):
+    failed.get_ready("node-0")
+    failed.send("node-0", seen.JobSignalled(time=failed.now, signal=15), seen.JobEnded(time=failed.now, code=1))
+    assert (failed.order.action, failed.refusal) == ("leave", "signal")
+
+
+@pytest.mark.parametrize("nodes", [("node-0", "node-1"), ("node-1", "node-0")])
+def test_a_new_hub_finishes_the_launch_that_the_last_one_began(failed, nodes):
+    for node in failed.nodes:
+        failed.get_ready(node)
+    order = failed.order
+    failed.launch("node-0")
+    failed.replace_the_hub(nodes)
+    assert (failed.order, failed.reply.kill) == (order, "")
+    failed.launch("node-1")
+    failed.replace_the_hub(nodes)
+    failed.wait(3)
+    assert (failed.order, failed.reply.kill, failed.hub.diagnosis.job.open_findings) == (None, "", ())
+
+
+def test_a_new_hub_waits_for_the_node_that_it_has_not_heard_of(failed):
+    for node in failed.nodes:
+        failed.get_ready(node)
+    failed.replace_the_hub(["node-0"])
+    assert failed.order.action == "prepare"
+    failed.wait(35, nodes=["node-0"])
+    assert failed.refusal == "node_lost"
+
+
+def test_a_node_that_has_launched_is_ended_if_another_cannot_follow(failed):
+    for node in failed.nodes:
+        failed.get_ready(node)
+    restart = failed.order.plan.restart
+    failed.launch("node-0")
+    failed.wait(35, nodes=["node-0"])
+    assert failed.order.plan.restart == replace(restart, number=2, refusal="node_lost", nodes=("node-1",))
+    assert failed.reply.kill
