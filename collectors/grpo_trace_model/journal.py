@@ -231,6 +231,8 @@ class Facts(Record, frozen=True):
     untraced: UntracedNodes | None = None
     is_controller: bool | None = None
     """It leads the job's steps, and other processes do their work."""
+    starts_node: bool | None = None
+    """It starts a node of a cluster, and is no job."""
 
     def merged_with(self, later: "Facts") -> "Facts":
         fields = asdict(self)

@@ -30,6 +30,7 @@ def begin_node() -> str:
     if os.path.exists(key):
         os.link(key, f"{journals}/{keyed_hash.KEY_FILE}")
     _mark(NODE_MARK, folder)
+    events.facts(starts_node=True)
     _record_children_in(journals)
     return journals
 
