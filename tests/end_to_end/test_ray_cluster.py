@@ -2,13 +2,9 @@
 
 import contextlib
 import json
-import os
 import shlex
 import subprocess
 from pathlib import Path
-
-import psutil
-import pytest
 
 from grpo_trace.agent.supervisor import entry
 from lab.network import two_machines
@@ -54,9 +50,13 @@ class Cluster:
 @contextlib.contextmanager
 def cluster_in(folder):
     require_ray()
-    with two_machines() as machines, machines[0].entered(), ray_environment() as environment:
-        with starting_jobs(folder) as start:
-            yield Cluster(folder, start, machines, environment)
+    with (
+        two_machines() as machines,
+        machines[0].entered(),
+        ray_environment() as environment,
+        starting_jobs(folder) as start,
+    ):
+        yield Cluster(folder, start, machines, environment)
 
 
 def report_of(run_dir):

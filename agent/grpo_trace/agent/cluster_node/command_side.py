@@ -22,6 +22,7 @@ VERDICT_SECONDS = 20.0
 """Less than the supervisor waits for its agent."""
 _LOOK_SECONDS = 0.5
 _ENDINGS = (seen.ExceptionSeen, seen.ExitSnapshot, seen.ProcessEnded)
+_PASSED = (seen.JobSignalled, seen.ProcessEnded)
 
 
 class CommandSide:
@@ -49,12 +50,15 @@ class CommandSide:
         if self._runtime.settings.cluster_job or not isinstance(observation, (*_ENDINGS, seen.JobSignalled)):
             return False
         self._read_marks()
+        job_pid = self._runtime.settings.job_pid
         if isinstance(observation, seen.JobSignalled):
-            is_busy = self._runtime.settings.job_pid in self._taken or bool(inner_run_dirs(self._runtime.journals))
+            is_busy = job_pid in self._taken or bool(inner_run_dirs(self._runtime.journals))
             is_theirs = self.is_aside and is_busy
         else:
             is_theirs = observation.pid in self._taken
-        if is_theirs and isinstance(observation, seen.JobSignalled | seen.ProcessEnded):
+        # A script's exit code stands for its driver's, which only the script has seen.
+        is_the_commands_end = isinstance(observation, seen.ProcessEnded) and observation.pid == job_pid
+        if self.is_aside and (is_the_commands_end or (is_theirs and isinstance(observation, _PASSED))):
             append(self._runtime.passed_events, encode(observation))
         return is_theirs
 

@@ -19,14 +19,16 @@ from grpo_trace.console import PREFIX, inert
 from grpo_trace.sources.run_settings import Runtime, Settings
 from grpo_trace.sources.sidecar.exit_watch import ExitWatch
 from grpo_trace_collectors import procfs
+from grpo_trace_collectors.journal import JournalReader
 from grpo_trace_model import observations as seen
+from grpo_trace_model.journal import ChildExited
 from grpo_trace_model.messages import decode_observation
 from grpo_trace_probe.cluster_files import HANDED_OVER_MARK
 from grpo_trace_probe.redact import redact_arguments
 
 # The cluster ends a job's workers a moment after its driver. Those that stay are detached from the job.
 _WORKERS_SECONDS = 2.0
-# The command around the driver reports the exit code that we have missed.
+# The command around the driver, or the worker that has started it, reports the exit code that we have missed.
 _EXIT_CODE_SECONDS = 1.0
 # Where no driver is seen, a job is taken to be over once it has had no worker here for this long.
 _IDLE_SECONDS = 30.0
@@ -47,6 +49,9 @@ class JobRun:
         self._output = Tail(runtime.relayed_output)
         self._exit = ExitWatch(job.driver.pid) if job.driver else None
         self._code: int | None = None
+        self._parents = _parents_of(job.driver) if job.driver else []
+        self._scripts_code: int | None = None
+        """Of a shell around the driver, which has ended with it."""
         self._ended_at: float | None = None
         self._last_worker, self._is_told = time.monotonic(), False
         self.agent = AgentProcess(runtime, self._settings, config.endpoints, output=runtime.relayed_output)
@@ -80,8 +85,10 @@ class JobRun:
         for event in self._passed_events():
             if isinstance(event, seen.JobSignalled):
                 self.agent.tell(type="JobSignalled", signal=event.signal, sender=event.sender)
-            elif self.driver and event.pid == self.driver.pid and event.code is not None:
-                self._code = event.code
+            else:
+                self._note_code(event.pid, event.code)
+        if self._ended_at is not None and self._lacks_code:
+            self._ask_the_parents()
         if self._command and self.runtime.killed.exists():
             with contextlib.suppress(OSError):
                 self._command.killed.touch()
@@ -107,18 +114,39 @@ class JobRun:
             os.close(descriptor)
         self.runtime.remove()
 
+    @property
+    def _lacks_code(self) -> bool:
+        return bool(self._parents) and self._code is None and self._scripts_code is None
+
+    def _note_code(self, pid: int, code: int | None) -> None:
+        if self.driver and pid == self.driver.pid and code is not None:
+            self._code = code
+        elif pid in self._parents:
+            self._scripts_code = code
+
+    def _ask_the_parents(self) -> None:
+        journals = self.runtime.journals
+        for parent in self._parents:
+            with (
+                contextlib.suppress(OSError),
+                contextlib.closing(JournalReader(journals, parent)) as journal,
+            ):
+                for event in journal.events():
+                    if isinstance(event, ChildExited):
+                        self._note_code(event.pid, event.code)
+
     def _is_over(self, now: float) -> bool:
         if self._ended_at is None:
             return False
         waited = now - self._ended_at
-        lacks_code = self._code is None and self._command is not None
-        return waited >= max(_WORKERS_SECONDS * bool(self._job.workers), _EXIT_CODE_SECONDS * lacks_code)
+        return waited >= max(_WORKERS_SECONDS * bool(self._job.workers), _EXIT_CODE_SECONDS * self._lacks_code)
 
     def _tell_of_the_end(self) -> None:
         self._is_told = True
         if self._settings.job_pid and self._code is not None:
             self.agent.tell(type="ProcessEnded", pid=self._settings.job_pid, code=self._code)
-        self.agent.tell(type="JobEnded", code=self._code, killed=self.runtime.killed.exists())
+        code = self._scripts_code if self._code is None else self._code
+        self.agent.tell(type="JobEnded", code=code, killed=self.runtime.killed.exists())
 
     def _relay(self) -> None:
         if said := self._output.read():
@@ -133,6 +161,13 @@ class JobRun:
                     is_of_this_job = event.time >= self._settings.started or isinstance(event, seen.ProcessEnded)
                     if is_of_this_job and isinstance(event, seen.JobSignalled | seen.ProcessEnded):
                         yield event
+
+
+def _parents_of(driver: Driver) -> list[int]:
+    try:
+        return [parent.pid for parent in psutil.Process(driver.pid).parents()]
+    except psutil.Error:
+        return []
 
 
 def _with_driver(settings: Settings, driver: Driver | None) -> Settings:
