@@ -104,15 +104,18 @@ def connected() -> None:
     if worker.mode != sys.modules["ray"].SCRIPT_MODE or node.head or _is_rays_own() or not journal.directory:
         return
     store = node.get_gcs_client()
-    journals = store.internal_kv_get(_key_of(node.node_ip_address, node.raylet_socket_name), _NAMESPACE, _STORE_SECONDS)
+    own = _key_of(node.node_ip_address, node.raylet_socket_name)
+    journals = os.fsdecode(store.internal_kv_get(own, _NAMESPACE, _STORE_SECONDS) or b"")
     traced = set(store.internal_kv_keys(b"", _NAMESPACE, _STORE_SECONDS))
+    if not (journals and cluster_nodes.is_watched(journals)):  # Such as another user's.
+        traced.discard(own)
     alive = [each for each in sys.modules["ray"].nodes() if each["Alive"]]
     others = [each for each in alive if _key_of(each["NodeManagerAddress"], each["RayletSocketName"]) not in traced]
     if others:
         addresses = sorted({each["NodeManagerAddress"] for each in others})[:_MOST_NODES_NAMED]
         events.facts(untraced={"nodes": addresses, "is_whole_cluster": len(others) == len(alive)})
-    if journals and cluster_nodes.is_watched(os.fsdecode(journals)):
-        cluster_nodes.hand_over(os.fsdecode(journals), worker.current_job_id.hex())
+    if own in traced:
+        cluster_nodes.hand_over(journals, worker.current_job_id.hex())
         stack_access.admit_ptracer()
 
 
