@@ -1,9 +1,18 @@
 """Advice in the flags of the job's own trainer."""
 
+from dataclasses import replace
+
+import msgspec
+
 from grpo_trace import frameworks
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
-from grpo_trace.diagnosis.verdict import message, messages
+from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace_model.findings import Message
+
+
+def with_remedy(verdict: Verdict, job: JobState) -> Verdict:
+    flags = flags_to_change(job, verdict.cause if verdict.remedy is None else verdict.remedy)
+    return replace(verdict, wording=msgspec.structs.replace(verdict.wording, advice=(*verdict.wording.advice, *flags)))
 
 
 def flags_to_change(job: JobState, cause: str, process: ProcessState | None = None) -> tuple[Message, ...]:

@@ -52,6 +52,8 @@ class Verdict:
     """Both are set only in a job with several roles, each of which can restart alone."""
     waiting_roles: frozenset[str] = frozenset()
     """Those that wait for it. Until that showed, the fault may have been reported as theirs."""
+    remedy: str | None = None
+    """The trainer's remedy to advise, where it is not the cause's. Empty for none."""
 
     def with_reasons(self, *more: Message) -> "Verdict":
         """They follow its own."""

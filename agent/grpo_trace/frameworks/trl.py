@@ -21,6 +21,7 @@ _REMEDIES = {
     "shm_full": Remedy(lower="--dataloader_num_workers"),
     "updates_rounded_away": Remedy(higher="--learning_rate", add="--dtype float32, --deepspeed"),
     "prompts_truncated": Remedy(higher="--max_prompt_length"),
+    "prompts_dropped": Remedy(higher="--max_prompt_length"),
     "truncated_completions": Remedy(higher="--max_completion_length"),
     "all_masked": Remedy(higher="--max_completion_length", add="--mask_truncated_completions false"),
     "entropy_collapse": Remedy("--learning_rate", "--beta, --epsilon_high"),

@@ -50,7 +50,8 @@ def _verdict(drifts: list[Drift], is_fault: bool) -> Verdict:
             advice.insert(0, message("divergence.unaveraged_advice"))
     if len(others) > 1:
         why.append(message("divergence.others_agree", ranks=others))
-    why += messages(message("divergence.all_apart") if is_all_apart else undecided(first.vote))
+    if not first.is_bypassed:
+        why += messages(message("divergence.all_apart") if is_all_apart else undecided(first.vote))
     if not is_fault:
         advice = [message("divergence.frozen_advice")]
     elif resume_before > 1:

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-import msgspec
-
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.learning.state import LearningState
 from grpo_trace.diagnosis.logs.phrasing import has_run_all_steps
-from grpo_trace.diagnosis.remedies import flags_to_change
+from grpo_trace.diagnosis.remedies import with_remedy
 from grpo_trace.diagnosis.rules.learning import (
     data_pointers,
     engine_weights,
@@ -68,7 +66,7 @@ def judge(job: JobState) -> Iterator[Verdict]:
     if not (learning or episode):
         verdicts += [note(state) for note in _NOTES]
     for verdict in filter(None, verdicts):
-        verdict = _with_remedy(resume.with_flags(verdict, job), job)
+        verdict = with_remedy(resume.with_flags(verdict, job), job)
         yield data_pointers.with_pointers(swallowed_errors.with_leads(verdict, state), state)
 
 
@@ -86,13 +84,6 @@ def _first(rules: tuple[_Rule, ...], state: LearningState) -> Verdict | None:
             return found
         note = note or found
     return note
-
-
-def _with_remedy(verdict: Verdict, job: JobState) -> Verdict:
-    """The advice is in words, since each trainer has its own flags."""
-    cause = "all_masked" if verdict.evidence.get("tokens_in_loss") == 0 else verdict.cause
-    advice = (*verdict.wording.advice, *flags_to_change(job, cause))
-    return replace(verdict, wording=msgspec.structs.replace(verdict.wording, advice=advice))
 
 
 def _linked_to_settings(verdict: Verdict, job: JobState) -> Verdict:

@@ -77,4 +77,13 @@ def all_masked(state: LearningState) -> Verdict | None:
     )
     evidence: dict[str, object] = {"steps": streak.length, "tokens_in_loss": 0, "sampling": rollouts[-1].sampling}
     step, ranks = streak.first.step, streak.last.ranks
-    return verdict("truncated_completions", step, "rollout", ranks, wording, evidence, severity=graded(is_sure))
+    return verdict(
+        "truncated_completions",
+        step,
+        "rollout",
+        ranks,
+        wording,
+        evidence,
+        severity=graded(is_sure),
+        remedy="all_masked",
+    )

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.learning.effects import MANY_CLIPPED, EffectHistory
-from grpo_trace.diagnosis.remedies import flags_to_change
+from grpo_trace.diagnosis.remedies import with_remedy
 from grpo_trace.diagnosis.rules.learning.data_pointers import with_pointers
 from grpo_trace.diagnosis.rules.learning.verdicts import graded, verdict
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
@@ -35,7 +35,8 @@ def judge(job: JobState) -> Iterator[Verdict]:
         verdicts = filter(None, (rule(job, history) for history in histories))
         found.append(min(verdicts, key=lambda each: each.severity == "info", default=None))
     # Each is a fault of its own, whatever else is wrong.
-    yield from (with_pointers(replace(each, topic=each.cause), job.learning) for each in found if each)
+    for each in filter(None, found):
+        yield with_pointers(with_remedy(replace(each, topic=each.cause), job), job.learning)
 
 
 def _long_prompts(job: JobState) -> Verdict | None:
@@ -56,10 +57,10 @@ def _long_prompts(job: JobState) -> Verdict | None:
     )
     is_sure = tally.lowest_share > many
     ruled_out = messages(message("long_prompts.not_outliers", share=tally.lowest_share) if is_sure else None)
-    advice = (message(f"advice.{cause}"), *flags_to_change(job, cause))
-    if count > _MOST * drawn:  # Little would be left without the long rows, so only the limit's flag is given.
-        advice = (message("advice.most_prompts_too_long"), *flags_to_change(job, cause)[:1])
-    wording = Wording(summary, why, ruled_out, advice)
+    is_most = count > _MOST * drawn  # Little would be left without the long rows, so only a higher limit helps.
+    wording = Wording(
+        summary, why, ruled_out, (message("advice.most_prompts_too_long" if is_most else f"advice.{cause}"),)
+    )
     evidence: dict[str, object] = {
         "prompts": drawn,
         "too_long": count,
@@ -67,7 +68,8 @@ def _long_prompts(job: JobState) -> Verdict | None:
         "fate": fate,
         "longest": tally.longest or None,
     }
-    return verdict(cause, tally.first_step, "rollout", tuple(job.ranks), wording, evidence, severity=graded(is_sure))
+    step, ranks, remedy = tally.first_step, tuple(job.ranks), "prompts_dropped" if is_most else cause
+    return verdict(cause, step, "rollout", ranks, wording, evidence, severity=graded(is_sure), remedy=remedy)
 
 
 def _reference(job: JobState, history: EffectHistory) -> Verdict | None:
@@ -90,12 +92,12 @@ def _reference(job: JobState, history: EffectHistory) -> Verdict | None:
         message("reference.why", kl=first.kl),
         message(f"reference.{origin}", rate=reference.dropout if reference else 0.0),
     )
-    advice = (message(f"reference.{origin}.advice"), *flags_to_change(job, f"reference_{origin}"))
+    advice = (message(f"reference.{origin}.advice"),)
     ruled_out = messages(message("reference.not_chosen") if reference else None)
     wording = Wording(message("reference.summary"), why, ruled_out, advice)
     evidence: dict[str, object] = {"kl": first.kl, "reference": reference}
-    severity = graded(reference is not None)
-    return verdict("reference_differs", 1, "logprobs", first.ranks, wording, evidence, severity=severity)
+    severity, remedy = graded(reference is not None), f"reference_{origin}"
+    return verdict("reference_differs", 1, "logprobs", first.ranks, wording, evidence, severity=severity, remedy=remedy)
 
 
 def _reference_in_settings(job: JobState) -> Reference | None:
@@ -131,7 +133,7 @@ def _clipped(job: JobState, history: EffectHistory) -> Verdict | None:
         message("clipped.why", steps=len(clipping), among=len(history.clipping), share=share),
         message("clipped.on_policy") if len(clipping) == len(history.clipping) and last.ranks else None,
     )
-    advice = (message("advice.tokens_clipped"), *flags_to_change(job, "tokens_clipped"))
+    advice = (message("advice.tokens_clipped"),)
     ruled_out = (message("clipped.not_one_batch", steps=len(clipping)),)
     wording = Wording(message("clipped.summary", share=share), why, ruled_out, advice)
     evidence: dict[str, object] = {"clipped": share, "steps": len(clipping), "clips_sequences": last.clips_sequences}

@@ -29,6 +29,7 @@ def verdict(
     site: Site | None = None,
     severity: Severity = "warning",
     kind: Kind = "learning",
+    remedy: str | None = None,
 ) -> Verdict:
     """Alarms of one kind are one fault, whose cause may become clearer. Each note stands by itself."""
     return Verdict(
@@ -43,6 +44,7 @@ def verdict(
         source=site.source if site else "",
         evidence=evidence,
         topic=cause if severity == "info" else "signals",
+        remedy=remedy,
     )
 
 

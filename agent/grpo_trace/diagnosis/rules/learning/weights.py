@@ -7,7 +7,7 @@ from dataclasses import replace
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.learning.effects import Effect, EffectHistory
 from grpo_trace.diagnosis.learning.streaks import Streak
-from grpo_trace.diagnosis.remedies import flags_to_change
+from grpo_trace.diagnosis.remedies import with_remedy
 from grpo_trace.diagnosis.rules.learning.verdicts import graded, verdict
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace.frameworks.settings import Settings
@@ -27,7 +27,8 @@ def judge(job: JobState) -> Iterator[Verdict]:
     live = effects.live
     found = [_not_optimized(live), _zero_rate(job, live), _unchanged(live), _rounded_away(job, live)]
     found += [_zero_rate(job, history) for history in effects.logged.values()]
-    yield from sorted(filter(None, found), key=lambda each: each.severity == "info")[:1]
+    if first := min(filter(None, found), key=lambda each: each.severity == "info", default=None):
+        yield with_remedy(first, job)
 
 
 def _not_optimized(history: EffectHistory) -> Verdict | None:
@@ -53,14 +54,14 @@ def _zero_rate(job: JobState, history: EffectHistory) -> Verdict | None:
         return None
     is_live = history is job.effects.live
     is_sure = _is_sure_live(job, history, streak) if is_live else _is_sure_in_a_log(job, history, streak)
-    flags: tuple[Message, ...] = ()
+    remedy = ""
     if history.highest_rate:
         if not is_sure:
             return None
         origin, advice = message("zero_rate.ran_out"), message("zero_rate.lengthen")
     elif history.first.step > 1 and (is_live or _was_resumed(job)):
         origin, advice = message("zero_rate.resumed", step=history.first.step), message("advice.zero_learning_rate")
-        flags = flags_to_change(job, "zero_learning_rate")
+        remedy = "zero_learning_rate"
     else:
         origin, advice = message("zero_rate.never"), message("zero_rate.check")
     why = messages(
@@ -69,8 +70,8 @@ def _zero_rate(job: JobState, history: EffectHistory) -> Verdict | None:
         *_sampled(streak),
         None if is_sure else message("zero_rate.may_be_planned" if is_live else "zero_rate.may_be_rounded"),
     )
-    wording = Wording(message("zero_rate.summary"), why, (message("weights.not_gradient"),), (advice, *flags))
-    return _verdict("zero_learning_rate", history, streak, wording, is_sure)
+    wording = Wording(message("zero_rate.summary"), why, (message("weights.not_gradient"),), (advice,))
+    return replace(_verdict("zero_learning_rate", history, streak, wording, is_sure), remedy=remedy)
 
 
 def _is_sure_live(job: JobState, history: EffectHistory, streak: Streak[Effect]) -> bool:
@@ -107,12 +108,11 @@ def _rounded_away(job: JobState, history: EffectHistory) -> Verdict | None:
         message("rounded.why", share=share, values=weights.values, last=streak.last.step),
         message("rounded.mechanism", dtype=weights.dtype, rate=history.highest_rate),
     )
-    if weights.dtype == "float32":
-        advice = messages(message("rounded.raise_rate"))
-    else:
-        advice = (message("advice.updates_rounded_away"), *flags_to_change(job, "updates_rounded_away"))
+    is_widest = weights.dtype == "float32"
+    advice = (message("rounded.raise_rate" if is_widest else "advice.updates_rounded_away"),)
     wording = Wording(message("rounded.summary", dtype=weights.dtype), why, (message("weights.not_gradient"),), advice)
-    return _verdict("updates_rounded_away", history, streak, wording, is_sure=few is not None)
+    found = _verdict("updates_rounded_away", history, streak, wording, is_sure=few is not None)
+    return replace(found, remedy="") if is_widest else found
 
 
 def _unchanged(history: EffectHistory) -> Verdict | None:
