@@ -147,12 +147,12 @@ def _ours(job, role):
 
 def _judge(plan, jobs, struck):
     work, codes = jobs[0].folder, [job.process.poll() for job in jobs]
-    harm = toy.harm(work, plan.nodes)
+    harm = toy.harm(work)
     harm += [f"{each.info['cmdline']} is left" for job in jobs for each in job.processes()]
     lines = [line for job in jobs for line in job.stderr.splitlines() if line.startswith("grpo-trace: ")]
     harm += [line for line in lines if "internal" in line or " failed: " in line]
     reasons = sorted({line.partition("No restart: ")[2] for line in lines} - {""})
-    counts = [len(toy.launches(work, node)) for node in range(plan.nodes)]
+    counts = [job.stderr.count("grpo-trace: Restart ") for job in jobs]
     has_finished = toy.has_the_right_result(work, STEPS)
     if None in codes:
         harm.append("it did not end")
@@ -163,11 +163,11 @@ def _judge(plan, jobs, struck):
         is_fair = plan.may_give_up or any("twice in the same way" in reason for reason in reasons)
         harm += [] if is_fair else ["it gave up, though it could have finished"]
     if len(set(counts)) > 1 and not plan.may_give_up:
-        harm.append(f"the nodes launched {counts} times")
+        harm.append(f"the nodes restarted {counts} times")
     return {
         "finished": has_finished,
         "codes": codes,
-        "restarts": max(counts) - 1,
+        "restarts": max(counts),
         "reasons": reasons,
         "seconds_to_launch": [round(each, 1) for each in toy.seconds_to_launch(jobs[0]) if abs(each) < 200],
         "harm": harm,

@@ -201,8 +201,41 @@ def test_a_faulty_gpu_names_its_node():
 def test_no_node_restarts_unless_every_node_can(cluster):
     cluster = Cluster(**cluster)
     cluster.die(step=9)
-    cluster.wait(3)
+    cluster.wait(35)
     assert (cluster.refusal, cluster.reply.kill) == ("not_on_every_node", "")
+
+
+def test_a_node_that_reaches_the_hub_after_the_failure_is_waited_for():
+    cluster = Cluster(restarts=(5, 5))
+    cluster.die(step=9)
+    cluster.replace_the_hub(["node-0"])
+    assert cluster.order is None
+    for report in cluster.reports:
+        cluster.hub.take(report)
+    cluster.wait(3)
+    assert (cluster.order.action, cluster.order.plan.node_count) == ("prepare", 2)
+
+
+@pytest.mark.parametrize(("is_saving", "action"), [(False, "prepare"), (True, None)])
+def test_a_rank_that_outlives_its_dead_peer_is_not_waited_for_unless_it_saves(is_saving, action):
+    cluster = Cluster(restarts=(5, 5))
+    cluster.send("node-1", seen.ProcessEnded(time=cluster.now, pid=100, code=-signal.SIGKILL))
+    for silence in range(12):
+        cluster.now += 1
+        cluster.send("node-0", seen.Heartbeat(time=cluster.now, pid=100, silence=silence, saving=is_saving))
+    assert (cluster.order and cluster.order.action) == action
+
+
+def test_a_new_hub_that_knows_no_checkpoint_resumes_from_the_last_restarts():
+    cluster = Cluster()
+    cluster.save(5)
+    cluster.die(step=7)
+    cluster.restart()
+    [saved] = (each for each in cluster.reports if isinstance(each.observations[0], CheckpointWritten))
+    cluster.reports[saved.sequence] = replace(saved, observations=())
+    cluster.replace_the_hub()
+    cluster.die(step=8)
+    assert cluster.order.plan.restart.checkpoint.step == 5
 
 
 @pytest.fixture

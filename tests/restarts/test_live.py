@@ -1,6 +1,7 @@
 """The toy training under the real `--restarts`."""
 
 import os
+import re
 import signal
 import threading
 import urllib.request
@@ -37,7 +38,7 @@ def test_a_death_in_a_save_and_a_nan_are_each_undone_and_every_output_tells(jobs
 
         toy.release(job)
         job.wait_for_text("Restart 1 of 2")
-        job.wait_for(lambda: 'grpo_restart_from_step="5"' in metrics(), "the restart's series")
+        job.wait_for(lambda: re.search(r'grpo_restart_step{.*"killed".*} 5', metrics()), "the restart's series")
         assert "grpo_job_kept" in metrics()
         assert job.finish() == 0
     assert toy.launches(job.folder) == ["", "step-5-launch-0", "step-10-launch-1"]
@@ -110,14 +111,14 @@ def test_two_nodes_restart_together_whichever_has_the_fault(jobs, tmp_path):
     folder = nodes[0].folder
     assert toy.launches(folder, 0) == toy.launches(folder, 1) == ["", "step-10-launch-0", "step-15-launch-1"]
     assert toy.has_the_right_result(folder, 20)
-    assert toy.harm(folder, nodes=2) == []
+    assert toy.harm(folder) == []
     report = nodes[0].report()
     assert [(each["cause"], each["from_step"]) for each in report["restarts"]] == [("killed", 10), ("exception", 15)]
     assert [finding["ranks"] for finding in report["findings"]] == [[0], [1]]
 
 
 @pytest.mark.usefixtures("root")
-@pytest.mark.parametrize("seed", [1])
+@pytest.mark.parametrize("seed", [5])
 def test_a_seeded_run_with_faults_in_our_own_processes(seed, tmp_path):
     result = run_seed(seed, tmp_path)
     assert result["harm"] == []

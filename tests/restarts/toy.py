@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from grpo_trace_model.observations import Heartbeat
@@ -50,7 +51,7 @@ def seconds_to_launch(job):
     return [each.time - each.plan.restart.decided for each in job.stored(JobRestarted)]
 
 
-def harm(folder, nodes=1):
+def harm(folder):
     """What must never happen, whatever else does."""
     found = [file.name for file in folder.glob("overlap-*")]
     found += [f"a process of {file.name} is left" for file in folder.glob("launch-*") if _is_held(file)]
@@ -59,9 +60,11 @@ def harm(folder, nodes=1):
     for name, weights in saved.items():
         if [file.read_bytes() for file in (folder / "checkpoints" / name).iterdir()] != [weights] * 2:
             found.append(f"{name} was changed")
-    given = [launches(folder, node) for node in range(nodes)]
-    found += [f"the nodes resumed from {names}" for names in zip(*given, strict=False) if len(set(names)) > 1]
-    unfit = (name for names in given for name in names if name and saved.get(name, b"nan").startswith(b"nan"))
+    given = defaultdict(set)
+    for file in folder.glob("launch-*"):
+        given[file.name.split("-")[1]].add(Path(file.read_text()).name)
+    found += [f"the nodes resumed from {names}" for names in given.values() if len(names) > 1]
+    unfit = (name for names in given.values() for name in names if name and saved.get(name, b"nan").startswith(b"nan"))
     return found + [f"it resumed from the unfit {name}" for name in unfit]
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from grpo_trace.agent.supervisor.ending import end_job
+from grpo_trace.agent.supervisor.ending import end_job, grace_seconds
 from grpo_trace.agent.supervisor.process_trees import ProcessTrees
 from grpo_trace.console import say
 from grpo_trace.i18n import tr
@@ -21,12 +21,16 @@ _DUMP_SECONDS = 1.0
 
 
 def kill_job(runtime: Runtime, folder: Path, ranks: Sequence[ProcessSeen]) -> None:
-    say(tr("restart.ending" if runtime.settings.options.restarts else "kill.ending"))
+    restarts = runtime.settings.options.restarts
+    if restarts and runtime.killed.exists():  # the agent before us had begun, and the restart is due
+        end_job(ProcessTrees(runtime, runtime.settings).tops(), _DUMP_SECONDS)
+        return
+    say(tr("restart.ending" if restarts else "kill.ending"))
     with contextlib.suppress(OSError):  # at once, since another node's kill may end our ranks first
         runtime.killed.touch()
     time.sleep(_DUMP_SECONDS)
     _save_ras(folder, ranks)
-    end_job(ProcessTrees(runtime, runtime.settings).tops())
+    end_job(ProcessTrees(runtime, runtime.settings).tops(), grace_seconds(runtime.settings.options))
 
 
 def _save_ras(folder: Path, ranks: Sequence[ProcessSeen]) -> None:

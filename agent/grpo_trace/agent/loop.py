@@ -324,7 +324,8 @@ class Agent:
         if ended.may_restart:
             self._emit(replace(ended, may_restart=False))
         self._report_and_wait(is_last=False)
-        self._restarter.leave(self._was_signalled)
+        if refused := self._restarter.leave(self._was_signalled):
+            self._uplink.note_refusal(refused)
         self._sidecars.stop_all()
         self._listen_while(lambda: bool(self._sidecars.connections))
         self._report_and_wait(is_last=True)

@@ -125,19 +125,20 @@ class Restarter:
         except OSError:
             return self._refuse("node_left")
 
-    def leave(self, was_signalled: bool) -> None:
+    def leave(self, was_signalled: bool) -> Restart | None:
         """Tells why there is no restart, if the job has failed."""
         order = self._order
         if order and order.action != "leave":
             self._refuse("signal" if was_signalled else "node_left")
         restart = self._order.plan.restart if self._order else None
         if restart is None or restart.refusal is None:
-            return
+            return None
         if restart.refusal not in _LEAVES_THE_JOB_ALONE:
             with contextlib.suppress(OSError):
                 self._files.clear.touch()
         say(describe_restart(restart))
         self._emit(RestartRefused(time=self._runtime.settings.clock(), restart=restart))
+        return restart
 
     def _follow(self, order: RestartOrder, is_quiet: bool) -> bool:
         files, plan = self._files, order.plan

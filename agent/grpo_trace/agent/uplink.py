@@ -23,6 +23,7 @@ from grpo_trace_model.messages import Reply, Report, aligned
 from grpo_trace_model.nodes import Alignment, Placement
 from grpo_trace_model.observation import Observation
 from grpo_trace_model.observations import Notice
+from grpo_trace_model.restarts import Restart
 
 _FINDINGS_HANDED_OVER = 400
 
@@ -133,6 +134,18 @@ class Uplink:
             self._disconnect()
             self._judge(self._settings.clock())
         self._flush = None
+
+    def note_refusal(self, restart: Restart) -> None:
+        """Of a restart. A hub that is there tells the webhooks itself."""
+        if not self.is_cut_off:
+            return
+        alarms = [each for each in self._sinks.findings.latest.values() if each.status == "open" and each.is_alarm]
+        failure = max(
+            alarms, key=lambda each: (each.id == restart.finding, each.kind in ("stall", "crash")), default=None
+        )
+        if failure and not (failure.restart and failure.restart.refusal):
+            self._sinks.findings.publish(replace(failure, time=self._settings.clock() + self._offset, restart=restart))
+            self._send_alarms()
 
     def _leave_the_lone_job(self) -> None:
         """With --hub, an earlier stage of the script was a job of one node there."""

@@ -92,8 +92,8 @@ class HostedJob:
 
     def is_open_to(self, newcomer: Hello) -> bool:
         """One that comes as the job ends, or in the place of a node that is done with it, belongs to the next."""
-        host = self._host
-        if self.state.is_being_killed or self.state.ended or (host and (host.flush or host.has_left)):
+        host, end = self._host, self.state.ended
+        if self.state.is_being_killed or (end and not end.may_restart) or (host and (host.flush or host.has_left)):
             return False
         return not any(each.has_the_place_of(newcomer) and self._is_done(each) for each in self.members.values())
 

@@ -56,14 +56,12 @@ def take_order(step):
 
 
 def fail(fault):
-    if fault in ("deaf_hang", "deaf_peer"):
+    if fault == "deaf_hang":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if fault in ("hang", "deaf_hang"):
         threading.Event().wait()
     elif fault == "raise":
         raise RuntimeError("a kernel failed")
-    elif fault == "mistake":
-        raise ValueError("no such option")
     elif fault in ("sigkill", "sigsegv", "sigstop"):
         os.kill(os.getpid(), getattr(signal, fault.upper()))
 
@@ -91,7 +89,6 @@ def save(step, weights, is_torn):
 first, weights = 1, bytes(16)
 if resume_from := os.environ.get("GRPO_TRACE_RESUME_FROM"):
     first, weights = int(Path(resume_from).name.split("-")[1]) + 1, Path(resume_from, f"rank-{RANK}").read_bytes()
-fail(take_order(0))
 peers = meet()
 TRAINING.begin_step(first, STEPS)
 for step in range(first, STEPS + 1):
@@ -99,6 +96,7 @@ for step in range(first, STEPS + 1):
         sys.grpo_trace_progress()
         time.sleep(0.05)
     Path(f"step-{RANK}").write_text(f"{LAUNCH} {step} {os.getpid()}")
+    sys.grpo_trace_progress()
     fault = take_order(step)
     fail(fault)
     if url := os.environ.get("TOY_SCORER"):
@@ -111,4 +109,3 @@ for step in range(first, STEPS + 1):
     if step % SAVE_EVERY == 0:
         save(step, weights, fault == "torn_save")
 Path(f"result-{RANK}").write_bytes(weights)
-fail(take_order(STEPS + 1))

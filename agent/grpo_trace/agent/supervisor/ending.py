@@ -10,13 +10,20 @@ import psutil
 
 from grpo_trace.console import say
 from grpo_trace.sources.process_roles import ProcessScanner, is_inner_supervisor
+from grpo_trace.sources.run_settings import Options
 from grpo_trace_collectors import process
 from grpo_trace_collectors.journal import read_state
 
 _KILL_GRACE_SECONDS = 5
+_RESTART_GRACE_SECONDS = 3
 _ORPHAN_GRACE_SECONDS = 30
 _LONGEST_CHECKPOINT_SECONDS = 1800
 _POLL_SECONDS = 0.05
+
+
+def grace_seconds(options: Options) -> float:
+    """From SIGTERM to SIGKILL."""
+    return _RESTART_GRACE_SECONDS if options.restarts else _KILL_GRACE_SECONDS
 
 
 def end_job(tops: Collection[int], grace: float = _KILL_GRACE_SECONDS) -> None:

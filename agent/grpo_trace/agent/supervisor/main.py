@@ -167,6 +167,7 @@ class _Supervisor:
                 if received:  # as a job that is not prepared for it would, we die of it
                     self._tell_signal(received)
                     self._end_what_is_left(killed=False)
+                    self._clear(leftovers)
                     code = -received.si_signo
             self._agent.tell(**ended)
             self._agent.await_verdict()
@@ -267,7 +268,7 @@ class _Supervisor:
 
         orphans = ProcessTrees(self._runtime, self._settings).tops()
         if killed:
-            ending.end_job(orphans)
+            ending.end_job(orphans, ending.grace_seconds(self._settings.options))
         else:
             ending.end_orphans(orphans, self._runtime.journals, self._is_told_again)
         self._reap()

@@ -24,6 +24,7 @@ class Coordinator:
         self._is_own_plan = False
         self._since = math.inf
         """When we gave the present order."""
+        self._failed_at = math.inf
 
     @property
     def is_under_way(self) -> bool:
@@ -39,6 +40,7 @@ class Coordinator:
             return []
         if before and before.plan.restart.number <= job.restarts.launch and not self._nodes_behind():
             self.order, self.kill, self._is_own_plan = None, "", False
+            self._failed_at = math.inf
         changed: list[Finding] = []
         order = self._next_order(kill, changed)
         if order and order != self.order:
@@ -61,6 +63,9 @@ class Coordinator:
             return self._carry_out(plan)
         if not job.restarts.is_off and decision.has_failed(job, kill):
             failure = decision.cause_of_failure(job, kill)
+            self._failed_at = min(self._failed_at, job.now)
+            if self._may_be_joined(failure, kill):
+                return None
             if failure is None and (verdict := decision.failed_command(job)):
                 failure = self._tracker.add(verdict, job.now, job.attempt)
                 changed.append(failure)
@@ -68,6 +73,15 @@ class Coordinator:
         if job.ended:
             return RestartOrder("leave", RestartPlan(Restart(job.restarts.launch + 1, 0, job.now, job.attempt + 1)))
         return None
+
+    def _may_be_joined(self, failure: Finding | None, kill: str) -> bool:
+        """A job can fail before all of its nodes have reached the hub. One that has to be ended cannot wait."""
+        job = self._job
+        if kill or decision.has_every_node(job) or job.now - self._failed_at > LOST_SECONDS:
+            return False
+        return decision.decide(job, failure).restart.refusal == "not_on_every_node" and not decision.nodes_that_left(
+            job
+        )
 
     def _decide(self, failure: Finding | None, kill: str) -> RestartOrder:
         job = self._job

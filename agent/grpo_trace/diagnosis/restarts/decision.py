@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from grpo_trace.diagnosis import checkpoints
 from grpo_trace.diagnosis.job_state import JobState
+from grpo_trace.diagnosis.limits import PROOF_SECONDS
 from grpo_trace.diagnosis.restarts.prospects import ends_training
 from grpo_trace.diagnosis.result import result_of
 from grpo_trace.diagnosis.verdict import Verdict, message
@@ -30,6 +31,8 @@ def most_restarts(job: JobState) -> int:
 
 def has_failed(job: JobState, kill: str) -> bool:
     if kill or ruinous_nan(job) or any(node.ended and node.ended.killed for node in job.nodes.values()):
+        return True
+    if _waits_for_the_dead(job):
         return True
     if (end := job.first_end) is None or not (end.code or _hidden_crash(job)):
         return False
@@ -78,7 +81,8 @@ def decide(job: JobState, failure: Finding | None) -> RestartPlan:
 def with_checkpoints(job: JobState, plan: RestartPlan) -> RestartPlan:
     points, history = _resume_points(job), job.restarts.history
     of_the_last = (point for point in points if job.checkpoints.training in ("", point.training))
-    checkpoint = max(of_the_last, key=lambda point: point.time, default=None)
+    usable = (point for point in of_the_last if point.flags or point.way == "variable")
+    checkpoint = max(usable, key=lambda point: point.time, default=None)
     tries = history[-1].tries + 1 if history and not _is_newer(checkpoint, history[-1].checkpoint) else 1
     restart = replace(plan.restart, attempt=job.attempt + 1, checkpoint=checkpoint, tries=tries)
     return replace(plan, restart=restart, resume_points=points)
@@ -129,7 +133,7 @@ def _refusal(job: JobState, failure: Finding | None, restart: Restart) -> tuple[
         return "cannot_help", ()
     if refusal := refusal_by_history(restart, job.restarts.history):
         return refusal, ()
-    if not _has_every_node(job):
+    if not all(node.start and node.start.restarts for node in job.nodes.values()) or not has_every_node(job):
         return "not_on_every_node", ()
     if left := nodes_that_left(job):
         return "node_left", left
@@ -147,6 +151,15 @@ def _hidden_crash(job: JobState) -> bool:
     """A script may exit with 0 whatever became of the training, as one does that pipes it into `tee`."""
     crashes = (each for each in _current_findings(job) if (each.kind, each.severity) == ("crash", "critical"))
     return any(crash.step is not None and crash.cause != "exit_code" for crash in crashes)
+
+
+def _waits_for_the_dead(job: JobState) -> bool:
+    """A launcher would give a rank that ignores SIGTERM half a minute, and NCCL would give it ten."""
+    crashes = (each for each in _current_findings(job) if (each.kind, each.severity) == ("crash", "critical"))
+    if len(job.roles) > 1 or not any(crash.ranks for crash in crashes):
+        return False
+    beats = [process.heartbeat for process in job.ranks.values() if not process.ended]
+    return bool(beats) and all(beat and beat.silence >= PROOF_SECONDS and not beat.saving for beat in beats)
 
 
 def _was_asked_to_end(job: JobState, failure: Finding | None) -> bool:
@@ -179,10 +192,8 @@ def _nodes_with_a_faulty_gpu(job: JobState, failure: Finding | None) -> set[str]
     return {start.host.name if start else node for node, start in starts.items()}
 
 
-def _has_every_node(job: JobState) -> bool:
+def has_every_node(job: JobState) -> bool:
     nodes = job.nodes.values()
-    if not all(node.start and node.start.restarts for node in nodes):
-        return False
     placements = [node.placed.placement for node in nodes if node.placed]
     if not placements:
         is_one_of_several = any(dict(node.start.variables).get("NNODES", "1") != "1" for node in nodes if node.start)

@@ -105,6 +105,7 @@ class AgentMetrics:
         self._lost = make.counter("grpo.agent.reports.dropped", "{report}", "Reports that were lost to a full backlog")
         self._job_restarts = make.counter("grpo.job.restarts", "{restart}", "Restarts, by us or by the job's launcher")
         self._restart_time = make.gauge("grpo.restart.time", "s", "Unix time of a restart")
+        self._restart_step = make.gauge("grpo.restart.step", "{step}", "The step from which a restart resumed")
         self._kept = make.gauge(
             "grpo.job.kept", "1", "Share of the run's wall time that went into training that is kept"
         )
@@ -138,9 +139,10 @@ class AgentMetrics:
                 "grpo.attempt": str(restart.attempt),
                 "grpo.restart.by": restart.by,
                 "grpo.finding.cause": restart.cause,
-                "grpo.restart.from_step": "" if restart.from_step is None else str(restart.from_step),
             }
             self._restart_labels.append(labels)
             self._restart_time.set(restart.time, labels)
+            self._restart_step.set(restart.from_step, labels)
         for stale in (labels for labels in earlier if labels not in self._restart_labels):
             self._restart_time.set(None, stale)
+            self._restart_step.set(None, stale)

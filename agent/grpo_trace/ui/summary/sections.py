@@ -121,9 +121,13 @@ def overview(run: RunSummary) -> str:
         tr("page.run.steps", count=max((rank.steps for rank in run.ranks), default=0)),
         tr("page.run.attempts", count=run.attempts) if run.attempts > 1 else "",
         tr("page.run.span", seconds=run.last_seen - run.started, start=date_and_time(run.started)),
-        verdict.describe_end(run.exit_code, run.killed) if run.ended else _last_heard(run.last_seen),
+        _end(run) if run.ended else _last_heard(run.last_seen),
     ]
     return tr("page.comma").join(filter(None, facts))
+
+
+def _end(run: RunSummary) -> str:
+    return tr("restart.killed") if run.killed and run.gave_up else verdict.describe_end(run.exit_code, run.killed)
 
 
 def restarts(run: RunSummary) -> list[str]:
