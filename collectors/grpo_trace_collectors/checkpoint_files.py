@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 
 from grpo_trace_model.checkpoints import Contents
+from grpo_trace_probe.checkpoints import file_id
 
 
 def contents(path: str, until: float = math.inf) -> Contents:
@@ -13,6 +14,11 @@ def contents(path: str, until: float = math.inf) -> Contents:
     found = [each for each in _files(path) if each.st_mtime <= until]
     newest = max((each.st_mtime for each in found), default=0.0)
     return Contents(len(found), sum(each.st_size for each in found), newest)
+
+
+def folders(path: str) -> tuple[str, ...]:
+    inner = (os.path.join(path, name) for name in _names(path) if not _is_temporary(name))
+    return tuple(filter(os.path.isdir, inner))
 
 
 def is_gone(path: str) -> bool:
@@ -24,18 +30,23 @@ def is_gone(path: str) -> bool:
     return False
 
 
-def renamed(path: str, inode: int) -> str:
-    """Where a file is whose name, or whose folder's name, has changed. Empty if it is gone."""
+def renamed(path: str, wanted: int) -> str:
+    """Where a file is whose name, or whose folder's name, has changed. Empty if it has not, or is gone."""
+    if os.path.islink(path) or _is_file(path, wanted):
+        return ""
     folder, name = os.path.split(path)
     candidates = [os.path.join(folder, each) for each in _names(folder)]
     if not candidates:
         parent = os.path.dirname(folder)
         candidates = [os.path.join(parent, each, name) for each in _names(parent)]
-    for candidate in candidates:
-        with contextlib.suppress(OSError):
-            if os.lstat(candidate).st_ino % (1 << 63) == inode:
-                return candidate
-    return ""
+    return next((candidate for candidate in candidates if _is_file(candidate, wanted)), "")
+
+
+def _is_file(path: str, wanted: int) -> bool:
+    try:
+        return file_id(path) == wanted and not os.path.islink(path)
+    except OSError:
+        return False
 
 
 def _names(folder: str) -> list[str]:
@@ -45,13 +56,17 @@ def _names(folder: str) -> list[str]:
         return []
 
 
-def _files(path: str) -> Iterator[os.stat_result]:
+def _is_temporary(name: str) -> bool:
     """Another rank's temporary files come and go."""
+    return name.startswith(".") or name.endswith(".tmp")
+
+
+def _files(path: str) -> Iterator[os.stat_result]:
     with contextlib.suppress(FileNotFoundError):
         if not os.path.isdir(path):
             yield os.stat(path)
             return
         for name in os.listdir(path):
             inner = os.path.join(path, name)
-            if not (name.startswith(".") or name.endswith(".tmp") or os.path.islink(inner)):
+            if not (_is_temporary(name) or os.path.islink(inner)):
                 yield from _files(inner)

@@ -75,7 +75,7 @@ class Written(Record, frozen=True):
     rotation: Rotation | None = None
     stands_alone: bool = False
     """Such a file holds the weights together with the optimizer's state or the step."""
-    inode: Int64 = 0
+    file_id: Int64 = 0
     """By which that file is found again once it has been renamed."""
 
 
@@ -99,6 +99,8 @@ class CheckpointLost(Observation, frozen=True, kw_only=True, tag="CheckpointLost
 
     path: str
     moved_to: str = ""
+    file_id: Int64 = 0
+    """Of a loop's file, whose path may hold the next one by now."""
 
 
 Event = Written | Began

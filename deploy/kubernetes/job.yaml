@@ -9,7 +9,7 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
-  backoffLimit: 0 # A new pod would train from step 0. Raise it if your command resumes from its checkpoint.
+  backoffLimit: 6 # Each restart replaces both pods, which go on from the last good checkpoint.
   podReplacementPolicy: Failed
   template:
     metadata:
@@ -22,7 +22,7 @@ spec:
       containers:
         - name: trainer
           image: trainer
-          command: [/grpo-trace/env/bin/grpo-trace, --]
+          command: [/grpo-trace/env/bin/grpo-trace, --resume, --]
           args: # your command, unchanged
             - swift
             - rlhf
@@ -53,6 +53,10 @@ spec:
                 fieldRef:
                   fieldPath: metadata.name
             - {name: GRPO_TRACE_RUN_DIR, value: /shared/grpo-trace-runs/$(POD)}
+            - name: GRPO_TRACE_NAME # With a fixed name, a Job that is made again resumes too.
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
             - name: GRPO_TRACE_TOKEN
               valueFrom:
                 secretKeyRef: {name: grpo-trace, key: token}

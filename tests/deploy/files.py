@@ -15,9 +15,9 @@ _TORCHRUN = (
 )
 
 
-def training(unless="false"):
+def training(worker=WORKER):
     """Starts a node's rank from the same variables as ms-swift does."""
-    return ["sh", "-c", f"{unless} || exec {_TORCHRUN}", sys.executable, str(PROGRAMS / "torchrun"), str(WORKER)]
+    return ["sh", "-c", f"exec {_TORCHRUN}", sys.executable, str(PROGRAMS / "torchrun"), str(worker)]
 
 
 def tool(name, *arguments, **variables):

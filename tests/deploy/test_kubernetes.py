@@ -81,7 +81,9 @@ def test_kube_prometheus_stack_selects_the_monitor_and_the_rules():
 def test_no_example_ends_a_job_that_would_start_again_from_step_0(objects):
     texts = [path.read_text() for path in DEPLOY.rglob("*") if path.is_file()]
     assert [text for text in texts if re.search("on.stall", text, re.IGNORECASE)] == []
-    assert objects["Job/grpo"]["spec"]["backoffLimit"] == 0
+    [container] = objects["Job/grpo"]["spec"]["template"]["spec"]["containers"]
+    assert "--resume" in container["command"]
+    assert "controller-uid" in variables_of(container)["GRPO_TRACE_NAME"]["fieldRef"]["fieldPath"]
 
 
 def test_the_nodes_find_each_other_and_the_hub(objects):

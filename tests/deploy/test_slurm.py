@@ -8,7 +8,7 @@ import pytest
 
 from tests.deploy.files import DEPLOY, tool, training
 from tests.support import slurm
-from tests.support.jobs import WORKER, line_of, scorer
+from tests.support.jobs import PROGRAMS, WORKER, line_of, scorer
 from tests.support.programs import free_ports
 from tests.support.waiting import wait_for
 from tests.support.webhook import WebhookReceiver
@@ -27,7 +27,7 @@ def test_the_script_is_clean_and_says_how_it_is_used():
     )
 
 
-def test_a_stall_on_the_second_node_is_told_once_ends_the_job_and_requeues_it(tmp_path):
+def test_a_stall_on_the_second_node_is_told_once_ends_the_job_and_requeues_it_from_its_checkpoint(tmp_path):
     with slurm.cluster() as cluster, scorer() as scorer_url, WebhookReceiver() as webhook:
         variables = {
             "PATH": PATH,
@@ -38,7 +38,7 @@ def test_a_stall_on_the_second_node_is_told_once_ends_the_job_and_requeues_it(tm
             "GRPO_TRACE_WEBHOOK": webhook.url,
             "RESTARTS": "1",
         }
-        command = ["--parsable", "--nodes=2", SCRIPT, *training(unless='[ "$SLURM_RESTART_COUNT" ]')]
+        command = ["--parsable", "--nodes=2", SCRIPT, *training(PROGRAMS / "saving_worker.py")]
         number = cluster.run("sbatch", *command, cwd=tmp_path, **variables).strip()
         wait_for(lambda: (tmp_path / "pid-0").exists() and (tmp_path / "pid-1").exists(), "both ranks")
         (tmp_path / "hang").touch()
@@ -47,6 +47,7 @@ def test_a_stall_on_the_second_node_is_told_once_ends_the_job_and_requeues_it(tm
     log = (tmp_path / f"slurm-{number}.out").read_text()
     assert log.count("Exited with exit code 124") == 2, log
     assert "restart 1 of 1" in log
+    assert [(tmp_path / f"resumed-{rank}").read_text() for rank in (0, 1)] == [str(tmp_path / "state-7")] * 2
     assert webhook.events.count("opened") == 1
     runs = tmp_path / "grpo-trace-runs"
     assert sorted(run.name for run in runs.iterdir()) == [f"slurm-{number}-0", f"slurm-{number}-1"]

@@ -4,9 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from grpo_trace.frameworks.framework import Resume
-from grpo_trace.frameworks.settings import Settings
-from grpo_trace.frameworks.swift_checkpoints import resume
 from grpo_trace_model import observations as seen
 from grpo_trace_model.collectives import Group
 from grpo_trace_model.consistency import FingerprintSeen, ShuffleSeen
@@ -100,33 +97,6 @@ def test_a_learned_limit_ends_no_job_whose_save_in_the_background_is_unfinished(
     )
     job.spend(2000, {1: Doing()}, others=in_collective(), every=20)
     assert (job.alarms[0].severity, job.killed_at is not None) == ("critical", finalized == 6)
-
-
-IN_4 = {"tuner_type": "full", "rlhf_type": "grpo", "no_save_optim": False, "save_safetensors": True}
-IN_3 = {**IN_4, "train_type": "full", "adapter_load": None}
-GO_ON = "--finetune false"
-
-
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        (IN_4, Resume("--mcore_model", GO_ON)),
-        ({**IN_4, "tuner_type": "lora"}, Resume("--mcore_adapter", GO_ON)),
-        ({**IN_4, "no_save_optim": True}, Resume("--model", GO_ON, "--ref_model")),
-        ({**IN_4, "no_save_optim": True, "rlhf_type": None}, Resume("--model", GO_ON)),
-        ({**IN_4, "no_save_optim": True, "tuner_type": "lora"}, Resume("--adapters", GO_ON)),
-        (
-            {**IN_4, "no_save_optim": True, "save_safetensors": False},
-            Resume("--mcore_model", f"{GO_ON}, --no_load_optim true"),
-        ),
-        (IN_3, Resume("--load", GO_ON, "--ref_load")),
-        ({**IN_3, "train_type": "lora"}, Resume("--adapter_load", GO_ON)),
-        ({**IN_3, "train_type": "lora", "no_save_optim": True, "merge_lora": True}, None),
-        ({"tuner_type": "full", "save_safetensors": True}, None),
-    ],
-)
-def test_the_flags_to_resume_follow_what_the_checkpoint_holds(settings, expected):
-    assert resume(Settings(settings)) == expected
 
 
 def test_a_death_by_megatrons_own_check_follows_from_the_nan_though_the_other_replica_never_reports():

@@ -13,6 +13,8 @@ from grpo_trace_model.observation import Observation
 from grpo_trace_model.observations import ProcessEnded
 
 _LOOK_SECONDS = 10.0
+# A save is followed by a rename, or by the deletion of older ones.
+_SETTLE_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
 _LOOKS_HELD = 256
 _WATCHED = 64
@@ -22,8 +24,10 @@ _LISTED = 4
 
 @dataclass
 class _Watched:
-    inode: int
+    file_id: int
     contents: Contents | None = None
+    folders: tuple[str, ...] = ()
+    """Within it. A trainer's rotation may delete only those."""
 
 
 class CheckpointWatch:
@@ -40,7 +44,8 @@ class CheckpointWatch:
     def note(self, observation: Observation) -> None:
         if isinstance(observation, CheckpointWritten):
             self._looks = self._looks or Writer(_LOOKS_HELD, lambda _: None)
-            self._looks.submit(partial(self._add, observation.written.checkpoint.path, observation.written.inode))
+            self._looks.submit(partial(self._add, observation.written.checkpoint.path, observation.written.file_id))
+            self._next_look = time.monotonic() + _SETTLE_SECONDS
         elif isinstance(observation, ProcessEnded):
             self._has_lost_a_process = True
 
@@ -57,9 +62,9 @@ class CheckpointWatch:
             while not self._looks.is_idle and time.monotonic() < deadline:
                 time.sleep(0.01)
 
-    def _add(self, path: str, inode: int) -> None:
+    def _add(self, path: str, file_id: int) -> None:
         self._watched.pop(path, None)
-        self._watched[path] = _Watched(inode)
+        self._watched[path] = _Watched(file_id)
         if len(self._watched) > _WATCHED:
             del self._watched[next(iter(self._watched))]
         self._look(0)
@@ -72,16 +77,20 @@ class CheckpointWatch:
 
     def _check(self, path: str, watched: _Watched, is_listed: bool) -> None:
         began, known = self._clock(), watched.contents
-        if checkpoint_files.is_gone(path):
-            moved_to = checkpoint_files.renamed(path, watched.inode) if watched.inode else ""
+        moved_to = checkpoint_files.renamed(path, watched.file_id) if watched.file_id else ""
+        if moved_to or checkpoint_files.is_gone(path):
             del self._watched[path]
-            self._emit(CheckpointLost(time=began, path=path, moved_to=moved_to))
+            self._emit(CheckpointLost(time=began, path=path, moved_to=moved_to, file_id=watched.file_id))
             if moved_to:
-                self._watched[moved_to] = _Watched(watched.inode)
+                self._watched[moved_to] = _Watched(watched.file_id)
                 self._check(moved_to, self._watched[moved_to], is_listed=True)
         elif known is None:
-            watched.contents = checkpoint_files.contents(path)
+            watched.contents, watched.folders = checkpoint_files.contents(path), checkpoint_files.folders(path)
             self._keep(path, watched.contents)
-        elif is_listed and not checkpoint_files.contents(path).covers(known):
+        elif any(map(checkpoint_files.is_gone, watched.folders)) or (is_listed and _has_shrunk(path, known)):
             del self._watched[path]
-            self._emit(CheckpointLost(time=began, path=path))
+            self._emit(CheckpointLost(time=began, path=path, file_id=watched.file_id))
+
+
+def _has_shrunk(path: str, known: Contents) -> bool:
+    return not checkpoint_files.contents(path).covers(known)

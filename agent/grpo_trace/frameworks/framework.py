@@ -165,17 +165,6 @@ class Remedies(NamedTuple):
     """For one of its programs that has flags of its own. Searched in the trainer's class and the traceback's files."""
 
 
-class Resume(NamedTuple):
-    """The flags that resume from a checkpoint."""
-
-    option: str
-    """Takes its path."""
-    add: str
-    """A list with `, ` between its items."""
-    reference: str = ""
-    """Must name the run's first weights, or the checkpoint becomes the reference model too."""
-
-
 class Flags(NamedTuple):
     """A trainer's settings."""
 
@@ -193,8 +182,6 @@ class Flags(NamedTuple):
     """The first whose program matches is used, so the one without a program comes last."""
     example: str = ""
     """A command, for a usage message."""
-    resume: Callable[[Settings], Resume | None] = lambda settings: None
-    """Where that takes more than the usual `--resume_from_checkpoint`."""
 
 
 class KnownFault(NamedTuple):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from grpo_trace.frameworks.framework import Flags, Frames, Framework, KnownFault, Log, Programs, Remedies, Remedy
 from grpo_trace.frameworks.megatron import is_megatron_command
 from grpo_trace.frameworks.settings import Settings
-from grpo_trace.frameworks.swift_checkpoints import resume
 
 _ENGINE_REMEDIES = {
     "wake_up_out_of_memory": Remedy(
@@ -150,7 +149,6 @@ FRAMEWORK = Framework(
             Remedies(_REMEDIES),
         ),
         example="swift rlhf ...",
-        resume=resume,
     ),
     checked_hooks=_is_checked,
     # Each was read in its first and last faulty release, and in the one that fixed it.

@@ -169,8 +169,8 @@ _FIELDS: dict[Rule, str] = {
     _listed_frame: "stack callers frames site hot",
     _given_name: """phase outer_phase after until thread description logger ThreadStack.name Task.name
         actor.thread.name actor.thread_of.name mark.inside.name Worker.name""",
-    _paths: "path files checkpoint last_good_checkpoint OpenCall.lock",
-    _resume_flags: "resume",
+    _paths: "path files checkpoint last_good_checkpoint moved_to OpenCall.lock",
+    _resume_flags: "resume Checkpoint.flags",
     _variable: "variable",
     _setting: "value given won lost values",
     _flags: """settings.several_repeated.won settings.reached.flags reached_by setting greedy_rollouts.why.settings
@@ -201,7 +201,7 @@ _FIELDS: dict[Rule, str] = {
     ): """id finding job own_job foretold_by merged_into node nodes lost_nodes address
         peer master nodes.*.names ranks_per_node.* Host.name host.name interfaces infiniband uuid gpu_uuid
         actor_id worker_id job_id node_id task tasks inputs finished Task.calls resource
-        nodes_expected.* world_sizes.*""",
+        nodes_expected.* world_sizes.* training""",
     # The machine's description.
     _shaped(r"(?a:[\w ().,/@+:#~-]{1,200})"): """Host.system Host.kernel Host.cpu host.system host.kernel host.cpu
         machine.system machine.kernel GpuState.name gpu.name gpu.card.name machine.gpus.name machine.cards.name

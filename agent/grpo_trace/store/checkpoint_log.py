@@ -17,7 +17,7 @@ from grpo_trace_model.checkpoints import Contents
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.messages import UNREADABLE, AnyObservation, encode
 
-_SUFFIX = ".checkpoints.jsonl"
+SUFFIX = ".checkpoints.jsonl"
 
 
 class Owner(Record, frozen=True):
@@ -46,14 +46,14 @@ class Line(Record, frozen=True):
 
 def append(folder: Path, own_job: str, line: Line) -> None:
     layout.make_node_folder(folder)
-    with (folder / f"{own_job}{_SUFFIX}").open("ab") as file:
+    with (folder / f"{own_job}{SUFFIX}").open("ab") as file:
         file.write(b"\n" + encode(line))  # The last line may be torn.
 
 
 def logs_in(run_dirs: Path, pattern: str) -> Iterator[Path]:
     """Only the user's own: loading a checkpoint can run the code in it."""
     with contextlib.suppress(OSError):
-        for log in run_dirs.glob(f"{pattern}nodes/*/*{_SUFFIX}"):
+        for log in run_dirs.glob(f"{pattern}nodes/*/*{SUFFIX}"):
             with contextlib.suppress(OSError):
                 if log.stat().st_uid == os.getuid():
                     yield log.resolve()

@@ -95,7 +95,8 @@ def _may_take(point: Point, identity: Identity) -> bool:
     if point["from"] == "attempt":  # The command is the same, but it may make up a folder or a seed at each start.
         return is_exact(point, identity) or (not point["is_final"] and bool(same & {"folder", "settings"}))
     is_users_choice = bool(identity["start"]) and "start" not in same
-    return "content" in same and not is_users_choice and ("folder" in same or point["from"] == "named_run")
+    is_at_home = "folder" in same or (point["from"] == "named_run" and not point["is_final"])
+    return "content" in same and is_at_home and not is_users_choice
 
 
 def _claim(point: Point, identity: Identity) -> bool:

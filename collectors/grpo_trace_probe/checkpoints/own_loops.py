@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
+from _thread import get_native_id
 from time import monotonic
 
 from grpo_trace_probe import events
-from grpo_trace_probe.checkpoints import choice
+from grpo_trace_probe.checkpoints import choice, file_id
 from grpo_trace_probe.training import TRAINING
 
 TYPE_CHECKING = False
@@ -39,9 +40,10 @@ def saved(state: object, path: str) -> None:
 
         checkpoint = _described(path, _steps_done(), "optimizer" in parts or None)
         stands_alone = (has_weights and "step" in parts) or ("optimizer" in parts and len(parts) > 1)
-        inode = os.stat(path).st_ino % (1 << 63)
-        written = {"time": monotonic(), "checkpoint": checkpoint, "writers": 0, "inode": inode}
-        Check(_weights_in(state, _DEEPEST)).report({**written, "stands_alone": stands_alone})
+        written = {"time": monotonic(), "checkpoint": checkpoint, "writers": 0, "file_id": file_id(path)}
+        # Only the training thread may read from the device.
+        weights = _weights_in(state, _DEEPEST) if get_native_id() == os.getpid() else ()
+        Check(weights).report({**written, "stands_alone": stands_alone})
 
 
 def loaded(path: str) -> None:

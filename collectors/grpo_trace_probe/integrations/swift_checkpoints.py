@@ -87,23 +87,17 @@ def _identity(given: Given, folder: object, weights: list[object], start: object
     return choice.identify(source, folder, settings, choice.sizes(datasets), start)
 
 
-def _resume(arguments: Any, plan: Plan, folder_option: str) -> None:
-    changes = dict(plan.resuming())
-    if changes and plan.point and plan.is_finished:
-        # A new, empty folder would hide the result from a script that takes the newest.
-        changes.update({folder_option: os.path.dirname(plan.point["path"]), "add_version": False})
-        if hasattr(arguments, "create_checkpoint_symlink"):
-            changes["create_checkpoint_symlink"] = False
-    vars(arguments).update(changes)
-
-
 def _trainer_parsed(args: Arguments, kwargs: Keywords) -> None:
     given = dict(vars(args[0]))
     start = given.get("resume_from_checkpoint")
     is_new_model = given.get("resume_only_model") and given.get("ignore_data_skip")
     identity = _identity(given, given.get("output_dir"), [start] if is_new_model else [], start)
-    TRAININGS.ahead = Plan(identity, "flags", partial(trainer_changes, given), saves=saves(args[0]))
-    _resume(args[0], TRAININGS.ahead, "output_dir")
+    plan = TRAININGS.ahead = Plan(identity, "flags", partial(trainer_changes, given), saves=saves(args[0]))
+    args[0].__dict__.update(plan.resuming())
+    if plan.point and plan.is_finished:
+        # It saves nothing more, and a new, empty folder would hide its result from a script that takes the newest.
+        folder = os.path.dirname(plan.point["path"])
+        args[0].__dict__.update(output_dir=folder, add_version=False, create_checkpoint_symlink=False)
 
 
 class Megatron:
@@ -118,8 +112,8 @@ class Megatron:
         folder_option = "save" if "adapter_load" in given else "output_dir"
         identity = _identity(given, given.get(folder_option), [given.get(name) for name in _MEGATRON_STARTS], None)
         self._plan = Plan(identity, "flags", partial(megatron_changes, given))
-        _resume(args[0], self._plan, folder_option)
-        now = vars(args[0])
+        now = args[0].__dict__
+        now.update(self._plan.resuming())
         starts = [*map(now.get, _MEGATRON_STARTS[:2]), *choice.located(now.get("adapters"))]
         starts += [*map(now.get, _MEGATRON_STARTS[2:]), now.get("model")]
         self._resumed = None if now.get("finetune") else next(filter(None, starts), None)

@@ -19,7 +19,7 @@ from grpo_trace.privacy.key import load_key
 from grpo_trace.privacy.outbound import Outbound
 from grpo_trace.privacy.own_words import REMOVED
 from grpo_trace.sources.logs.recorder_dumps import UnsafePickleError, plain_data
-from grpo_trace.store import layout, overview
+from grpo_trace.store import checkpoint_log, layout, overview
 from grpo_trace.store.alignment import read_alignments
 from grpo_trace.store.evidence import (
     GPUS,
@@ -55,6 +55,7 @@ def copy_scrubbed(run_dir: Path, copy: Path, on_damage: OnDamage = lambda _: Non
     layout.initialise(copy)
     ours = (*run_dir.glob("nodes/**/*"), *run_dir.glob(overview.FILE))  # it may be the job's folder too
     files = sorted(path for path in ours if path.is_file() and not path.name.startswith("."))
+    files = [path for path in files if not path.name.endswith(checkpoint_log.SUFFIX)]  # the segments hold the same
     left_out = []
     with progress(tr("bundle.packing"), sum(path.stat().st_size for path in files), in_bytes=True) as advance:
         for path in files:

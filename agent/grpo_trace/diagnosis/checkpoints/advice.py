@@ -5,6 +5,7 @@ import posixpath
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
@@ -12,7 +13,7 @@ from grpo_trace.diagnosis.checkpoints.save import Save
 from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP, CheckpointState
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
-from grpo_trace_model.checkpoints import Checkpoint
+from grpo_trace_model.checkpoints import Checkpoint, Way
 from grpo_trace_model.findings import Finding, Message, Severity, Wording
 
 _TOPIC = "checkpoint"
@@ -25,13 +26,13 @@ def with_checkpoints(job: JobState, verdicts: Iterable[Verdict]) -> list[Verdict
     damage = [each for each in verdicts if _first_bad_step(each) < math.inf]
     # A NaN and the death that it causes may be judged at once, before the state has heard of the NaN.
     sure = min((_first_bad_step(each) for each in damage if each.kind == "numerics"), default=math.inf)
-    told = [_told(job, each, min(sure, _first_bad_step(each))) if _needs_one(each) else each for each in verdicts]
+    told = [_told(job, each, min(sure, _first_bad_step(each))) if _needs_one(job, each) else each for each in verdicts]
     if damage and not job.ended:
         told += _at_risk(state, min(damage, key=lambda each: (each.severity == "info", _first_bad_step(each))))
     return [*told, *_resumed_from_unfit(state)]
 
 
-def described(checkpoint: Checkpoint, lost_steps: int | None, lost_seconds: float | None) -> dict[str, object]:
+def described(checkpoint: Checkpoint, lost_steps: int | None, lost_seconds: float | None) -> dict[str, Any]:
     """As a finding's evidence and the report have it."""
     return {
         "path": checkpoint.path,
@@ -43,16 +44,15 @@ def described(checkpoint: Checkpoint, lost_steps: int | None, lost_seconds: floa
     }
 
 
-def how_to_resume(checkpoint: Checkpoint) -> tuple[Message, ...]:
-    way, flags = checkpoint.way, shlex.join(checkpoint.flags)
+def how_to_resume(path: str, way: Way, flags: str, has_optimizer: bool | None) -> tuple[Message, ...]:
     how = None
     if way == "variable":
         how = message("checkpoint.by_variable")
     elif way == "argument" and flags:
-        how = message("checkpoint.by_argument", path=checkpoint.path)
+        how = message("checkpoint.by_argument", path=path)
     elif way != "unknown":
         how = message("checkpoint.by_flags", resume=flags) if flags else message("checkpoint.no_way")
-    return messages(how, message("checkpoint.no_optimizer") if checkpoint.has_optimizer is False else None)
+    return messages(how, message("checkpoint.no_optimizer") if has_optimizer is False else None)
 
 
 def names_another_checkpoint(old: Finding, new: Finding) -> bool:
@@ -69,8 +69,10 @@ def _first_bad_step(verdict: Verdict) -> float:
     return step if isinstance(step, int) else math.inf
 
 
-def _needs_one(verdict: Verdict) -> bool:
-    if verdict.kind in ("stall", "numerics"):
+def _needs_one(job: JobState, verdict: Verdict) -> bool:
+    if verdict.kind == "stall":  # An alarm stays one, whatever its later verdicts say.
+        return verdict.severity != "info" or bool(job.stall_alarms)
+    if verdict.kind == "numerics":
         return verdict.severity != "info"
     return verdict.kind == "crash" or FIRST_BAD_STEP in verdict.evidence
 
@@ -81,9 +83,9 @@ def _told(job: JobState, verdict: Verdict, before: float) -> Verdict:
     evidence = {**verdict.evidence, "last_good_checkpoint": save.path if save else None}
     advice: tuple[Message, ...] = ()
     if save:
-        steps, seconds = _lost_work(job, save)
+        steps, seconds = lost_work(job, save)
         evidence["resume_point"] = described(save.checkpoint, steps, seconds)
-        advice = (_named(save, steps, seconds), *how_to_resume(save.checkpoint), *_warnings(state, save, before))
+        advice = (*_resume_from(save.checkpoint, steps, seconds), *_warnings(state, save, before))
     elif state.is_followed or FIRST_BAD_STEP in verdict.evidence:
         advice = (_none_left(job, before),)
     if not _is_advised(job, verdict):
@@ -101,7 +103,7 @@ def _is_advised(job: JobState, verdict: Verdict) -> bool:
     return verdict.kind == "stall" or (FIRST_BAD_STEP in verdict.evidence and verdict.severity != "info")
 
 
-def _lost_work(job: JobState, save: Save) -> tuple[int | None, float | None]:
+def lost_work(job: JobState, save: Save) -> tuple[int | None, float | None]:
     """The steps that have ended since, and the time up to the last progress."""
     beats = [process.heartbeat for process in job.all_ranks if process.heartbeat]
     if not beats or not job.visibility.probe:
@@ -112,10 +114,12 @@ def _lost_work(job: JobState, save: Save) -> tuple[int | None, float | None]:
     return None if save.step is None else max(step - 1 - save.step, 0), round(max(seconds, 0.0), 1)
 
 
-def _named(save: Save, steps: int | None, seconds: float | None) -> Message:
-    if not steps or seconds is None:
-        return message("checkpoint.last_good", path=save.path)
-    return message("checkpoint.last_good_loses", path=save.path, steps=steps, seconds=seconds)
+def _resume_from(checkpoint: Checkpoint, steps: int | None, seconds: float | None) -> tuple[Message, ...]:
+    path = checkpoint.path
+    named = message("checkpoint.last_good", path=path)
+    if steps and seconds is not None:
+        named = message("checkpoint.last_good_loses", path=path, steps=steps, seconds=seconds)
+    return named, *how_to_resume(path, checkpoint.way, shlex.join(checkpoint.flags), checkpoint.has_optimizer)
 
 
 def _warnings(state: CheckpointState, good: Save, before: float) -> Iterator[Message]:
@@ -123,8 +127,8 @@ def _warnings(state: CheckpointState, good: Save, before: float) -> Iterator[Mes
     bad = [save for save in later if state.is_unfit(save) or (save.step or 0) >= before]
     if cut := next((save for save in later if not save.is_complete and save not in bad), None):
         yield message("checkpoint.incomplete", path=cut.path)
-    if bad and good.first.checkpoint.way == "overrides":
-        yield message("checkpoint.own_choice", path=bad[-1].path)
+    if (bad or before < math.inf) and good.first.checkpoint.way == "overrides":
+        yield message("checkpoint.own_choice")
     elif bad:
         yield message("checkpoint.damaged", path=bad[-1].path)
     if before < math.inf and (left := _saves_left(state, good)):
@@ -176,7 +180,7 @@ def _resumed_from_unfit(state: CheckpointState) -> Iterator[Verdict]:
     if taken is None or not state.was_unfit_before(taken):
         return
     good = state.last_good()
-    advice = (_named(good, None, None), *how_to_resume(good.checkpoint)) if good else (message("checkpoint.none"),)
+    advice = _resume_from(good.checkpoint, None, None) if good else (message("checkpoint.none"),)
     why = message("checkpoint.from_after" if taken.is_finite else "checkpoint.not_finite")
     wording = Wording(message("checkpoint.resumed_bad", path=taken.path), (why,), advice=advice)
     evidence = {"checkpoint": taken.path, "last_good_checkpoint": good.path if good else None}

@@ -43,7 +43,7 @@ class Save:
 
     @property
     def path(self) -> str:
-        if whole := self._whole_files():
+        if whole := self.whole_files():
             return max(whole, key=lambda path: str(self.step) in posixpath.basename(path))
         return posixpath.commonpath(self.files) if self.files else self.first.checkpoint.path
 
@@ -60,7 +60,7 @@ class Save:
             return len(self.writers) >= self.first.writers
         if self.usual_files:
             return self.is_confirmed or len(self.files) >= self.usual_files
-        return self.is_confirmed or any(not SHARD.search(posixpath.basename(path)) for path in self._whole_files())
+        return self.is_confirmed or any(not SHARD.search(posixpath.basename(path)) for path in self.whole_files())
 
     def add(self, writer: tuple[str, int], written: Written) -> None:
         self.writers.add(writer)
@@ -71,13 +71,13 @@ class Save:
         """A loop may write one state to two files, such as `latest.pt` and `step-10.pt`."""
         if path not in self.files:
             return
-        if set(self._whole_files()) - {path}:
+        if set(self.whole_files()) - {path}:
             self.is_confirmed = self.is_complete
             del self.files[path]
         else:
             self.is_lost = True
 
-    def _whole_files(self) -> list[str]:
+    def whole_files(self) -> list[str]:
         if len(self.writers) > 1:
             return []
         return [path for path, written in self.files.items() if written.stands_alone]

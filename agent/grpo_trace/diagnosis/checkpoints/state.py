@@ -160,7 +160,7 @@ class CheckpointState:
         if not written.writers:
             complete = (each for each in reversed(self.saves) if each.is_complete and not each.first.writers)
             last = next(complete, None)
-            save.usual_files = len(last.files) if last and last.path not in last.files else 0
+            save.usual_files = len(last.files) if last and not last.whole_files() else 0
             self._unconfirmed.append(save)
         self.saves.append(save)
         return save
@@ -173,9 +173,10 @@ class CheckpointState:
     def _lose(self, loss: CheckpointLost) -> None:
         earlier = [save for save in self.saves if save.time <= loss.time and not save.is_lost]
         for save in earlier:
-            if loss.moved_to and loss.path in save.files:
+            is_meant = loss.path in save.files and save.files[loss.path].file_id == loss.file_id
+            if is_meant and loss.moved_to:
                 save.files[loss.moved_to] = save.files.pop(loss.path)
-            else:
+            elif is_meant or loss.moved_to:
                 save.lose(loss.moved_to or loss.path)
 
 

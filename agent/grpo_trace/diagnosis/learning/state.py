@@ -15,10 +15,9 @@ from grpo_trace.diagnosis.logs.curve import Curve, begins_again
 from grpo_trace.diagnosis.verdict import Verdict
 from grpo_trace_model.logs import LoggedStep, StepsLogged
 from grpo_trace_model.observation import Observation
-from grpo_trace_model.observations import CheckpointSaved, ProcessSeen
+from grpo_trace_model.observations import ProcessSeen
 from grpo_trace_model.signals import Rollout, RolloutSeen, Update, UpdateSeen
 
-_CHECKPOINTS_KEPT = 64
 _COUNTS_KEPT = 2048
 _RUNS_KEPT = 33
 _LINES_BEFORE_THINNING = 20_000
@@ -26,7 +25,6 @@ _LINES_BEFORE_THINNING = 20_000
 
 class LearningState:
     def __init__(self) -> None:
-        self._checkpoints: deque[tuple[int, str]] = deque(maxlen=_CHECKPOINTS_KEPT)
         self._counts: dict[tuple[int, int | None], tuple[int, int, int]] = {}
         self._series = Series()
         self.logs: dict[tuple[str, bool], deque[LoggedRun]] = {}
@@ -82,8 +80,6 @@ class LearningState:
                     self._release_updates(observation.time)
             case StepsLogged():
                 self._add_lines(observation)
-            case CheckpointSaved(step=int(step)) if all(step != known for known, _ in self._checkpoints):
-                self._checkpoints.append((step, observation.path))
 
     def settle(self, now: float, is_over: bool) -> None:
         """Gives up on the shares that are overdue."""
@@ -95,10 +91,6 @@ class LearningState:
     def count_groups(self, attempt: int, step: int | None) -> tuple[int, int, int]:
         """How many groups the step had, how many had equal rewards, and how many had identical completions."""
         return self._counts.get((attempt, step), (0, 0, 0))
-
-    def checkpoint_before(self, step: int) -> str | None:
-        earlier = [(saved, path) for saved, path in self._checkpoints if saved < step]
-        return max(earlier)[1] if earlier else None
 
     def _begin_attempt(self, attempt: int) -> None:
         self._attempt = attempt

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.store import layout
+from grpo_trace_model.checkpoints import Way
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.host import Driver, Host
 from grpo_trace_model.restarts import Restart, Resumption
@@ -101,6 +102,18 @@ class Environment:
 
 
 @dataclass
+class LastGood:
+    path: str
+    step: int | None
+    resume: str
+    """The flags that resume from it."""
+    has_optimizer: bool | None
+    lost_steps: int | None
+    lost_seconds: float | None
+    way: Way
+
+
+@dataclass
 class RunSummary:
     findings: list[Finding]
     """Open before resolved, and then the most severe first."""
@@ -128,6 +141,7 @@ class RunSummary:
     restarts: list[Resumption] = field(default_factory=list)
     gave_up: Restart | None = None
     kept_share: float | None = None
+    checkpoint: LastGood | None = None
 
     def ranks_by_role(self) -> dict[str | None, list[RankSummary]]:
         return {role: list(ranks) for role, ranks in groupby(self.ranks, lambda rank: rank.role)}

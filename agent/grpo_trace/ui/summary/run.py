@@ -12,6 +12,7 @@ from grpo_trace.i18n import tr
 from grpo_trace.i18n.finding_text import describe_notice
 from grpo_trace.i18n.formats import listing
 from grpo_trace.store.bundle import origin
+from grpo_trace.ui.summary.checkpoints import Checkpoints
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.figures import (
     BETWEEN_PHASES,
@@ -52,6 +53,7 @@ class RunTotals:
         self._overflowed: dict[str, list[float]] = defaultdict(list)
         """By reward, the extremes of the steps whose sum is too large for a curve."""
         self._endpoints: dict[str, Endpoint] = {}
+        self._checkpoints = Checkpoints(reader)
         self._attempts = attempt_log.AttemptLog()
         for kind in attempt_log.KINDS:
             reader.on(kind, lambda observation: self._attempts.observe(reader.node, observation))
@@ -92,6 +94,7 @@ class RunTotals:
             unseen_ranks=[rank for rank in range(job.world_size) if (job.role, rank) not in reader.ranks],
             learning=self.learning.summary(),
             restarts=restarts,
+            checkpoint=self._checkpoints.last_good(),
             gave_up=self._attempts.refused,
             kept_share=self._attempts.kept_share(last_seen or 0.0),
         )

@@ -7,14 +7,16 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import groupby
 
+from grpo_trace.diagnosis.checkpoints.advice import how_to_resume
 from grpo_trace.diagnosis.job_state import LOST_SECONDS
-from grpo_trace.i18n import clauses, tr
+from grpo_trace.i18n import clauses, sentences, tr
 from grpo_trace.i18n.formats import duration, listing, ranges, ranks
 from grpo_trace.i18n.restart_text import describe_restart
 from grpo_trace.ui import verdict
 from grpo_trace.ui.progress import describe_progress
 from grpo_trace.ui.summary.figures import Environment, NodeSummary, RankSummary, RunSummary
 from grpo_trace.ui.table import Table
+from grpo_trace_model.findings import Message
 from grpo_trace_model.restarts import Resumption
 
 _ENDPOINTS_SHOWN = 10
@@ -49,6 +51,16 @@ def headline(run: RunSummary) -> str:
 
 def progress(run: RunSummary) -> str:
     return describe_progress(run.learning, run.findings)
+
+
+def checkpoint(run: RunSummary) -> str:
+    if (last := run.checkpoint) is None:
+        return ""
+    named = Message("checkpoint.of_run", {"path": last.path})
+    if not last.lost_steps and run.ended and run.exit_code == 0:
+        return sentences([named])
+    since = [Message("checkpoint.since", {"steps": last.lost_steps})] if last.lost_steps else []
+    return sentences([named, *since, *how_to_resume(last.path, last.way, last.resume, last.has_optimizer)])
 
 
 def rewards(run: RunSummary) -> Table:

@@ -28,7 +28,7 @@ def render(run: RunSummary) -> str:
         *map(describe, findings),
         tr("page.verdict.more_waits", count=left_out) if left_out else "",
         "\n".join(wrapped(sections.progress(run), WIDTH)),
-        _section(tr("page.title.run"), run.run, sections.overview(run), sections.unseen(run)),
+        _section(tr("page.title.run"), run.run, sections.overview(run), sections.unseen(run), sections.checkpoint(run)),
         _section(tr("restart.title"), *sections.restarts(run)),
         _section(tr("page.title.nodes"), sections.nodes(run)),
         *times,

@@ -13,6 +13,7 @@ from time import monotonic
 
 from grpo_trace_probe import calls, events, frames, rewards, roles
 from grpo_trace_probe.hooks import Phase, Watch, argument, version_of
+from grpo_trace_probe.integrations import verl_checkpoints
 from grpo_trace_probe.signals import grpo, own_steps, rollouts
 from grpo_trace_probe.signals.losses import reduce_loss
 from grpo_trace_probe.signals.repetition import repetition
@@ -331,4 +332,5 @@ ROWS: Rows = {
     **{target: optional(hook) for target, hook in _OLDER.items()},
     **_CONTROLLER,
     **_WORKERS,
+    **verl_checkpoints.ROWS,
 }

@@ -18,7 +18,6 @@ from grpo_trace.diagnosis.rules.learning import (
     normal,
     outcome,
     resampling,
-    resume,
     reward_contract,
     sampling,
     scorer,
@@ -66,7 +65,7 @@ def judge(job: JobState) -> Iterator[Verdict]:
     if not (learning or episode):
         verdicts += [note(state) for note in _NOTES]
     for verdict in filter(None, verdicts):
-        verdict = with_remedy(resume.with_flags(verdict, job), job)
+        verdict = with_remedy(verdict, job)
         yield data_pointers.with_pointers(swallowed_errors.with_leads(verdict, state), state)
 
 

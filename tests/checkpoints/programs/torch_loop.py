@@ -1,0 +1,27 @@
+"""A plain loop that saves every second step under a temporary name. With `DIE_AT` it is killed within that save."""
+
+import os
+import signal
+
+import torch
+
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.Adam(model.parameters())
+done = 0
+if path := os.environ.get("GRPO_TRACE_RESUME_FROM"):
+    state = torch.load(path)
+    model.load_state_dict(state["model"])
+    optimizer.load_state_dict(state["optimizer"])
+    done = state["step"]
+print(done)
+for step in range(done + 1, 9):
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+    torch.save({"gradient": model.weight.grad}, f"debug-{step}.pt")
+    if step % 2 == 0:
+        if os.environ.get("DIE_AT") == str(step):
+            with open("latest.pt.part", "wb") as file:
+                file.write(b"PK")
+            os.kill(os.getpid(), signal.SIGKILL)
+        torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}, "latest.pt.part")
+        os.replace("latest.pt.part", "latest.pt")
