@@ -8,7 +8,7 @@ import pytest
 
 from grpo_trace_probe import events, guards
 from grpo_trace_probe.guards.stop import NonFiniteUpdateError
-from grpo_trace_probe.integrations import megatron_guards, megatron_model, swift_megatron
+from grpo_trace_probe.integrations import megatron_guards, megatron_model, megatron_signals, swift_megatron
 from grpo_trace_probe.integrations.frameworks import swift  # noqa: F401 - it says how to read that trainer
 from grpo_trace_probe.signals.updates import UPDATES, Step
 
@@ -129,3 +129,18 @@ def test_a_stages_weights_have_their_names_in_the_whole_model_and_experts_their_
         ("experts", "decoder.layers.12.experts.weight"),
     ]
     assert megatron_model.blocks_of(in_16_bits) == {layer: "decoder.layers.12"}
+
+
+@pytest.mark.parametrize(
+    ("given", "kind", "is_chosen"),
+    [
+        ({"tuner_type": "full"}, "model", False),
+        ({"tuner_type": "full", "ref_model": "/other"}, "model", True),
+        ({"train_type": "full", "load": "/sft", "ref_load": "/sft", "ref_model": "/base"}, "model", False),
+        ({"tuner_type": "lora", "ref_adapters": []}, "base", False),
+        ({"train_type": "lora", "ref_adapter_load": "/sft"}, "adapter", False),
+    ],
+)
+def test_the_reference_is_read_from_the_arguments_of_either_version(given, kind, is_chosen):
+    trainer = SimpleNamespace(args=SimpleNamespace(model="/base", finetune=True, **given))
+    assert megatron_signals._reference(trainer) == {"kind": kind, "is_chosen": is_chosen, "is_resumed": False}

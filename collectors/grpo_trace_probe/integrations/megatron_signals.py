@@ -12,7 +12,7 @@ from grpo_trace_probe import calls
 from grpo_trace_probe.async_copy import HOST_COPIES
 from grpo_trace_probe.error_boundary import attempt
 from grpo_trace_probe.hooks import Watch, argument
-from grpo_trace_probe.integrations import megatron_model
+from grpo_trace_probe.integrations import megatron_model, swift_prompts
 from grpo_trace_probe.signals import batches, blocks, grpo, rollouts, sampling
 from grpo_trace_probe.signals.losses import reduce_loss
 from grpo_trace_probe.signals.updates import UPDATES
@@ -58,6 +58,9 @@ class _Grpo(grpo.Family):
         data = argument(args, kwargs, 2, "data")
         return vars(data["grpo_batch"]) if "grpo_batch" in data else data
 
+    def prompt_keys(self, args: Arguments, kwargs: Keywords) -> list[object]:
+        return grpo.FAMILIES["swift"].prompt_keys(args, kwargs)
+
     def clamps_kl(self) -> bool:
         return grpo.FAMILIES["swift"].clamps_kl()
 
@@ -67,6 +70,21 @@ grpo.FAMILIES["swift.megatron"] = _Grpo()
 
 def _tuner(trainer: Any) -> str:
     return str(getattr(trainer.args, "tuner_type", None) or trainer.args.train_type)
+
+
+def _reference(trainer: Any) -> dict[str, object]:
+    """The fields of `Reference`. 3.x and 4.x have other names for the weights in Megatron's format."""
+
+    def given(*names: str) -> object:
+        return next(filter(None, (getattr(trainer.args, name, None) for name in names)), None)
+
+    kind = "adapter" if given("ref_adapters", "mcore_ref_adapter", "ref_adapter_load") else "base"
+    origin = given("mcore_ref_model", "ref_load", "ref_model")
+    return {
+        "kind": "model" if _tuner(trainer) == "full" else kind,
+        "is_chosen": origin not in (None, given("mcore_model", "load"), given("model")),
+        "is_resumed": not trainer.args.finetune,
+    }
 
 
 def _is_training() -> bool:
@@ -125,6 +143,8 @@ def _open_step(trainer: Any) -> None:
     UPDATES.number_step(sys.modules["torch"].distributed.get_world_size())
     step.fields.update(replica=groups.get_data_parallel_rank(), replicas=groups.get_data_parallel_world_size())
     step.fields["clips_sequences"] = getattr(trainer, "importance_sampling_level", "token") != "token"
+    if step.fields["number"] == 1 and grpo.methods_of(type(trainer)) and getattr(trainer, "beta", 0):
+        step.fields["reference"] = _reference(trainer)
     # GRPO gathers the parts of a sequence before its loss.
     is_further_part = grpo.methods_of(type(trainer)) is not None and groups.get_context_parallel_rank() > 0
     step.is_copy = is_further_part or groups.get_tensor_model_parallel_rank() > 0
@@ -230,5 +250,8 @@ def watch(trainer: Any, train_dataset: object, eval_dataset: object) -> None:
         patch(kind, methods.score, rollouts.SCORING, f"signals of {kind.__name__}.{methods.score}")
         sampling.watch(sys.modules["torch"].device(trainer.device))
         patch(kind, "_generate_completions", batches.GENERATING, "dataset rows")
+        # Each stage and shard would count the same dropped prompts again.
+        if getattr(trainer, "truncation_strategy", None) != "delete":
+            attempt("long prompts", swift_prompts.watch, trainer.template)
         datasets = SimpleNamespace(train_dataset=train_dataset, eval_dataset=eval_dataset)
         attempt("dataset rows", batches.ROWS.watch, datasets)
