@@ -66,6 +66,7 @@ def plan_of(seed):
 def run_seed(seed, folder):
     plan, began, work = plan_of(seed), time.monotonic(), folder / "job"
     toy.order(work, *plan.faults)
+    (work / "hold").touch()
     if not plan.may_give_up:  # without a supervisor, or after a signal, a daemon stays as it would without us
         (work / "wants-daemon").touch()
     with contextlib.ExitStack() as stack:
@@ -73,6 +74,7 @@ def run_seed(seed, folder):
         jobs = [_start(work, machines, node, shares_run_dir=seed % 2) for node in range(plan.nodes)]
         for job in jobs:
             stack.callback(job.end)
+        toy.release(*jobs)
         struck = _strike_until_the_end(plan, jobs, machines, began + _LONGEST_SECONDS)
         result = _judge(plan, jobs, struck)
     return {"seed": seed, "nodes": plan.nodes, "struck": struck, "seconds": round(time.monotonic() - began), **result}
@@ -94,7 +96,7 @@ def _strike_until_the_end(plan, jobs, machines, deadline):
     while time.monotonic() < deadline and any(job.process.poll() is None or _ours(job, "agent") for job in jobs):
         faults = len(plan.faults) - len(list((work / "orders").iterdir()))
         for strike in list(waiting):
-            if faults >= strike.after_faults and (work / "step-1").exists():
+            if faults >= strike.after_faults:
                 due.setdefault(strike, time.monotonic() + strike.delay)
             if time.monotonic() >= due.get(strike, deadline) and _strike(strike, jobs[strike.node], machines):
                 waiting.remove(strike)

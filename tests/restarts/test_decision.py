@@ -6,13 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from grpo_trace.diagnosis.hub import Hub
+from grpo_trace.diagnosis.verdict import Verdict
 from grpo_trace_model import observations as seen
 from grpo_trace_model.checkpoints import Checkpoint, CheckpointLost, CheckpointWritten, Written
+from grpo_trace_model.findings import Message, Wording
 from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.host import Host
 from grpo_trace_model.journal import Raised
 from grpo_trace_model.messages import Report
-from grpo_trace_model.nodes import NodePlaced, Placement
+from grpo_trace_model.nodes import ContactLost, NodePlaced, Placement
 from grpo_trace_model.restarts import JobRestarted, RestartPrepared
 from grpo_trace_model.signals import NonFinite, Update, UpdateSeen
 
@@ -189,6 +191,16 @@ def test_a_nan_in_the_weights_ends_the_job_which_resumes_from_before_it_even_if_
     assert cluster.order.plan.restart.checkpoint.step == 5
 
 
+def test_a_nan_that_is_heard_of_only_after_the_decision_still_changes_the_checkpoint():
+    cluster = Cluster()
+    for step in (5, 10):
+        cluster.save(step)
+    cluster.die(step=11)
+    assert cluster.order.plan.restart.checkpoint.step == 10
+    cluster.update(8, "applied")
+    assert cluster.order.plan.restart.checkpoint.step == 5
+
+
 def test_a_faulty_gpu_names_its_node():
     cluster = Cluster(restarts=(5, 5))
     cluster.send("node-1", seen.GpuSample(time=cluster.now, gpu=GpuState("GPU-1", 0, lost=True), ranks=(1,)))
@@ -262,6 +274,18 @@ def test_a_node_that_is_lost_ends_it_for_all(failed):
     failed.get_ready("node-0")
     failed.wait(35, nodes=["node-0"])
     assert (failed.order.action, failed.refusal, failed.order.plan.restart.nodes) == ("leave", "node_lost", ("node-1",))
+
+
+@pytest.mark.parametrize(("how", "refusal"), [("silent", "node_lost"), ("closed", None)])
+def test_a_job_that_hangs_on_an_unreachable_node_is_ended_but_not_if_only_an_agent_may_have_died(how, refusal):
+    cluster = Cluster(restarts=(5, 5))
+    cluster.wait(1)
+    diagnosis = cluster.hub.diagnosis
+    diagnosis.observe("node-1", ContactLost(time=cluster.now, node="node-1", how=how))
+    stall = Verdict("stall", "unknown", "critical", Wording(Message("stall")), lingers=1000)
+    diagnosis.tracker.add(stall, cluster.now, 0)
+    cluster.wait(35, nodes=["node-0"])
+    assert (cluster.order and cluster.refusal, bool(cluster.reply.kill)) == (refusal, bool(refusal))
 
 
 def test_a_signal_to_one_node_ends_it_for_all(failed):

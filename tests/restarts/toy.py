@@ -27,10 +27,14 @@ def order(folder, *faults):
         (folder / "orders" / f"{number}-{rank}-{step}-{fault}").touch()
 
 
-def release(job):
+def release(*nodes):
     """While the file `hold` exists, the job stays in step 2. On a busy machine it could end before it is watched."""
-    job.wait_for(lambda: len({beat.pid for beat in job.stored(Heartbeat) if beat.step}) == 2, "both ranks")
-    (job.folder / "hold").unlink()
+
+    def watched():
+        return {beat.pid for node in nodes for beat in node.stored(Heartbeat) if beat.step}
+
+    nodes[0].wait_for(lambda: len(watched()) == 2, "both ranks")
+    (nodes[0].folder / "hold").unlink()
 
 
 def launches(folder, node=0):

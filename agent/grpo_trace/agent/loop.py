@@ -62,6 +62,8 @@ _LONGEST_GAP_SECONDS = 2.2
 _SAMPLE_OFTEN_SECONDS = 10.0
 _SAMPLE_OFTEN_EVERY = 60.0
 _SHUTDOWN_SECONDS = 3.0
+# A restart must know of the last saves, and of a NaN before them, even if a sidecar is only just starting.
+_LAST_READING_SECONDS = 20.0
 _HUB_FLUSH_SECONDS = 8.0
 # The hub may have had reports that the agent before us did not live to store.
 _UNSTORED_REPORTS = 10_000
@@ -189,16 +191,20 @@ class Agent:
                 if not is_quiet and self._restarter.is_clear and not (self._killer and self._killer.is_alive()):
                     self._read_what_is_left()
                     is_quiet = True
-                is_waiting = self._restarter.waits(ended, is_quiet, self._uplink.has_hub_left)
+                is_waiting = self._restarter.waits(ended, is_quiet, self._uplink.has_hub_left, self._is_ruined())
             with self._contained():
                 self._turn()
             if self._restarter.launch > launch:
                 return True
         return False
 
+    def _is_ruined(self) -> bool:
+        standing = (each for each in self._sinks.findings.latest.values() if each.status == "open")
+        return any(each.kind == "numerics" and each.restart_helps == "yes" for each in standing)
+
     def _read_what_is_left(self) -> None:
         """A save may have finished, and deleted an older one, while the job was being ended."""
-        self._listen_while(lambda: bool(self._sidecars.watched))
+        self._listen_while(lambda: bool(self._sidecars.watched), _LAST_READING_SECONDS)
         self._sidecars.look_at_workers()
         self._sidecars.stop_all()
         self._listen_while(lambda: bool(self._sidecars.connections))
@@ -309,7 +315,8 @@ class Agent:
         """The verdict needs them."""
         self._discovery.tick(time.monotonic(), force=True)
         self._sidecars.tick(time.monotonic())
-        self._listen_while(lambda: "dead" in map(process.state, self._sidecars.watched))
+        patience = _LAST_READING_SECONDS if ended.may_restart else _SHUTDOWN_SECONDS
+        self._listen_while(lambda: "dead" in map(process.state, self._sidecars.watched), patience)
         self._sidecars.look_at_workers()
         self._listen_while(self._cluster.is_waiting, VERDICT_SECONDS)
         self._cluster.tick(time.monotonic(), force=True)

@@ -104,20 +104,22 @@ class Restarter:
         self._order = RestartOrder("leave", RestartPlan(replace(restart, refusal="hub_lost")))
         return True
 
-    def waits(self, ended: JobEnded, is_quiet: bool, has_hub_left: bool) -> bool:
+    def waits(self, ended: JobEnded, is_quiet: bool, has_hub_left: bool, is_ruined: bool) -> bool:
         """Call it from the command's end until the next launch. False once there will be none.
 
         `is_quiet` means that the agent has read all that the launch left, and is not about to signal any process.
+        `is_ruined` means that a NaN has reached the weights, which no exit code shows.
         """
         order, now, files = self._order, time.monotonic(), self._files
-        has_ended_well = ended.code == 0 and not ended.killed
+        has_ended_well = ended.code == 0 and not (ended.killed or is_ruined)
         if files.launch.exists():  # it cannot be taken back
             return True
         if order and order.action == "leave":
             return False
         if order is None and has_ended_well and (has_hub_left or now - self._ended_at > _OTHER_NODES_SECONDS):
             return False
-        if has_hub_left or now - (max(self._hub_heard, self._ended_at) if order else self._ended_at) > _HUB_SECONDS:
+        unanswered_since = self._hub_heard if order else min(self._hub_heard, self._ended_at)
+        if has_hub_left or (now - unanswered_since > _HUB_SECONDS and now - self._ended_at > _OTHER_NODES_SECONDS):
             return self._refuse("hub_lost")
         try:
             files.waiting.touch()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from grpo_trace.diagnosis import controller, placement, roles, stalls
 from grpo_trace.diagnosis.checkpoints.advice import with_checkpoints
+from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.ladder import Ladder
 from grpo_trace.diagnosis.limits import Limits
@@ -47,7 +48,7 @@ class Diagnosis:
     def judge(self, now: float) -> Judgement:
         job, coordinator = self.job, self.coordinator
         job.now = now
-        judgement = Judgement((), (), "", ()) if coordinator.is_under_way else self._judge_the_job(now)
+        judgement = self._judge_the_damage(now) if coordinator.is_under_way else self._judge_the_job(now)
         changed = job.problems.contain(coordinator.judge, judgement.kill) or []
         job.open_findings = self.tracker.open_findings
         kill = judgement.kill or ("" if job.ended else coordinator.kill)
@@ -57,11 +58,11 @@ class Diagnosis:
 
     def _judge_the_job(self, now: float) -> Judgement:
         job = self.job
-        changed = self._update(now)
+        changed = self._update(now, self._verdicts())
         if job.ended and any(finding.kind == "numerics" for finding in changed):
             # A step that some ranks never finished is judged only now, and may explain a death.
             job.open_findings = self.tracker.open_findings
-            changed += self._update(now)
+            changed += self._update(now, self._verdicts())
         ended_well = job.ended is not None and job.ended.code == 0 and not job.signalled
         if not job.is_being_killed:
             changed += self.tracker.resolve(now, ended_well, self._goes_on)
@@ -75,8 +76,15 @@ class Diagnosis:
         sample = {rank for _, verdict in standing if verdict.wants_samples for rank in verdict.ranks}
         return Judgement(tuple(changed), tuple(sorted(sample)), kill, job.problems.take())
 
-    def _update(self, now: float) -> list[Finding]:
-        job, verdicts = self.job, self._verdicts()
+    def _judge_the_damage(self, now: float) -> Judgement:
+        """What we do to the job in a restart is no fault. But its last steps may yet show a checkpoint to be unfit."""
+        changed = self._update(now, [each for each in self._verdicts() if FIRST_BAD_STEP in each.evidence])
+        for finding in changed:
+            self.job.checkpoints.note(finding)
+        return Judgement(tuple(changed), (), "", ())
+
+    def _update(self, now: float, verdicts: list[Verdict]) -> list[Finding]:
+        job = self.job
         verdicts = job.problems.contain(lambda job: with_checkpoints(job, verdicts), job) or verdicts
         return self.tracker.update(verdicts, now, job.attempt)
 

@@ -95,7 +95,6 @@ for step in range(first, STEPS + 1):
     while step == 2 and os.path.exists("hold"):
         sys.grpo_trace_progress()
         time.sleep(0.05)
-    Path(f"step-{RANK}").write_text(f"{LAUNCH} {step} {os.getpid()}")
     sys.grpo_trace_progress()
     fault = take_order(step)
     fail(fault)

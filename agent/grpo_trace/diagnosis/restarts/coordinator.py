@@ -36,7 +36,11 @@ class Coordinator:
     def judge(self, kill: str) -> list[Finding]:
         """Updates the order, and returns the findings that have changed with it."""
         job, before = self._job, self.order
-        if job.hub_lost or not decision.most_restarts(job):
+        if not decision.most_restarts(job):
+            return []
+        kill = kill or decision.stall_on_a_lost_node(job)
+        if job.hub_lost:  # a part of the job decides no restart
+            self.kill = kill
             return []
         if before and before.plan.restart.number <= job.restarts.launch and not self._nodes_behind():
             self.order, self.kill, self._is_own_plan = None, "", False
@@ -70,7 +74,7 @@ class Coordinator:
                 failure = self._tracker.add(verdict, job.now, job.attempt)
                 changed.append(failure)
             return self._decide(failure, kill)
-        if job.ended:
+        if job.ended and decision.has_every_node(job):
             return RestartOrder("leave", RestartPlan(Restart(job.restarts.launch + 1, 0, job.now, job.attempt + 1)))
         return None
 

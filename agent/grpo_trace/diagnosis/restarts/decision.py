@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from grpo_trace.diagnosis import checkpoints
-from grpo_trace.diagnosis.job_state import JobState
+from grpo_trace.diagnosis.job_state import LOST_SECONDS, JobState
 from grpo_trace.diagnosis.limits import PROOF_SECONDS
+from grpo_trace.diagnosis.lost_nodes import find_lost_nodes
 from grpo_trace.diagnosis.restarts.prospects import ends_training
 from grpo_trace.diagnosis.result import result_of
 from grpo_trace.diagnosis.verdict import Verdict, message
@@ -39,6 +40,17 @@ def has_failed(job: JobState, kill: str) -> bool:
     result = result_of(job)
     patience = _FINAL_SAVE_SECONDS if result and result.is_trained else _VERDICT_SECONDS
     return job.ended is not None or job.now - end.time >= patience
+
+
+def stall_on_a_lost_node(job: JobState) -> str:
+    """Its id. Without a view of every rank it is never killed, and would keep the nodes from the scheduler."""
+    stall = next((each for each in _current_findings(job) if (each.kind, each.severity) == ("stall", "critical")), None)
+    lost = find_lost_nodes(job) if stall else None
+    if stall is None or lost is None or job.now - lost.since < LOST_SECONDS:
+        return ""
+    may_be_only_its_agent = lost.how == "closed" and "lost_nodes" not in stall.evidence
+    is_saving = any(process.heartbeat and process.heartbeat.saving for process in job.all_ranks)
+    return "" if may_be_only_its_agent or is_saving else stall.id
 
 
 def ruinous_nan(job: JobState) -> Finding | None:
