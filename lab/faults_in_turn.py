@@ -80,7 +80,11 @@ SERIES = {
             verl_job.grpo(
                 " ".join(f"{fault.name}@{fault.step}" for fault in _VERL_FAULTS),
                 steps=9,
-                options={"trainer.test_freq": 2, "trainer.save_freq": 2},
+                options={
+                    "trainer.test_freq": 2,
+                    "trainer.save_freq": 2,
+                    "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": 4,
+                },
             ),
             _VERL_FAULTS[-1].expected,
             stall_after=15,
@@ -104,7 +108,7 @@ SERIES = {
 }
 
 
-def run(series: Series, work: Path) -> runner.Outcome:
+def run(series: Series, work: Path, stall_after: float | None = None) -> runner.Outcome:
     run_dir = work / "run"
 
     def release() -> None:
@@ -116,7 +120,7 @@ def run(series: Series, work: Path) -> runner.Outcome:
                 begun.rename(work / begun.name.replace("begun", "release"))
 
     scenario = replace(series.scenario, scorer=_holding_back(series.hung_request, work))
-    return runner.run(scenario, work, run_dir, scenario.stall_after, release)
+    return runner.run(scenario, work, run_dir, stall_after or scenario.stall_after, release)
 
 
 def _holding_back(request: int, work: Path) -> Behaviour:
@@ -138,11 +142,12 @@ def main() -> int:
     parser.add_argument("name", choices=SERIES)
     parser.add_argument("work", type=Path, help="a new folder for the job and its run")
     parser.add_argument("--record", type=Path, help="save the run there, for replay")
+    parser.add_argument("--stall-after", type=float, help="a longer limit, for a busy machine")
     arguments = parser.parse_args()
     series, work = SERIES[arguments.name], arguments.work.absolute()
     if wanted := missing(series.scenario):
         parser.error(f"it needs {wanted}")
-    outcome = run(series, work)
+    outcome = run(series, work, arguments.stall_after)
     changes = read_changes(outcome.run_dir)
     alarms = alarms_among(changes)
     print(*map(describe, alarms), sep="\n\n")
