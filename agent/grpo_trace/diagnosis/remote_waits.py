@@ -91,7 +91,7 @@ def is_in_a_queue(link: Link) -> bool:
 
 def is_working(process: ProcessState) -> bool:
     """Of one that moves: it does more than answer brief calls, as a queue that is being polled does."""
-    if not process.serves_calls or process.step is not None or process.phase not in (None, "startup"):
+    if not process.serves_calls or process.counts_steps or process.phase not in (None, "startup"):
         return True
     return call_age(process) > process.silence + _PROGRESS_IN_A_CALL_SECONDS
 

@@ -63,7 +63,7 @@ def _sparing(busy: Sequence[JobState], job: JobState, verdict: Verdict) -> Verdi
 
 
 def _trains(job: JobState) -> bool:
-    return any(process.step for process in job.ranks.values())
+    return any(process.counts_steps for process in job.ranks.values())
 
 
 def _other_roles(job: JobState) -> list[JobState]:
