@@ -123,7 +123,7 @@ def _without_log_line(action: Callable[[], object]) -> None:
         action()
         return
     # Not `os.memfd_create`, which many of conda's builds of Python lack.
-    with open(stderr, "wb") as real, open(journal.path_of("stderr"), "w+b") as caught:
+    with open(stderr, "wb") as real, open(journal.path_of("caught"), "w+b") as caught:
         os.unlink(caught.name)
         os.dup2(caught.fileno(), 2)
         try:
