@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from grpo_trace.agent.cluster_node.files import Tail, append, marks, read_node
+from grpo_trace.agent.cluster_node.files import Tail, append, line_of, marks, read_node
 from grpo_trace.agent.supervisor import entry
 from grpo_trace.agent.supervisor.nesting import inner_run_dirs
+from grpo_trace.i18n.finding_text import describe_notice
 from grpo_trace.sources.run_settings import Endpoints, Runtime
 from grpo_trace_collectors import process
 from grpo_trace_model import observations as seen
@@ -35,6 +36,8 @@ class CommandSide:
         self._taken: set[int] = set()
         """The processes that have started a node, or handed over a job."""
         self._next_look = 0.0
+        self._notices: set[bytes] = set()
+        """The lines that we have printed ourselves, and that the agent of a job may give again."""
 
     def tick(self, now: float, force: bool = False) -> None:
         if self._runtime.settings.cluster_job or (now < self._next_look and not force):
@@ -42,11 +45,14 @@ class CommandSide:
         self._next_look = now + _LOOK_SECONDS
         self._read_marks()
         if self.is_aside and (said := self._output.read()):
+            lines = said.splitlines(keepends=True)
             with contextlib.suppress(OSError):
-                os.write(2, said)
+                os.write(2, b"".join(line for line in lines if line not in self._notices))
 
     def passes_on(self, observation: Observation) -> bool:
         """How a job that was handed over ends is for its own agent to judge."""
+        if isinstance(observation, seen.Notice):
+            self._notices.add(line_of(describe_notice(observation)))
         if self._runtime.settings.cluster_job or not isinstance(observation, (*_ENDINGS, seen.JobSignalled)):
             return False
         self._read_marks()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from grpo_trace.console import PREFIX, inert
 from grpo_trace.sources.run_settings import Runtime
 from grpo_trace_probe.cluster_files import NODE_FILE
 
@@ -44,6 +45,11 @@ def marks(journals: Path, suffix: str) -> dict[int, str]:
                 with contextlib.suppress(OSError, ValueError):
                     found[int(name.removesuffix(suffix))] = os.readlink(journals / name)
     return found
+
+
+def line_of(text: str) -> bytes:
+    """As `say` prints it."""
+    return f"{PREFIX}{inert(text)}\n".encode(errors="backslashreplace")
 
 
 def append(path: Path, content: bytes) -> None:

@@ -10,12 +10,11 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from grpo_trace.agent.cluster_node.files import Tail, append
+from grpo_trace.agent.cluster_node.files import Tail, append, line_of
 from grpo_trace.agent.cluster_node.jobs import Driver, Job
 from grpo_trace.agent.hub_state import load_hub_state
 from grpo_trace.agent.supervisor.agent_process import AgentProcess
 from grpo_trace.agent.supervisor.nesting import RunConfig
-from grpo_trace.console import PREFIX, inert
 from grpo_trace.sources.run_settings import Runtime, Settings
 from grpo_trace.sources.sidecar.exit_watch import ExitWatch
 from grpo_trace_collectors import procfs
@@ -69,7 +68,7 @@ class JobRun:
         return self._exit.descriptors if self._exit and self._ended_at is None else ()
 
     def say(self, line: str) -> None:
-        append(self.runtime.relayed_output, f"{PREFIX}{inert(line)}\n".encode(errors="backslashreplace"))
+        append(self.runtime.relayed_output, line_of(line))
 
     def note_exit(self, now: float) -> None:
         if self._exit and self._ended_at is None and self._exit.has_ended():

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from grpo_trace import frameworks
 from grpo_trace.agent.cluster_node import hub
-from grpo_trace.agent.cluster_node.files import ClusterNode, append, read_node
+from grpo_trace.agent.cluster_node.files import ClusterNode, append, line_of, read_node
 from grpo_trace.agent.cluster_node.job_run import JobRun
 from grpo_trace.agent.cluster_node.jobs import Job, JobFinder
 from grpo_trace.agent.cluster_node.run_folders import RunFolders
 from grpo_trace.agent.notices import Notices
 from grpo_trace.agent.supervisor import nesting
-from grpo_trace.console import PREFIX, describe_error, inert
+from grpo_trace.console import describe_error
 from grpo_trace.i18n import tr
 from grpo_trace.i18n.finding_text import describe_notice, short_path
 from grpo_trace.isolation import limit_blas_threads
@@ -186,4 +186,4 @@ class NodeSupervisor:
                 self._say(describe_notice(notice))
 
     def _say(self, line: str) -> None:
-        append(self._starter.relayed_output, f"{PREFIX}{inert(line)}\n".encode(errors="backslashreplace"))
+        append(self._starter.relayed_output, line_of(line))
