@@ -2,6 +2,7 @@
 
 from grpo_trace.demo.expected import Expected
 from lab.cluster import TwoNodes
+from lab.ray_job import ray_job
 from lab.scenario import Scenario, torchrun
 
 FAMILIES: dict[str, tuple[Scenario, ...]] = {
@@ -59,6 +60,15 @@ FAMILIES: dict[str, tuple[Scenario, ...]] = {
             Expected("crash", "transport", (), "init_process_group", ("SOCKET_IFNAME",)),
             needs=("root",),
             nodes=TwoNodes(is_apart=True, interface="lo"),
+        ),
+        Scenario(
+            "ray-second-node-hangs",
+            "on a Ray cluster that is already up, the actor on the second node hangs",
+            ray_job("ray_on_nodes", "hangs"),
+            Expected("stall", "unknown", (1,), "Event().wait()", ("[actor]", "node-1")),
+            stall_after=15,
+            needs=("ray", "root"),
+            nodes=TwoNodes(is_apart=True, is_cluster=True),
         ),
     )
 }
