@@ -36,8 +36,6 @@ class ClusterState(Record, frozen=True):
     demands: tuple[Demand, ...]
     can_add: tuple[Resources, ...] = ()
     """The kinds of node of which the autoscaler may start more."""
-    drivers: tuple[tuple[int, str], ...] = ()
-    """The pid and the id of each job that runs."""
 
 
 class Shortage(Record, frozen=True):

@@ -69,6 +69,8 @@ class Task(Record, frozen=True):
     """In an actor, the task ids of the calls that started it and those like it."""
     age: float | None = None
     """Of the latest of those calls."""
+    on_condition: bool = False
+    """It waits on a condition variable, as a buffer's reader does."""
 
 
 class Unreached(Record, frozen=True):

@@ -233,6 +233,8 @@ class Facts(Record, frozen=True):
     """It leads the job's steps, and other processes do their work."""
     starts_node: bool | None = None
     """It starts a node of a cluster, and is no job."""
+    has_background_work: bool | None = None
+    """One of its remote calls has left a thread or a task behind."""
 
     def merged_with(self, later: "Facts") -> "Facts":
         fields = asdict(self)

@@ -9,6 +9,7 @@ from collections import deque
 from time import monotonic
 
 from grpo_trace_probe import calls, failures, journal, layout, proxies
+from grpo_trace_probe.background_work import BACKGROUND
 from grpo_trace_probe.error_boundary import absorb, attempt
 from grpo_trace_probe.layout import REMOTE
 from grpo_trace_probe.wrapping import GATE, WRAPPER_FILE
@@ -49,7 +50,8 @@ class Method:
             _open.append(call)
             if writer.main_tid == writer.pid != call.tid:  # as an async actor's loop does
                 writer.set_main_thread(call.tid)
-            if self._is_the_main_work():
+            may_be_a_poll = BACKGROUND.may_be_a_poll(self._label, call.start)
+            if self._is_the_main_work() and not may_be_a_poll:
                 _progress(call, call.start)
             return call
         except Exception as fault:  # noqa: BLE001
@@ -68,7 +70,8 @@ class Method:
 
     def _close(self, call: calls.Call, error: BaseException | None) -> None:
         now = monotonic()
-        if now - call.start > _BRIEF_SECONDS or self._is_the_main_work():
+        was_a_poll = BACKGROUND.was_a_poll(self._label, call.start, now)
+        if now - call.start > _BRIEF_SECONDS or (self._is_the_main_work() and not was_a_poll):
             _progress(call, now)
         _open.remove(call)
         FINISHED.append(call.name)

@@ -116,7 +116,7 @@ class Link(Struct, frozen=True, gc=False):
 
 class Chain(Struct, frozen=True, gc=False):
     links: tuple[Link, ...]
-    """From the main thread to the end."""
+    """From the main thread, or the thread of an actor's call, to the end."""
     certain: bool = True
     """Every link waits for exactly the next."""
     members: frozenset[tuple[int, int]] = frozenset()
@@ -169,6 +169,8 @@ def follow(processes: Sequence[ProcessEvidence], awaited: frozenset[str] = froze
     """Of an actor's calls, it follows those with the `awaited` task ids, if there are any."""
     walk = _Walk({process.pid: process for process in processes}, set(), [], awaited)
     chain = walk.follow(processes[0].pid, processes[0].pid)
+    if chain.links[0].blocker == "idle" and chain.links[1:]:  # An actor's main thread only hands out its calls.
+        chain = replace(chain, links=chain.links[1:])
     on_path = {(link.process.pid, link.tid) for link in chain.links}
     branches = tuple(link for link in walk.at_work if (link.process.pid, link.tid) not in on_path)
     server = None
@@ -329,7 +331,7 @@ def _last_task(candidates: list[Task], tasks: list[Task]) -> Task | None:
         if task.age is None:
             return task.awaited, not queues(task), is_users(task), 0.0
         # In an actor: the oldest call, or else the work that the latest has left in the background.
-        has_work = not (queues(task) or code.is_in_async_queue(task.frames))
+        has_work = not (queues(task) or task.on_condition or code.is_in_async_queue(task.frames))
         return task.awaited, has_work, any(map(code.is_own, task.frames)), task.age if task.awaited else -task.age
 
     task = max(candidates, key=likelihood, default=None)
@@ -375,8 +377,13 @@ def _serving_threads(link: Link, awaited: frozenset[str]) -> Iterator[tuple[int,
     calls = [call for call in process.calls if call.task in awaited] or process.calls
     in_background = {task.tid for task in process.tasks if code.is_background_work(task)}
     holders = {thread.tid for thread in process.threads if thread.holds_gil and process.gil_held}
+    in_background.update(thread.tid for thread in process.threads if _is_new_work(thread, process))
     tids = (holders or {call.tid for call in calls} or in_background) - {link.tid}
     return ((process.pid, tid, len(tids) == 1) for tid in sorted(tids))
+
+
+def _is_new_work(thread: ThreadStack, process: ProcessEvidence) -> bool:
+    return thread.tid in process.helpers and any(map(code.is_own, thread.frames))
 
 
 def _native_threads(process: ProcessEvidence) -> Iterator[int]:

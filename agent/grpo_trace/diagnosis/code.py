@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import takewhile
 from typing import TypeVar
 
 from grpo_trace import frameworks
@@ -147,6 +148,12 @@ def is_background_work(task: Task) -> bool:
 
 def is_in_async_queue(stack: Stack) -> bool:
     return any(frame.file.endswith("asyncio/queues.py") for frame in stack[:1])
+
+
+def is_on_a_condition(stack: Stack) -> bool:
+    """Of its own, and not the one inside an event or a future."""
+    library = list(takewhile(lambda frame: not is_own(frame), stack))
+    return bool(library) and library[-1].file.endswith("/threading.py") and "Condition." in library[-1].function
 
 
 def is_asleep_in_a_coroutine(stack: Stack) -> bool:

@@ -49,11 +49,10 @@ def _is_starting(context: StallContext) -> bool:
 
 def _about_the_chain(chain: Chain, process: ProcessState) -> Iterator[Message]:
     end = chain.end
-    links = chain.links[1:] if chain.links[0].blocker == "idle" else chain.links
-    if len(links) > 1 and end.blocker != "cycle":
+    if len(chain.links) > 1 and end.blocker != "cycle":
         key = "chain.certain" if chain.certain else "chain.likely"
-        key = key if links is chain.links else "remote.call_waits"
-        first = Chain(links[:1]).frame
+        key = key if chain.links[0].tid == process.pid else "remote.call_waits"
+        first = Chain(chain.links[:1]).frame
         yield message(key, site=site(first), actor=actor(end, process.pid))
     yield from messages(inside_mark(chain, process))
     for past in end.process.exceptions:

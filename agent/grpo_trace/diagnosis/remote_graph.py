@@ -13,7 +13,7 @@ from grpo_trace.diagnosis import remote_waits
 from grpo_trace.diagnosis.graph import WaitGraph, WaitRoot, reachable
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
 from grpo_trace.diagnosis.limits import PROOF_SECONDS, SHORTEST_LIMIT
-from grpo_trace.diagnosis.remote_waits import Claim, call_age, remote_wait
+from grpo_trace.diagnosis.remote_waits import Claim, blocks_its_loop, call_age, remote_wait
 from grpo_trace.diagnosis.waits import Wait
 from grpo_trace_model.clusters import Shortage
 from grpo_trace_model.inspection import RemoteWait, actor_of
@@ -159,7 +159,7 @@ class RemoteGraph:
         found = [self._actors[actor] for actor in actors if actor in self._actors]
         if "" in actors:
             found += [each for each in self._members if each.worker and each.worker.kind == "tasks"]
-        return {each: "queued" for each in found if not each.is_resting or self._moves(each) or _blocks_its_loop(each)}
+        return {each: "queued" for each in found if not each.is_resting or self._moves(each) or blocks_its_loop(each)}
 
     def _shortages(self, process: ProcessState) -> list[Shortage]:
         """Without those of actors that have begun since the cluster was asked."""
@@ -318,11 +318,6 @@ def _kind_of(end: End) -> Wait | None:
 def _is_only_polling(end: End) -> bool:
     chain = end.process.chain
     return end.claim == Claim.WAITING and chain is not None and remote_waits.polls(chain)
-
-
-def _blocks_its_loop(process: ProcessState) -> bool:
-    """A task in the background does, so that no call can begin."""
-    return process.chain is not None and process.chain.end.blocker != "idle" and process.chain.end.task is None
 
 
 def _likelihood(end: End) -> tuple[Claim, bool, bool, float]:

@@ -19,7 +19,10 @@ def sentences(end: End | None) -> tuple[Message, ...]:
 
 def link_sentence(edge: Edge) -> Message:
     chain = edge.waiter.chain
-    how = "poll" if edge.how == "guess" and chain and polls(chain) and not chain.end.remote else edge.how
+    how: str = "poll" if edge.how == "guess" and chain and polls(chain) and not chain.end.remote else edge.how
+    calls = edge.awaited.heartbeat.calls if edge.awaited.heartbeat else ()
+    if how == "queued" and any(call.name == "__init__" for call in calls):
+        how = "constructor"
     place = site(chain.frame if chain else None)
     return message(f"remote.link.{how}", waiter=_name(edge.waiter), site=place, awaited=_name(edge.awaited))
 

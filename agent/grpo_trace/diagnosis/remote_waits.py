@@ -68,7 +68,7 @@ def claim_of(process: ProcessState, chain: Chain) -> Claim:
         return Claim.BUSY
     if end.blocker == "sleep" or code.is_asleep_in_a_coroutine(end.frames):
         return Claim.BUSY if process.serves_calls else Claim.WAITING
-    takes_no_call = chain.links[0].blocker != "idle" and process.serves_calls
+    takes_no_call = chain.links[0].tid == process.pid and process.serves_calls
     return Claim.BUSY if takes_no_call and end.blocker in ("python", "futex") else Claim.WAITING
 
 
@@ -86,7 +86,17 @@ def polls(chain: Chain) -> bool:
 def is_in_a_queue(link: Link) -> bool:
     if (link.wait and link.wait.on == "queue") or code.is_in_async_queue(link.frames):
         return True
+    if (link.task and link.task.on_condition) or (link.tid != link.process.pid and code.is_on_a_condition(link.frames)):
+        return True
     return any(code.matches(frameworks.REMOTE_QUEUE_FRAME, frame) for frame in link.frames)
+
+
+def blocks_its_loop(process: ProcessState) -> bool:
+    """One of its coroutines does, so that no call can begin."""
+    first = process.chain.links[0] if process.chain else None
+    if first is None or first.task or first.blocker == "idle":
+        return False
+    return any(task.tid == first.tid for task in first.process.tasks) and any(map(code.is_own, first.frames))
 
 
 def is_working(process: ProcessState) -> bool:
@@ -102,7 +112,7 @@ def call_age(process: ProcessState) -> float:
         return float("inf")
     calls = process.heartbeat.calls if process.heartbeat else ()
     task = process.chain.end.task if process.chain else None
-    in_background = task.age if task and task.age is not None else 0.0
+    in_background = task.age if task and task.age is not None else process.silence
     return max((call.age for call in calls), default=in_background)
 
 

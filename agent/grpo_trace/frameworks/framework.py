@@ -88,8 +88,9 @@ class RuntimeNode(NamedTuple):
     address_option: str
     node_option: str
     """Three of that process's options: its workers' command, the cluster's address and the node's id."""
-    library: str
-    """In the path of a file that each of its processes maps."""
+    log_option: str
+    driver_log: str
+    """The option that names its folder of logs, and `Cluster.driver_log`."""
     worker_title: str
     own_workers: str
     """A pattern for the titles of workers that have nothing to run, or that serve the runtime itself."""

@@ -33,8 +33,7 @@ def main(address: str) -> None:
     shapes = (dict(demand.shape) for demand in load.resource_demands)
     tasks = [{"kind": "task", "bundles": [shape]} for shape in shapes if shape not in of_actors]
     demands = actors + tasks + [_group(group) for group in groups if group.state != group.REMOVED]
-    drivers = [(job["DriverPid"], job["JobID"]) for job in state.job_table() if not job["IsDead"]]
-    answer = {"nodes": nodes, "demands": demands, "can_add": _can_add(state, nodes), "drivers": drivers}
+    answer = {"nodes": nodes, "demands": demands, "can_add": _can_add(state, nodes)}
     print(json.dumps(answer), flush=True)
 
 

@@ -95,6 +95,7 @@ class Loop:
                 fields["remote"] = remote.describe(references)
             if started_by := list(filter(None, map(remote.call_behind, tasks))):
                 fields.update(remote.describe_calls(started_by))
+            fields["on_condition"] = any(is_a(local(frame, "self"), "Condition") for frame in _frames_of(tasks[0])[:1])
         return fields
 
     def roots(self) -> list[object]:

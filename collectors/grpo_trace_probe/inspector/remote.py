@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _MOST_TASKS = 256
 _MOST_READ = 20_000
 _DEEPEST_GATHER = 4
+_NO_TIMEOUT = 10**6  # What `ray.wait` puts in the place of None.
 
 
 def cluster() -> dict[str, str] | None:
@@ -40,7 +41,7 @@ def wait_of(thread: Thread) -> Wait | None:
     wait = Wait("remote", None)
     wait.name, wait.remote = function, describe(references)
     timeout = local(frame, known[1])
-    if type(timeout) in (int, float) and 0 <= timeout < float("inf"):
+    if type(timeout) in (int, float) and 0 <= timeout < _NO_TIMEOUT:
         wait.remote["timeout"] = timeout
     if function == "get_objects":
         wait.remote["age"] = remote_calls.seconds_in_get(thread.ident)

@@ -65,12 +65,17 @@ class ActorCreation(Hook):
 
     def __init__(self) -> None:
         self._loading = Method("__init__", b"", task_id)
+        self._is_created = False
 
     def begin(self, args: Arguments, kwargs: Keywords) -> tuple[Call | None, Any] | None:
         manager, _job, descriptor = args
+        worker = _worker()
+        # Ray also loads the class of every handle that a process is given.
+        if self._is_created or worker.actor_id.is_nil():
+            return None
+        self._is_created = True
         if descriptor.module_name.startswith(_RAYS_OWN):
             return None
-        worker = _worker()
         _place_at_creation[:] = map(os.environ.get, _PLACE)
         # A scheduler may have set RANK for the whole node.
         place = _place() if '"RANK"' in worker.runtime_env else {}

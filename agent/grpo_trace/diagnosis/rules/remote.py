@@ -4,7 +4,7 @@ from grpo_trace.diagnosis.explanation import Explanation, StallContext
 from grpo_trace.diagnosis.job_state import ProcessState
 from grpo_trace.diagnosis.remote_graph import Edge, End
 from grpo_trace.diagnosis.remote_paths import link_sentence
-from grpo_trace.diagnosis.remote_waits import Claim, remote_wait
+from grpo_trace.diagnosis.remote_waits import Claim, blocks_its_loop, remote_wait
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace_model.clusters import Shortage
 from grpo_trace_model.findings import Message
@@ -76,8 +76,7 @@ def _takes_no_call(actor: ProcessState) -> bool:
     """It blocks its only thread, or its event loop."""
     if actor.chain is None or actor.worker is None or actor.worker.kind != "actor":
         return False
-    links = actor.chain.links
-    return links[0].blocker != "idle" or any(frame.file.endswith("asyncio/events.py") for frame in links[-1].frames)
+    return actor.chain.links[0].tid == actor.pid or blocks_its_loop(actor)
 
 
 def _has_finished(actor: ProcessState, tasks: tuple[str, ...]) -> bool:

@@ -62,8 +62,7 @@ def evidence_of(rank: WatchedRank, source: SourceCode) -> RankEvidence:
     progress = [Progress(sample.time, "compiler") for sample in own.samples if sample.compiling]
     for histories in threads.values():
         progress += [thread.last_progress for thread in histories if thread.last_progress and _counts(thread, chain)]
-    main = chain.links[1].frames if chain.links[0].blocker == "idle" and chain.links[1:] else chain.links[0].frames
-    main = main if rank.identity.worker else threads[own.pid][0].typical.frames
+    main = chain.links[0].frames if rank.identity.worker else threads[own.pid][0].typical.frames
     phase = phase_of(main) if main else "shutdown"
     return RankEvidence(rank, processes, chain, phase, max(progress, default=None))
 

@@ -1,6 +1,7 @@
 """From a driver, an actor or a launcher of a Ray job to its driver and its workers on this node."""
 
 import contextlib
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -15,8 +16,7 @@ from grpo_trace.sources.attach.job import Job, backend_of, is_python, parent_of,
 from grpo_trace.sources.cluster_state import read_cluster
 from grpo_trace.sources.process_roles import JobProcess
 from grpo_trace.sources.shortages import shortages
-from grpo_trace_collectors import process
-from grpo_trace_collectors.waits.channels import Channels
+from grpo_trace_collectors import descriptors, process
 from grpo_trace_model.clusters import ClusterAddress, ClusterState, Demand
 from grpo_trace_model.workers import WITHOUT_A_RANK, Worker
 
@@ -37,6 +37,8 @@ def find_remote_job(pid: int) -> Job | None:
     if job_id is None:
         return None
     pids = sorted(member for member, other in job_ids.items() if other == job_id)
+    if any(backend_of(member) for member in pids if member not in workers):  # A rank that uses Ray on the side.
+        return None
     classes = {demand.pid: demand.class_name for demand in _actors_here(raylet, cluster)}
     members = [_member(member, member in workers, classes) for member in pids]
     top = next((member for member in pids if member not in workers), pid)
@@ -46,23 +48,28 @@ def find_remote_job(pid: int) -> Job | None:
 
 
 def _raylet_of(pid: int) -> int | None:
-    """Above a worker, below a driver that has started Ray, or connected to one that has joined it."""
+    """Above a worker, below a driver that has started Ray, or beside the log of one that has joined it."""
     family = [pid, *process.descendants(pid)]
     above = parent_of(pid) if words_of(pid)[0].startswith(RUNTIME_NODE.worker_title) else pid
     if found := next(filter(_is_raylet, (above, *family)), None):
         return found
-    users = (member for member in family if is_python(member) and _has_loaded_the_runtime(member))
-    return next((peer for member in users for peer in Channels(member).local_peers() if _is_raylet(peer)), None)
+    folders = {os.path.dirname(log) for member in family if is_python(member) and (log := _driver_log(member))}
+    raylets = filter(_is_raylet, psutil.pids() if folders else ())
+    return next((raylet for raylet in raylets if _option(raylet, RUNTIME_NODE.log_option) in folders), None)
 
 
 def _is_raylet(pid: int) -> bool:
     return words_of(pid)[0].endswith(RUNTIME_NODE.node_program)
 
 
-def _has_loaded_the_runtime(pid: int) -> bool:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
-        return RUNTIME_NODE.library.encode() in maps.read()
-    return False
+def _driver_log(pid: int) -> str:
+    """The path of the one that it has open."""
+    with contextlib.suppress(OSError):
+        for path in descriptors.targets(pid).values():
+            found = re.fullmatch(RUNTIME_NODE.driver_log, os.path.basename(path))
+            if found and int(found["pid"]) == pid:
+                return path
+    return ""
 
 
 def _is_a_worker(pid: int) -> bool:
@@ -87,14 +94,16 @@ def _actors_here(raylet: int, cluster: ClusterState) -> list[Demand]:
 
 
 def _job_ids(raylet: int, workers: list[int], cluster: ClusterState) -> dict[int, str]:
-    """By pid, of the workers and the drivers. Without the cluster's word, only a driver that has started Ray shows."""
+    """By pid, of the workers and the drivers."""
     ids = {worker: _environment(worker).get(RUNTIME_NODE.job_variable, "") for worker in workers}
     ids |= {actor.pid: actor.job_id for actor in _actors_here(raylet, cluster) if actor.pid in ids}
-    connected = {parent_of(raylet), *Channels(raylet).local_peers()}
-    drivers = {pid: job_id for pid, job_id in cluster.drivers if pid in connected}
-    if not cluster.nodes and is_python(parent_of(raylet)) and "start" not in words_of(parent_of(raylet)):
-        return dict.fromkeys([*workers, parent_of(raylet)], "")
-    return ids | drivers
+    folder = _option(raylet, RUNTIME_NODE.log_option)
+    with contextlib.suppress(OSError):
+        for name in os.listdir(f"/proc/{raylet}/root{folder}"):
+            found = re.fullmatch(RUNTIME_NODE.driver_log, name)
+            if found and _driver_log(int(found["pid"])).endswith(name):
+                ids[int(found["pid"])] = found["job"]
+    return ids
 
 
 def _chosen_job(pid: int, job_ids: Mapping[int, str]) -> str | None:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from grpo_trace.diagnosis.chain import Chain, follow, peers
-from grpo_trace.diagnosis.code import is_in_rollout_client, is_users
+from grpo_trace.diagnosis.code import is_idle_actor, is_in_rollout_client, is_users
 from grpo_trace.sources.runtime_daemons import without_daemons
 from grpo_trace.sources.sidecar.stacks import StackReader, ask_probe
 from grpo_trace.sources.sidecar.traced_process import TracedProcess, dead_child
@@ -95,6 +95,8 @@ class EvidenceCollector:
         waits_for_all = is_server or self._is_launcher or bool(journal and journal.serves)
         waits_for_all = waits_for_all or any(map(_awaits_a_library, inside.tasks))
         helper_children = tuple(child for child in children if waits_for_all or started[child] >= since)
+        if inside.cluster and traced.is_at_rest and _is_idle_actor(pid, threads):
+            since = traced.progress_of(pid) - _LEAD_SECONDS  # The call that started a thread has returned since.
         generating = [tid for tid, last in (journal.generated if journal else ()) if last >= since]
         found = ProcessEvidence(
             pid,
@@ -188,6 +190,10 @@ def _relevant_exceptions(traced: TracedProcess, now: float, since: float) -> lis
     is_polling = any(call.polling for call in traced.calls)
     starts = {tid: min(time, since) for tid, time in failed_for_good.items() if is_polling}
     return [past for past in everything if past.raised.time >= starts.get(past.raised.tid, since)]
+
+
+def _is_idle_actor(pid: int, threads: tuple[ThreadStack, ...]) -> bool:
+    return any(thread.tid == pid and is_idle_actor(thread.frames) for thread in threads)
 
 
 def _awaits_a_library(task: Task) -> bool:

@@ -4,11 +4,11 @@ import math
 import threading
 
 from grpo_trace.diagnosis.chain import Chain
-from grpo_trace.diagnosis.code import is_background_work
 from grpo_trace.diagnosis.limits import SHORTEST_LIMIT
 from grpo_trace.diagnosis.remote_waits import polls
 from grpo_trace.sources.cluster_state import read_cluster
 from grpo_trace.sources.shortages import shortages
+from grpo_trace.sources.sidecar.events import EventReader
 from grpo_trace.sources.sidecar.traced_process import TracedProcess
 from grpo_trace_model.base import Unavailable
 from grpo_trace_model.clusters import ClusterAddress, Shortage
@@ -22,8 +22,8 @@ _REST_SECONDS = 2.0
 
 
 class RemoteWaits:
-    def __init__(self, traced: TracedProcess, stall_after: float | None) -> None:
-        self._traced = traced
+    def __init__(self, traced: TracedProcess, events: EventReader, stall_after: float | None) -> None:
+        self._traced, self._events = traced, events
         self._patience = min(stall_after or SHORTEST_LIMIT, SHORTEST_LIMIT) / 3
         self._last_wait: RemoteWait | None = None
         self._had_no_work = 0.0
@@ -34,22 +34,20 @@ class RemoteWaits:
 
     @property
     def may_work_in_background(self) -> bool:
-        """An async actor's call may have left tasks behind. It takes a look after its last call to rule that out."""
-        return self._last_call > self._had_no_work
+        """An actor's call may have left a task or a thread behind. A look after its last call rules that out."""
+        return self._events.facts.has_background_work is True and self._last_call > self._had_no_work
 
     def is_worth_a_look(self, now: float) -> bool:
         return self.may_work_in_background and now - self._last_call >= _REST_SECONDS
 
     @property
     def _last_call(self) -> float:
-        """Beside the main thread."""
-        progress = self._traced.state.progress if self._traced.state else ()
-        return max((time for tid, time in progress if tid != self._traced.pid), default=0.0)
+        return self._traced.progress_of(self._traced.pid)
 
     def has_got_a_result(self, chain: Chain, time: float) -> bool:
         """Since the last chain. The probe cannot tell of an awaited reference, as it does of `ray.get`."""
         own, earlier = chain.links[0].process, self._last_wait
-        if not (own.gil_held or any(map(is_background_work, own.tasks))):
+        if chain.end.blocker == "idle" and not own.gil_held:
             self._had_no_work = time
         # A wait with a time limit may have been given up, and begun again with a new call.
         is_untimed_await = chain.end.task is not None and chain.end.timer is None

@@ -19,6 +19,7 @@ from grpo_trace_model.journal import Call, Event, JournalState, Raised
 from grpo_trace_model.workers import ServedCall
 
 _SERVED_CALLS_KEPT = 32
+_LONGEST_POLL_SECONDS = 0.5
 
 
 class TracedProcess:
@@ -90,7 +91,10 @@ class TracedProcess:
         progress = dict(self.state.progress)
         if tid != self.pid:
             return progress.get(tid, 0.0)
-        return max(progress.get(tid, self.state.started), progress.get(self.working_tid, 0.0))
+        last = max(progress.get(tid, self.state.started), progress.get(self.working_tid, 0.0))
+        # The probe marks no start of a call that looks like a poll. One that lasts was none.
+        began = next((call.start for call in self.calls if call.kind == "remote"), 0.0)
+        return max(last, began) if time.monotonic() - began > _LONGEST_POLL_SECONDS else last
 
     @property
     def working_tid(self) -> int:

@@ -70,7 +70,7 @@ class Watcher:
         self._final_stack: Stack = ()
         self._last_beat: seen.Heartbeat | None = None
         self._awake_until = 0.0
-        self._remote = RemoteWaits(self._traced, settings.options.stall_after)
+        self._remote = RemoteWaits(self._traced, self._events, settings.options.stall_after)
 
     @property
     def is_asleep(self) -> bool:

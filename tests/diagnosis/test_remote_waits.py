@@ -1,0 +1,202 @@
+"""A driver and its actors on a simulated clock, under the default limits and `--on-stall kill`."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from grpo_trace_model import observations as seen
+from grpo_trace_model.clusters import Shortage
+from grpo_trace_model.evidence import Evidence, OpenCall, ProcessEvidence, Timer
+from grpo_trace_model.inspection import PythonWait, RemoteWait, Task
+from grpo_trace_model.process import KernelWait
+from grpo_trace_model.stacks import Frame, ThreadStack
+from grpo_trace_model.workers import ServedCall, Worker
+from tests.diagnosis.simulation import SCORER, Simulation
+
+ROLES = ("driver", "Trainer", "Rollout", "Queue")
+MAIN_LOOP = Frame("/venv/site-packages/ray/_private/worker.py", 1, "main_loop")
+GET = Frame("/venv/site-packages/ray/_private/worker.py", 2, "get_objects")
+IN_ASYNCIO = {
+    "poll": (Frame("/usr/lib/python3.11/asyncio/tasks.py", 3, "sleep"),),
+    "queue": (Frame("/usr/lib/python3.11/asyncio/queues.py", 4, "get"),),
+}
+TOO_FEW_GPUS = Shortage("group", "cluster", "GPU", 16, 8)
+
+
+def pid(role):
+    return 100 * (1 + ROLES.index(role))
+
+
+def actor_id(role):
+    return f"{pid(role):032x}" if role in ROLES else "e" * 32
+
+
+def call(role, number=1):
+    return f"{number:016x}{actor_id(role)}"
+
+
+@dataclass
+class Does:
+    """What one process does for a stretch of time. Each has a line of its own."""
+
+    how: str = "event"
+    awaits: tuple = ()
+    timeout: float | None = None
+    earlier: float = 0
+    """For how long it has been silent already."""
+    is_async: bool = False
+    finished: tuple = ()
+    shortages: tuple = ()
+
+    def observations(self, role, now, seconds):
+        silence = 0 if self.how in ("moving", "answering") else seconds + self.earlier
+        age, own = seconds + self.earlier + 2 * (len(ROLES) - ROLES.index(role)), pid(role)
+        tid, is_resting = own + self.is_async, self.how == "answering"
+        calls = () if role == "driver" or is_resting else (ServedCall(call(role), "run", age, tid),)
+        yield seen.Heartbeat(time=now, pid=own, silence=silence, calls=calls, at_rest=is_resting)
+        if silence >= 5:
+            processes = (self._process(role, tid, calls, silence),)
+            yield Evidence(time=now, pid=own, processes=processes, shortages=self.shortages)
+
+    def _process(self, role, tid, served, silence):
+        line = (Frame("/job/train.py", pid(role), "run"),)
+        remote = RemoteWait(self.awaits, (), self.timeout, silence, self.finished) if self.how == "get" else None
+        threads, tasks = (ThreadStack(tid, (GET, *line) if remote else line),), ()
+        waits = (PythonWait(tid, "remote" if remote else self.how, remote=remote),)
+        if self.is_async:
+            threads = ThreadStack(pid(role), (MAIN_LOOP,)), ThreadStack(tid, ())
+            awaits = (*IN_ASYNCIO.get(self.how, ()), *line)
+            tasks = (Task(tid, "Task-1", awaits, remote=remote, calls=(call(role),), age=silence),)
+            waits = (PythonWait(tid, "event_loop"),)
+        calls = [OpenCall(tid, "remote", "run", each.age, task=each.task) for each in served]
+        kernel = {"poll": "sleep", "computing": "running", "request": "socket"}.get(self.how, "futex")
+        has_timer = self.how == "poll" or self.timeout is not None
+        return ProcessEvidence(
+            pid(role),
+            probed=True,
+            threads=threads,
+            kernel=(KernelWait(tid, kernel, timeout=2.0 if self.how == "poll" else None),),
+            waits=waits if self.is_async or self.how in ("get", "event", "queue") else (),
+            tasks=tasks,
+            calls=(*calls, *[OpenCall(tid, "request", SCORER, silence)] * (self.how == "request")),
+            timers=(Timer(tid, silence > (self.timeout or 2), True),) if has_timer else (),
+            computing=(tid,) if self.how == "computing" else (),
+        )
+
+
+def gets(*roles, number=1, **more):
+    return Does("get", tuple(call(role, number) for role in roles), **more)
+
+
+def play(seconds, **doing):
+    """Each process is on a node of its own."""
+    job = Simulation(ranks=0, kill=True)
+    for role in doing:
+        worker = Worker("driver") if role == "driver" else Worker("actor", role, actor_id=actor_id(role))
+        place = {"rank": 0, "rank_role": role, "worker": worker, "has_rank": False}
+        job.diagnosis.observe(role, seen.ProcessSeen(time=0.0, pid=pid(role), role="rank", command="", **place))
+    for job.now in (*range(1, 10), *range(10, seconds + 1, 10)):
+        for role, does in doing.items():
+            for observation in does.observations(role, job.now, job.now):
+                job.diagnosis.observe(role, observation)
+        job.observe()
+    return job
+
+
+def blamed(job):
+    return [(alarm.cause, alarm.location.line) for alarm in job.alarms]
+
+
+@pytest.mark.parametrize(
+    "waiters",
+    [
+        {"driver": gets("Rollout")},
+        {"driver": gets("Rollout", number=2)},
+        {"driver": gets("Trainer"), "Trainer": gets("Rollout", is_async=True)},
+        {"driver": gets("Trainer"), "Trainer": Does("poll"), "Queue": Does("answering")},
+        {"driver": gets("Trainer"), "Trainer": gets("Queue"), "Queue": Does("queue", is_async=True)},
+        {"driver": gets("Rollout", timeout=1)},
+        {"driver": gets("Trainer", "Rollout"), "Trainer": Does(earlier=500)},
+        {"driver": gets("Rollout"), "Trainer": Does("answering")},
+    ],
+    ids=["get", "queued", "await", "poll", "queue", "timed loop", "beside a service", "beside brief calls"],
+)
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+def test_a_hung_actor_is_one_finding_on_the_second_row_however_it_is_waited_for(waiters, is_async):
+    job = play(650, **waiters, Rollout=Does(is_async=is_async))
+    assert (blamed(job), len(job.findings)) == ([("unknown", pid("Rollout"))], 1)
+    assert (job.first("warning").time, job.killed_at) == pytest.approx((125, 605), abs=15)
+    assert job.alarms[0].evidence["remote_chain"][0]["rank_role"] == "driver"
+
+
+@pytest.mark.parametrize(
+    "doing",
+    [
+        {"driver": gets("Rollout"), "Rollout": Does("computing")},
+        {"driver": gets("Rollout"), "Rollout": Does("poll", is_async=True)},
+        {"driver": gets("Rollout", timeout=900), "Rollout": Does()},
+        {"driver": gets("Trainer"), "Trainer": Does("poll"), "Rollout": Does("computing")},
+        {"driver": gets("Trainer", "Rollout"), "Trainer": Does(), "Rollout": Does("computing")},
+        {"driver": gets("Queue"), "Queue": Does(is_async=True), "Rollout": Does("computing")},
+    ],
+    ids=["computing", "sleeps in a loop", "the caller's timeout", "polled", "beside a service", "behind a buffer"],
+)
+def test_a_rollout_of_five_minutes_that_shows_no_progress_is_only_a_note(doing):
+    job = play(300, **doing)
+    assert (job.alarms, job.killed_at) == ([], None)
+    assert pid("Rollout") in [note.location.line for note in job.findings]
+
+
+@pytest.mark.parametrize("driver", [gets("Rollout"), gets("Rollout", number=2), Does("poll"), Does()])
+def test_progress_at_the_far_end_is_progress(driver):
+    assert play(700, driver=driver, Rollout=Does("moving")).findings == []
+
+
+@pytest.mark.parametrize("driver", [gets("untraced"), Does("poll"), Does("get")])
+def test_a_wait_for_what_is_not_traced_is_a_note_for_an_hour_and_never_a_kill(driver):
+    job = play(4000, driver=driver)
+    assert (job.first("warning").time, job.alarms[0].severity, job.killed_at) == (3600, "warning", None)
+
+
+def test_two_faults_are_two_findings():
+    job = play(130, driver=gets("Trainer", "Rollout"), Trainer=Does("request"), Rollout=Does())
+    assert sorted(blamed(job)) == [("request_silent", pid("Trainer")), ("unknown", pid("Rollout"))]
+
+
+def cycle(trainer=None, rollout=None):
+    doing = {"Trainer": gets("Rollout", **trainer or {}), "Rollout": gets("Trainer", number=2, **rollout or {})}
+    return play(130, driver=gets("Trainer"), **doing)
+
+
+def test_a_cycle_of_actors_is_proof():
+    job = cycle()
+    assert (blamed(job), job.killed_at <= 10) == ([("call_cycle", pid("Rollout"))], True)
+
+
+@pytest.mark.parametrize(
+    "way_out",
+    [{"rollout": {"timeout": 60}}, {"trainer": {"is_async": True}}, {"trainer": {"finished": (call("Trainer", 2),)}}],
+    ids=["a timeout", "an actor that takes other calls", "a result that is on its way"],
+)
+def test_a_cycle_with_a_way_out_is_no_proof(way_out):
+    job = cycle(**way_out)
+    assert ([cause for cause, _ in blamed(job)], job.killed_at) == (["call_cycle"], None)
+    assert job.first("warning").time >= 120
+
+
+def test_what_can_never_be_placed_is_named_with_the_amounts():
+    [alarm] = play(130, driver=Does("get", shortages=(TOO_FEW_GPUS,))).alarms
+    assert (alarm.cause, alarm.ranks) == ("unschedulable", ())
+    assert "A placement group asks for 16 GPU, and the cluster has 8." in alarm.why
+
+
+def test_what_an_autoscaler_may_yet_place_is_a_note():
+    growing = Shortage("group", "cluster", "GPU", 16, 8, may_grow=True)
+    job = play(700, driver=Does("get", shortages=(growing,)))
+    assert [(note.cause, note.severity) for note in job.findings] == [("unschedulable", "info")]
+
+
+def test_an_actor_that_waits_for_the_resources_of_a_working_one_waits_its_turn():
+    held = Shortage("actor", "held", "GPU", 1, 1, 1, actor_id("Trainer"), "Trainer")
+    job = play(700, driver=gets("Trainer", "Rollout", shortages=(held,)), Rollout=Does("moving"))
+    assert job.findings == []
