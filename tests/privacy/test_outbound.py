@@ -30,6 +30,8 @@ FORMS = ["say {}", "{} is right", "'{}'", "a: {} {}", "答案 {}\n", "x = '{}'"]
 ANY_FORM = {"message", "text", "phase", "endpoint", "url", "request", "path", "files", "thread", "description"}
 # These hold the machine's own description, a file of the code, or a name that a record's reader parses.
 NOT_THE_JOBS = {"type", "key", "host", "gpu", "driver", "job", "node", "id", "group", "system", "kernel", "software"}
+# A closed set of our own words.
+NOT_THE_JOBS.add("restart_helps")
 
 
 def planted(value, field, chance):

@@ -179,7 +179,7 @@ class Agent:
             self._restarter.note_hub()
         if self._supervisor.job_ended is None:
             self._restarter.ports.tick(now)
-            if self._restarter.is_stranded():
+            if self._restarter.is_stranded() or (self._restarter.is_abandoned() and not self._was_signalled):
                 self._kill(KILL_WITHOUT_A_FINDING)
 
     def _await_restart(self) -> bool:

@@ -21,7 +21,7 @@ from grpo_trace.sources.run_settings import Runtime
 from grpo_trace.store.layout import replace_file
 from grpo_trace_model.messages import Reply, encode
 from grpo_trace_model.observation import Observation
-from grpo_trace_model.observations import JobEnded, StepDigest
+from grpo_trace_model.observations import Heartbeat, JobEnded, StepDigest
 from grpo_trace_model.restarts import (
     JobRestarted,
     Refusal,
@@ -43,6 +43,7 @@ _SERVER_SECONDS = 1800
 _BACK_OFF_SECONDS = 60
 _FAILED_JUST_BEFORE_SECONDS = 15
 _WORTH_TELLING_SECONDS = 2
+_ABANDONED_SECONDS, _HEARTBEATS_SECONDS = 30, 5
 _LEAVES_THE_JOB_ALONE: tuple[Refusal | None, ...] = (None, "signal", "finished")
 
 
@@ -53,7 +54,7 @@ class Restarter:
         self._runtime, self._node, self._emit = runtime, node, emit
         self._order: RestartOrder | None = None
         self._preparation: _Preparation | None = None
-        self._ended_at = self._hub_heard = time.monotonic()
+        self._ended_at = self._hub_heard = self._worked_at = self._stood_still_at = time.monotonic()
         self._unconfirmed: Restart | None = None
         """The last restart, until it is known that every node has made it."""
 
@@ -73,6 +74,11 @@ class Restarter:
                 self._servers.note(observation)
                 if observation.step and self._unconfirmed and observation.attempt >= self._unconfirmed.attempt:
                     self._unconfirmed = None
+            case Heartbeat():
+                if observation.silence < _ABANDONED_SECONDS or observation.saving:
+                    self._worked_at = time.monotonic()
+                else:
+                    self._stood_still_at = time.monotonic()
             case JobEnded():
                 self._ended_at = time.monotonic()
             case JobRestarted(plan=plan) if plan.restart.number > self.launch:
@@ -103,6 +109,11 @@ class Restarter:
         restart, self._unconfirmed = replace(self._unconfirmed, number=self.launch + 1), None
         self._order = RestartOrder("leave", RestartPlan(replace(restart, refusal="hub_lost")))
         return True
+
+    def is_abandoned(self) -> bool:
+        """The job has failed and will not be restarted, and our processes still wait for the nodes that have left."""
+        refusal = self._order.plan.restart.refusal if self._order else None
+        return refusal not in (None, "finished") and self._stood_still_at - self._worked_at > _HEARTBEATS_SECONDS
 
     def waits(self, ended: JobEnded, is_quiet: bool, has_hub_left: bool, is_ruined: bool) -> bool:
         """Call it from the command's end until the next launch. False once there will be none.

@@ -80,6 +80,8 @@ class AgentProcess:
             self.start()
         elif code:
             say("the agent keeps dying; the job continues without tracing")
+            if self._settings.options.restarts:
+                say("without the agent, the job will not be restarted")
 
     def await_verdict(self) -> None:
         deadline = time.monotonic() + _LAST_FINDINGS_SECONDS

@@ -164,10 +164,10 @@ class _Supervisor:
                 received = self._await_restart(files, leftovers)
                 if self._job.returncode is None:
                     continue
-                if received:  # as a job that is not prepared for it would, we die of it
+                has_failed = code != 0 or files.clear.exists()
+                if received and has_failed:  # as a job that is not prepared for it would, we die of it
                     self._tell_signal(received)
                     self._end_what_is_left(killed=False)
-                    self._clear(leftovers)
                     code = -received.si_signo
             self._agent.tell(**ended)
             self._agent.await_verdict()
