@@ -118,7 +118,7 @@ def test_two_nodes_restart_together_whichever_has_the_fault(jobs, tmp_path):
 
 
 @pytest.mark.usefixtures("root")
-@pytest.mark.parametrize("seed", [5])
+@pytest.mark.parametrize("seed", [39, 50])
 def test_a_seeded_run_with_faults_in_our_own_processes(seed, tmp_path):
     result = run_seed(seed, tmp_path)
     assert result["harm"] == []
