@@ -44,7 +44,7 @@ def anonymous(text: str, work: Path) -> str:
     text = re.sub(r'(?<= )/[^" ]*\.\.\.(?=")', "...", text)  # A long command is cut, perhaps within a path.
     text = re.sub(rf' {re.escape(str(work.parent))}(?=[" ])', " /job", text)  # The lab's own command, as a server's.
     text = text.replace(tempfile.gettempdir() + "/pymp-", "/job/pymp-")
-    text = re.sub(r"/tmp/ray-\w+(?=/bin/ray\b)", "/job", text)  # The command of a cluster's node.
+    text = re.sub(r"/tmp/ray-\w+", "/job", text)  # The home of a Ray node.
     for folder in site.getsitepackages():
         text = text.replace(folder, "/venv/lib/python3/site-packages")
     text = re.sub(_ENVIRONMENT, "/venv", text)

@@ -70,5 +70,12 @@ class Finding(Record, frozen=True, omit_defaults=False):
     def is_alarm(self) -> bool:
         return self.severity != "info"
 
+    @property
+    def workers(self) -> tuple[tuple[str, int], ...]:
+        """The node and pid of each culprit that has no rank."""
+        listed = self.evidence.get("workers")
+        described = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+        return tuple((str(each.get("node")), each["pid"]) for each in described if isinstance(each.get("pid"), int))
+
     def concerns(self, role: str) -> bool:
         return self.role in (None, role)

@@ -158,6 +158,8 @@ class Raised(Record, frozen=True):
     message: str
     frames: Stack
     origin: Origin | None = None
+    call: str = ""
+    """The remote call that it left."""
 
 
 class Logged(Record, frozen=True):

@@ -119,7 +119,8 @@ class Assignment(Record, frozen=True):
     @property
     def identity(self) -> dict[str, Any]:
         """The fields that every `RankObservation` of it has."""
-        return {"pid": self.pid, "rank_role": self.role, "rank": self.rank, "attempt": self.attempt}
+        place = {"rank_role": self.role, "rank": self.rank, "has_rank": self.has_rank}
+        return {"pid": self.pid, **place, "attempt": self.attempt}
 
 
 class Order(Record, frozen=True, tag=True):

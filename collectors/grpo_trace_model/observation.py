@@ -29,6 +29,8 @@ class RankObservation(ProcessObservation, frozen=True, kw_only=True):
     rank: Rank
     attempt: Int64 = 0
     rank_role: str = DEFAULT_ROLE
+    has_rank: bool = True
+    """False where `rank` only numbers a worker within its role."""
 
     @property
     def rank_id(self) -> RankId:

@@ -5,6 +5,8 @@ from typing import Literal
 from grpo_trace_model.base import Record
 from grpo_trace_model.numbers import Int64, Rank, Seconds
 
+DRIVER = "driver"
+"""The role of a driver."""
 WITHOUT_A_RANK = "-unranked"
 """Ends the role of workers that have no rank, while others of their class have one."""
 
@@ -61,5 +63,5 @@ class Origin(Record, frozen=True):
 
     failure: Literal["raised", "died", "out_of_memory"]
     actor_id: str = ""
-    worker_id: str = ""
     pid: Int64 = 0
+    """Either is left out where the error does not give it."""

@@ -11,6 +11,7 @@ from grpo_trace_probe import events, frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from logging import LogRecord
 
 _WARNING, _ERROR = 30, 40
@@ -42,17 +43,19 @@ class RateLimit:
 _errors = RateLimit()
 _logs = RateLimit()
 _fatal = 0
+origin_readers: list[Callable[[BaseException], object]] = []
+"""Each tells of an exception which other process's failure it passes on, or gives None."""
 
 
 def is_failure(error: BaseException) -> bool:
     return not isinstance(error, _NOT_FAILURES)
 
 
-def raised(error: BaseException, fate: str) -> None:
+def raised(error: BaseException, fate: str, **more: object) -> None:
     if is_failure(error):
         stack = frames.of_error(error)
         if _errors.grants((fate, type(error).__name__, *stack[:1])):
-            events.write("Raised", **describe(error, fate, _thread.get_native_id(), stack))
+            events.write("Raised", **describe(error, fate, _thread.get_native_id(), stack), **more)
 
 
 def fatal(error: BaseException | None) -> None:
@@ -70,7 +73,8 @@ def describe(error: BaseException, fate: str, tid: int, stack: list[frames.Frame
     if because not in message:
         message += f" (caused by {type(cause).__name__}: {because})"
     fields = {"fate": fate, "type": type(error).__name__, "message": _redacted(message), "frames": stack}
-    return {"time": monotonic(), "tid": tid, **fields}
+    origins = (read(error) for read in origin_readers)
+    return {"time": monotonic(), "tid": tid, **fields, "origin": next(filter(None, origins), None)}
 
 
 def logged(record: LogRecord) -> None:

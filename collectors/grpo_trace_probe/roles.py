@@ -37,13 +37,17 @@ def start(reason: str, journals: str, rank_above: str, load_probe: Callable[[boo
         return
     is_helper = rank_above[:1] == _WORKING and (rank_above[1:] == _place() or not has_rank)
     is_needed = reason in ("launch", "mark", *ENGINES) or (reason != "pool" and not is_helper)
-    is_needed = is_needed or "".join(getattr(sys, "argv", [])[:1]).endswith(WORKER_SCRIPTS)
+    is_needed = is_needed or runs_a_worker_script()
     if not _journals and (is_needed or _is_multiprocessing_child()):
         _journals = journals
         load_probe(not is_needed)
         if has_rank and not is_helper:
             announce(_GIVEN)
             _restore_bash_env()
+
+
+def runs_a_worker_script() -> bool:
+    return "".join(map(str, getattr(sys, "argv", [])[:1])).endswith(WORKER_SCRIPTS)
 
 
 def is_worker(process: object) -> bool:

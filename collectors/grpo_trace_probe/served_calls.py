@@ -37,6 +37,7 @@ class Method:
     """What is done around each call of one method or function."""
 
     def __init__(self, name: str, site: bytes, task_id: Callable[[], bytes], after: Callable[[], object] | None = None):
+        self._name = name
         self._label = name.encode("utf-8", "replace")[:200] + b"\0"
         self._site, self._task_id, self._after = site, task_id, after
         self._is_off = False
@@ -76,7 +77,7 @@ class Method:
         _open.remove(call)
         FINISHED.append(call.name)
         if isinstance(error, Exception):
-            failures.raised(error, "call")
+            failures.raised(error, "call", call=self._name)
         elif error is None and self._after is not None:
             self._after()
         call.close(False, keep=now - call.start > _SHORT_SECONDS)

@@ -96,6 +96,13 @@ def close_dump_file() -> None:
     _dump_file = -1
 
 
+def link_standard_error() -> None:
+    """For a worker whose runtime takes the fatal signals, and has their dumps written to its own log file."""
+    log, link = _target_of(2), journal.path_of("stderr")
+    if os.path.isfile(log) and not os.path.lexists(link):
+        os.symlink(log, link)
+
+
 def _target_of(descriptor: int) -> str:
     return os.path.realpath(f"/proc/self/fd/{descriptor}")
 

@@ -12,11 +12,12 @@ _COLUMNS = {
     "grpo_finding_severity": "Severity",
     "grpo_finding_status": "Status",
     "grpo_finding_cause": "Cause",
+    "grpo_role": "Role",
     "grpo_finding_ranks": "Ranks",
     "grpo_finding_summary": "Summary",
     "grpo_trace_id": "Trace",
 }
-_NAMING = "grpo_finding_id, grpo_finding_cause, grpo_finding_ranks, grpo_finding_summary, grpo_trace_id"
+_NAMING = "grpo_finding_id, grpo_finding_cause, grpo_role, grpo_finding_ranks, grpo_finding_summary, grpo_trace_id"
 # Links go to Jaeger's own pages. Grafana's trace view is closed to a viewer, and its data source searches by an API
 # that Jaeger drops after 2.20.
 _JAEGER = "${jaeger:raw}"

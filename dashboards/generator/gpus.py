@@ -4,7 +4,7 @@ from grafana_foundation_sdk.models.common import TableSortByFieldState
 
 from dashboards.generator.board import Board
 from dashboards.generator.panels import figure, lines, rows
-from dashboards.generator.queries import ON_NODES, RANK, Query, highest, lowest, series
+from dashboards.generator.queries import ON_NODES, ONE_RANK, RANK, Query, highest, lowest, series
 
 _GPU = "{{grpo_node}} {{hw_name}}"
 _CARD = "grpo_node, hw_name, hw_id"
@@ -64,8 +64,8 @@ _TABLES = (
     rows(
         "Which rank has which GPU",
         "NVML's index need not be CUDA's, so they are matched by UUID.",
-        f"max by ({_CARD}, grpo_rank) (last_over_time({series('gpu_used_by', ON_NODES)}[$__range]))",
-        {"grpo_rank": "Rank", "grpo_node": "Node", "hw_name": "GPU", "hw_id": "UUID"},
+        f"max by ({_CARD}, grpo_role, grpo_rank) (last_over_time({series('gpu_used_by', ON_NODES)}[$__range]))",
+        {"grpo_role": "Role", "grpo_rank": "Rank", "grpo_node": "Node", "hw_name": "GPU", "hw_id": "UUID"},
         TableSortByFieldState("Node"),
     ),
 )
@@ -77,7 +77,7 @@ _COLLECTIVES = (
         "none",
         Query(f"max({series('collective_lag', ON_NODES)})", "any rank"),
         Query(
-            highest(f"max by (grpo_rank, grpo_collective_group) ({series('collective_lag', ON_NODES)}) > 0"),
+            highest(f"max by (grpo_role, grpo_rank, grpo_collective_group) ({series('collective_lag', ON_NODES)}) > 0"),
             RANK + " in group {{grpo_collective_group}}",
         ),
     ).min(0),
@@ -96,7 +96,7 @@ _COLLECTIVES = (
         "Time in collectives",
         "Of the ranks that waited least in their last step. The one that the others wait for hardly waits.",
         "s",
-        Query(lowest(f"sum by (grpo_rank, instance) ({series('phase_last_waited_seconds', ON_NODES)})"), RANK),
+        Query(lowest(f"sum by ({ONE_RANK}) ({series('phase_last_waited_seconds', ON_NODES)})"), RANK),
     ).min(0),
 )
 

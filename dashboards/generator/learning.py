@@ -6,7 +6,7 @@ from dashboards.generator.queries import Query, across_ranks, series
 
 
 def _by_reward(how: str, name: str) -> Query:
-    return Query(f"{how} by (grpo_reward_name) ({series(name)})", "{{grpo_reward_name}}")
+    return Query(f"{how} by (grpo_role, grpo_reward_name) ({series(name)})", "{{grpo_role}} {{grpo_reward_name}}")
 
 
 def _of_groups(name: str) -> str:

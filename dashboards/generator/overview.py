@@ -3,7 +3,7 @@
 from dashboards.generator.board import Board
 from dashboards.generator.findings import findings_table
 from dashboards.generator.panels import figure, lines, named, stacked
-from dashboards.generator.queries import Query, across_ranks, highest, series
+from dashboards.generator.queries import Query, across_ranks, by_rank, highest, series
 
 _OWN, _WAITED = series("phase_last_own_seconds"), series("phase_last_waited_seconds")
 _SERVER, _SERVER_NAME = "server_address, server_port", "{{server_address}}:{{server_port}}"
@@ -51,7 +51,7 @@ _HEALTH = (
         "percentunit",
         f"sum({_WAITED}) / (sum({_OWN}) + sum({_WAITED}))",
     ),
-    figure("Ranks", "That are being watched.", "none", f"count(max by (grpo_rank) ({series('rank_silence_seconds')}))"),
+    figure("Ranks", "That are being watched.", "none", f"count({by_rank('rank_silence_seconds')})"),
     figure("Longest silence", "Since a rank last made progress.", "s", f"max({series('rank_silence_seconds')})"),
 )
 
@@ -61,7 +61,7 @@ _STEP = (
         "The last step, as a mean over the ranks: their own work in each phase, and all their waits for each other.",
         "s",
         Query(f"avg by (grpo_phase) ({_OWN})", "{{grpo_phase}}"),
-        Query(f"avg(sum by (grpo_rank, instance) ({_WAITED}))", "waiting for other ranks"),
+        Query(f"avg(sum by (grpo_role, grpo_rank, instance) ({_WAITED}))", "waiting for other ranks"),
     ),
     stacked(
         "Where ranks wait",

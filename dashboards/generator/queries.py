@@ -8,7 +8,9 @@ class Query(NamedTuple):
     legend: str = ""
 
 
-RANK = "rank {{grpo_rank}}"
+RANK = "{{grpo_role}} rank {{grpo_rank}}"
+ONE_RANK = "grpo_role, grpo_rank, grpo_node"
+"""Each role has a rank 0, and each node numbers its own workers that have no rank."""
 ON_NODES = 'grpo_node=~"$node"'
 _MOST_LINES = 16
 
@@ -32,4 +34,4 @@ def lowest(values: str) -> str:
 
 
 def by_rank(name: str, *matchers: str) -> str:
-    return f"max by (grpo_rank) ({series(name, *matchers)})"
+    return f"max by ({ONE_RANK}) ({series(name, *matchers)})"

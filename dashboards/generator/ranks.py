@@ -5,7 +5,7 @@ from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
 
 from dashboards.generator.board import Board
 from dashboards.generator.panels import lines, rows, timeline
-from dashboards.generator.queries import ON_NODES, RANK, Query, by_rank, highest, series
+from dashboards.generator.queries import ON_NODES, ONE_RANK, RANK, Query, by_rank, highest, series
 from grpo_trace.sinks.metrics.ranks import STATES
 
 # Warm colours are kept for trouble and for waits.
@@ -14,6 +14,7 @@ _COLOURS = {
     "stalled": "dark-red",
     "stopped": "dark-orange",
     "ended": "transparent",
+    "idle": "#d8d9da",
     "rollout": "blue",
     "tool": "super-light-blue",
     "resample": "light-blue",
@@ -34,17 +35,20 @@ _COLOURS = {
 def _in_order_of_rank(values: str) -> str:
     """Prometheus sorts series by their labels as text, which would put rank 10 before rank 2."""
     padded = f'label_replace({values}, "a", "00000$1", "grpo_rank", "(.*)")'
-    return f'label_replace({padded}, "a", "$1", "a", ".*(.{{6}})")'
+    numbered = f'label_replace({padded}, "a", "$1", "a", ".*(.{{6}})")'
+    return f'label_join({numbered}, "a", " ", "grpo_role", "a")'
 
 
 def _work(*matchers: str) -> str:
-    return f"sum by (grpo_rank) (max by (grpo_rank, grpo_phase) ({series('phase_last_own_seconds', *matchers)}))"
+    return f"sum by ({ONE_RANK}) (max by ({ONE_RANK}, grpo_phase) ({series('phase_last_own_seconds', *matchers)}))"
 
 
 def _mean_work(*matchers: str) -> str:
     own = series("phase_last_own_seconds", *matchers)
-    return f"max by (grpo_rank, grpo_node, grpo_phase) (avg_over_time({own}[$__range]))"
+    return f"max by ({ONE_RANK}, grpo_phase) (avg_over_time({own}[$__range]))"
 
+
+_MEDIAN = f"quantile by (grpo_role, grpo_phase) (0.5, {_mean_work()})"
 
 _TIMELINE = timeline(
     "What each rank is doing",
@@ -56,9 +60,9 @@ _TIMELINE = timeline(
 _OUTLIERS = (
     rows(
         "Slowest against their peers",
-        "How much longer a rank's own work in a phase took than the job's median, as a mean over the time range.",
-        highest(f"{_mean_work(ON_NODES)} - on (grpo_phase) group_left quantile by (grpo_phase) (0.5, {_mean_work()})"),
-        {"grpo_rank": "Rank", "grpo_node": "Node", "grpo_phase": "Phase", "Value": "Longer by"},
+        "How much longer a rank's own work in a phase took than its role's median, as a mean over the time range.",
+        highest(f"{_mean_work(ON_NODES)} - on (grpo_role, grpo_phase) group_left {_MEDIAN}"),
+        {"grpo_role": "Role", "grpo_rank": "Rank", "grpo_node": "Node", "grpo_phase": "Phase", "Value": "Longer by"},
         TableSortByFieldState("Longer by", desc=True),
     ).override_by_name("Longer by", [DynamicConfigValue("unit", "s")]),
     lines(
@@ -66,7 +70,7 @@ _OUTLIERS = (
         "The busiest ranks, without their waits. A straggler stays above the median; a long tail moves between ranks.",
         "s",
         Query(highest(_work(ON_NODES)), RANK),
-        Query(f"quantile(0.5, {_work()})", "median"),
+        Query(f"quantile by (grpo_role) (0.5, {_work()})", "{{grpo_role}} median"),
     ).min(0),
 )
 

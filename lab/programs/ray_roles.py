@@ -13,9 +13,11 @@ import time
 from typing import Any
 
 import ray
+from ray_start import start
 from stage import plant
 
 FAULT = sys.argv[1]
+GROUP, JUDGE = os.environ.get("GROUP", "actor"), os.environ.get("JUDGE", "judge")
 STEPS = 4
 SCORES = {"right": 1.0}
 remote = ray.remote(num_cpus=0)
@@ -46,8 +48,6 @@ class Critic:
         if self.rank == 1 and is_due("rank_killed", step):
             threading.Timer(6, os.system, [f"kill -KILL {os.getpid()}"]).start()
             time.sleep(600)
-        if self.rank == 1 and is_due("rank_hangs", step):
-            threading.Event().wait()
         if self.rank == 1 and is_due("segfault", step):
             ctypes.string_at(0)
         return step
@@ -81,14 +81,17 @@ def verify(step: int) -> float:
 
 def trainer(rank: int) -> Any:
     place = {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29501"}
-    return remote(Trainer).options(name=f"actor-{rank}", runtime_env={"env_vars": place}).remote()
+    return remote(Trainer).options(name=f"{GROUP}-{rank}", runtime_env={"env_vars": place}).remote()
 
 
-ray.init(include_dashboard=False)
-ranks = [*map(trainer, range(2)), *map(remote(Critic).remote, range(2))]
+start()
+# Each actor takes seconds to start, so most faults do without some.
+has_all = FAULT in ("caught", "scorer_raises")
+ranks = [trainer(rank) for rank in range(2) if has_all or FAULT.startswith("rank_")]
+ranks += [remote(Critic).remote(rank) for rank in range(2) if has_all or FAULT in ("rank_killed", "segfault")]
 restarts = 1 if FAULT == "restarted" else 0
 scorers = [
-    remote(Scorer).options(name=f"judge {n}", max_restarts=restarts, max_task_retries=restarts).remote(n)
+    remote(Scorer).options(name=f"{JUDGE} {n}", max_restarts=restarts, max_task_retries=restarts).remote(n)
     for n in (0, 1)
 ]
 task = remote(verify)
@@ -106,6 +109,6 @@ for step in range(1, STEPS + 1):
 scorers[0].serve.remote()
 time.sleep(1.5)
 ray.kill(scorers[0])
-ray.kill(ranks[0])
+ray.kill((ranks or scorers)[-1])
 time.sleep(3)
 print("finished", STEPS, "steps")

@@ -46,6 +46,16 @@ def test_the_report_sums_up_each_role_apart(run_dir):
     assert "critic 0 critic 1 rollout 70% 3.00 (+18.00) 3.00 (+18.00)" in text
 
 
+def test_rewards_of_one_name_and_flame_graphs_are_not_pooled_across_roles(run_dir):
+    rewards = summarise([run_dir]).rewards
+    assert [(each.name, each.count, len(each.by_step)) for each in rewards] == [
+        ("accuracy", 72, 9),
+        ("critic/accuracy", 24, 3),
+    ]
+    graphs = json.loads(re.search('id="data">(.*?)</script>', build_page([run_dir]))[1])["flames"]["graphs"]
+    assert {(graph["role"], graph["phase"]) for graph in graphs} == {("critic", "reward")}
+
+
 def test_a_job_with_one_world_shows_no_role(tmp_path):
     NodeOfRole(tmp_path, "actor").train(1)
     run = summarise([tmp_path])

@@ -117,6 +117,7 @@ class RankDiscovery:
         if before and is_same:
             command, attempt = before.command, before.attempt
         elif member.worker and not self._follows_another_actor(member):
+            self._begin_attempt_at_a_new_driver(member)
             command, attempt = (
                 process.name(member.pid).command,
                 self._role_attempts.get(member.rank_role, self._attempt),
@@ -149,6 +150,16 @@ class RankDiscovery:
             self._publish(found)
             if member.role == "rank" and not probed:
                 self._emit(seen.Notice(time=self._settings.clock(), topic="no_probe", detail=f"rank {member.rank}"))
+
+    def _begin_attempt_at_a_new_driver(self, member: JobProcess) -> None:
+        """A script's next job has its own workers, and is not judged by the failure of the last."""
+        if member.worker is None or member.worker.kind != "driver":
+            return
+        earlier = [each for each in self.seen.values() if each.worker and each.worker.kind == "driver"]
+        are_gone = all(each.pid not in self._alive for each in earlier)
+        if are_gone and any(each.attempt == self._attempt for each in earlier):
+            self._attempt += 1
+            self._role_attempts.clear()
 
     def _follows_another_actor(self, member: JobProcess) -> bool:
         """A restart of one actor begins no attempt, since its peers go on. A new group of ranks does."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from grpo_trace.diagnosis import controller, placement, roles, stalls
+from grpo_trace.diagnosis import controller, placement, rankless, roles, stalls, worker_failures
 from grpo_trace.diagnosis.checkpoints.advice import with_checkpoints
 from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP
 from grpo_trace.diagnosis.job_state import JobState
@@ -58,6 +58,7 @@ class Diagnosis:
 
     def _judge_the_job(self, now: float) -> Judgement:
         job = self.job
+        job.problems.contain(worker_failures.update, job)
         changed = self._update(now, self._verdicts())
         if job.ended and any(finding.kind == "numerics" for finding in changed):
             # A step that some ranks never finished is judged only now, and may explain a death.
@@ -92,13 +93,14 @@ class Diagnosis:
         job = self.job
         remote = job.problems.contain(RemoteGraph, job) or RemoteGraph(JobState())
         if len(job.roles) < 2:
-            return self._judges[job.role].judge(job, remote)
+            return [rankless.named(job, verdict) for verdict in self._judges[job.role].judge(job, remote)]
         views = map(job.of_role, job.roles)
         return list(roles.combine([(view, self._judges[view.role].judge(view, remote)) for view in views], remote))
 
     def _goes_on(self, finding: Finding) -> bool:
         job = self.job.of_role(finding.role) if finding.role else self.job
-        return not _is_running(job) or _is_still_silent(job, finding)
+        has_died = worker_failures.has_just_ended(job, finding)
+        return has_died or not _is_running(job) or _is_still_silent(job, finding)
 
     def _kill_begun_by_a_node(self) -> str:
         """While it was cut off, or on the order of an earlier hub. The others would wait for its ranks."""
@@ -121,7 +123,9 @@ class _RoleJudge:
         def verdicts_of(rule: SignalRule) -> list[Verdict]:
             return list(rule(job))
 
-        trends = self._trends.judge(job)
+        # Workers without a rank do not keep step with each other, so they cannot be compared.
+        is_comparable = len(job.ranks) < 2 or next(iter(job.ranks.values())).has_rank
+        trends = self._trends.judge(job) if is_comparable else []
         rules: list[SignalRule] = [lambda job: stalls.judge(job, self._limits, self._ladder, remote), *SIGNAL_RULES]
         verdicts = [verdict for rule in rules for verdict in job.problems.contain(verdicts_of, rule) or ()]
         verdicts = job.problems.contain(lambda job: placement.overrule(job, verdicts), job) or verdicts
@@ -160,6 +164,7 @@ def _is_still_silent(job: JobState, finding: Finding) -> bool:
     if "silence_seconds" not in finding.evidence or finding.attempt != job.attempt:
         return False
     ranks = [job.ranks[rank] for rank in finding.ranks or finding.waiting if rank in job.ranks]
+    ranks += [job.processes[worker] for worker in finding.workers if worker in job.processes]
     beats = [process.heartbeat for process in ranks if process.heartbeat and not process.ended]
     return bool(beats) and all(beat.time - beat.silence < finding.time - 1 for beat in beats)
 

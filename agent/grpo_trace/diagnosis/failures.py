@@ -117,7 +117,7 @@ def is_teardown(job: JobState) -> bool:
         return False
     ended_at = min(map(failed_at, failed))
     for process in job.ranks.values():
-        if has_missed_a_peer(process, ended_at) or (not process.ended and _waits_at_work(process)):
+        if has_missed_a_peer(process, ended_at) or (not process.ended and waits_at_work(process)):
             return False
     if any(driver.fatal and driver.fatal.time < ended_at for driver in drivers):
         return True  # The driver's own error is the finding.
@@ -140,6 +140,8 @@ def _ended_while_idle(job: JobState, process: ProcessState) -> bool:
     snapshot, ended, identity = process.exit_snapshot, process.ended, process.identity
     if process.fatal or not (snapshot and ended and ended.code and identity) or identity.restarts_left:
         return False
+    if process.worker:  # `worker_failures` has decided
+        return False
     # A rank that is killed alone has no peer to miss it.
     if ended.code < 0 and (-ended.code not in (signal.SIGKILL, signal.SIGTERM) or len(job.ranks) == 1):
         return False
@@ -151,7 +153,7 @@ def _ended_while_idle(job: JobState, process: ProcessState) -> bool:
     return not (is_at_work or snapshot.exiting or snapshot.frames_from == "crash")
 
 
-def _waits_at_work(process: ProcessState) -> bool:
+def waits_at_work(process: ProcessState) -> bool:
     beat = process.heartbeat
     if beat is None or beat.silence < _WAITING_SECONDS:
         return False

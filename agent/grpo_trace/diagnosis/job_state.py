@@ -22,6 +22,7 @@ from grpo_trace.diagnosis.learning.state import LearningState
 from grpo_trace.diagnosis.logs.state import LogState
 from grpo_trace.diagnosis.restarts.state import RestartState
 from grpo_trace.diagnosis.rule_errors import RuleErrors
+from grpo_trace.diagnosis.worker_numbers import WorkerNumbers
 from grpo_trace_model import observations as seen
 from grpo_trace_model.evidence import Evidence
 from grpo_trace_model.findings import Finding
@@ -41,6 +42,7 @@ _UNWINDING_SECONDS = 2
 # An agent that died is back within this time, and until then its last report stands.
 _RESTART_SECONDS = 5
 _WIND_DOWN_SECONDS = 60
+_REPLACED_SECONDS = 120
 LOST_SECONDS = 30
 """A node reports every few seconds. One that has been silent for this long is not being heard."""
 # Most of what the hub hears is of these kinds. They name no attempt, and concern only one process or GPU.
@@ -75,6 +77,10 @@ class ProcessState:
     last_evidence: Evidence | None = None
     follows: bool = False
     """It is a worker that counts no steps, and has been given the controller's."""
+    is_charged: bool = False
+    """It is a worker whose death or exception has cost the job something. `worker_failures` sets this and the next."""
+    passes_on: "ProcessState | None" = None
+    """The worker whose failure this driver has died of."""
     _chain: Chain | None = None
     _awaited: frozenset[str] = frozenset()
     _last_quiet: seen.Heartbeat | None = None
@@ -146,7 +152,7 @@ class ProcessState:
     @property
     def has_failed(self) -> bool:
         """A worker's exit code says nothing: its runtime ends it in many ways when it is done with it."""
-        return not self.serves_calls and (self.fatal is not None or bool(self.ended and self.ended.code))
+        return self.is_charged if self.serves_calls else self.fatal is not None or bool(self.ended and self.ended.code)
 
     def source_of(self, frame: Frame | None) -> str:
         lines = self.evidence.sources if self.evidence and frame else ()
@@ -184,6 +190,9 @@ class ProcessState:
                 self.exit_snapshot = observation
             case seen.ProcessEnded() if self.ended is None or self.ended.code is None:
                 self.ended = observation
+                exiting = self.exit_snapshot.exiting if self.exit_snapshot else None
+                if observation.code is None and exiting and self.serves_calls:  # no parent will tell the code
+                    self.ended = seen.ProcessEnded(time=observation.time, pid=self.pid, code=exiting.code)
             case seen.CheckpointSaved():
                 self.checkpoint = _newer(self.checkpoint, observation)
 
@@ -279,13 +288,19 @@ class JobState:
     trained_role: str | None = None
     """The role that trains on the controller's rollouts. The two share their history of learning."""
     restarts: RestartState = field(default_factory=RestartState)
+    numbers: WorkerNumbers = field(default_factory=WorkerNumbers)
+    _next_forgetting: float = 0.0
 
     @cached_property
     def roles(self) -> dict[str, dict[int, ProcessState]]:
         """Each role's ranks of its present attempt, ended or not."""
         roles: dict[str, dict[int, ProcessState]] = {}
-        for process in filter(self.is_current_rank, self.processes.values()):
-            roles.setdefault(process.role, {})[process.rank or 0] = process
+        members = list(filter(self.is_current_rank, self.processes.values()))
+        worlds = {process.role for process in members if process.has_rank}
+        # Of two with one number the later counts, unless the job has failed of the earlier.
+        for process in sorted(members, key=lambda process: process.is_charged):
+            if process.has_rank or process.role not in worlds:
+                roles.setdefault(process.role, {})[process.rank or 0] = process
         return {role: dict(sorted(ranks.items())) for role, ranks in roles.items()}
 
     def of_role(self, role: str) -> "JobState":
@@ -430,6 +445,8 @@ class JobState:
             self._lose(observation)
             return
         node = self.hear(node_name, observation.time)
+        if type(observation) not in PASSING_KINDS:
+            observation = self.numbers.renumbered(node_name, observation)
         if self.keeps_history and type(observation) not in PASSING_KINDS:
             if type(observation) is UpdateSeen and self.trained_role is None:
                 self._share_learning(observation.rank_role)
@@ -479,7 +496,7 @@ class JobState:
             role = self._by_role[name]
             for state in (role.learning, role.effects, role.consistency):
                 state.observe(command)
-        self._forget_rank_lists()
+        self.regroup()
         if self.controller and self.controller.node == node:
             self.controller = None
         self.nodes[node].ended = None
@@ -487,10 +504,6 @@ class JobState:
         self.is_being_killed = any(end.killed for end in ends)
         self.failed_end = next((end for end in ends if end.code), None)
         self._update_end()
-
-    def _forget_rank_lists(self) -> None:
-        for stale in ("roles", "all_ranks", "ranks_by_node", "world_size"):
-            vars(self).pop(stale, None)
 
     def _share_learning(self, name: str) -> None:
         if self.controller and self.controller.role != name:
@@ -540,7 +553,9 @@ class JobState:
         if process.facts.is_controller:
             self.controller = process
         if type(observation) is seen.ProcessSeen:
-            self._forget_rank_lists()
+            self.regroup()
+            if observation.worker:
+                self._forget_replaced_workers(observation.time)
             if process.role != self.role and not self._has_ranks():
                 self.role = next(iter(self.roles), self.role)
             if process.role == self.role and self.is_current_rank(process) and (observation.world_size or 0) > 1:
@@ -549,6 +564,26 @@ class JobState:
             self.nodes[node].last_digest = observation
         if self.keeps_history:
             self._add_to_history(process, observation)
+
+    def regroup(self) -> None:
+        """After a change of who is in which role."""
+        for stale in ("roles", "all_ranks", "ranks_by_node", "world_size"):
+            vars(self).pop(stale, None)
+
+    def _forget_replaced_workers(self, now: float) -> None:
+        """A job may start a process for every task."""
+        if now < self._next_forgetting:
+            return
+        self._next_forgetting = now + _REPLACED_SECONDS
+        listed = set(self.all_ranks)
+        for key, process in list(self.processes.items()):
+            if (
+                process.worker
+                and process.ended
+                and process not in listed
+                and now - process.ended.time > _REPLACED_SECONDS
+            ):
+                del self.processes[key]
 
     def _has_ranks(self) -> bool:
         """Stops at the first, where `ranks` would sort the whole job again for each new process."""
@@ -573,7 +608,15 @@ class JobState:
             return
         ranks = self.roles.get(process.role, {})
         if ranks.get(process.rank or 0) is process:
-            role.before_failure = {rank: other.just_before(time) for rank, other in ranks.items()}
+            self.set_first_failure(process.role, time)
+
+    def set_first_failure(self, name: str, time: float | None) -> None:
+        """Only the first time counts, until None says that the role has got over it."""
+        role = self._by_role[name]
+        if time is None:
+            role.before_failure = None
+        elif role.before_failure is None:
+            role.before_failure = {rank: other.just_before(time) for rank, other in self.roles[name].items()}
 
     def _begin_attempt(self, name: str, attempt: int) -> None:
         """Attempts are numbered for the whole job, and each role is in the latest that it has begun."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import msgspec
 
+from grpo_trace.diagnosis import rankless
 from grpo_trace.diagnosis.failures import failed_at
 from grpo_trace.diagnosis.graph import WaitGraph, WaitRoot
 from grpo_trace.diagnosis.job_state import JobState
@@ -38,7 +39,7 @@ def combine(judged: Sequence[RoleVerdicts], remote: RemoteGraph) -> Iterator[Ver
         for verdict in verdicts:
             verdict = _sparing(busy, job, verdict)
             if not _is_about_the_job(verdict):
-                yield _with_role(verdict, job)
+                yield _with_role(rankless.named(job, verdict), job)
             elif (key := (verdict.kind, verdict.cause, verdict.topic)) not in given:
                 given.add(key)
                 yield verdict
@@ -102,7 +103,7 @@ def _without_later_crashes(judged: Sequence[RoleVerdicts]) -> list[RoleVerdicts]
     for job, verdicts in judged:
         own = failures.get(job.role)
         if own is None:  # its crash can only be the launcher's
-            follows = bool(crashed)
+            follows = bool(crashed) and not any(each.evidence.get("is_outlived") for each in verdicts)
         else:
             follows = any(0 < own - failures[role] < _TEARDOWN_SECONDS for role in crashed)
         kept.append((job, [each for each in verdicts if not (follows and each.kind == "crash")]))

@@ -28,9 +28,17 @@ def sentence(message: Message) -> str:
         if name:
             value = message.values[name]
             is_ours = isinstance(value, Message) or specification in _WORDED_FORMATS
-            filling = formatted(sentence(value) if isinstance(value, Message) else value, specification or "")
-            text = _joined(text, filling, is_ours)
+            text = _joined(text, _filling(value, specification or ""), is_ours)
     return text
+
+
+def _filling(value: object, specification: str) -> str:
+    if not isinstance(value, Message):
+        return formatted(value, specification)
+    # In the place of ranks, a message names workers that have none. Several have a `count`.
+    if "|" in specification:
+        return formatted(value.values.get("count", 1), specification)
+    return formatted(sentence(value), "" if specification in ("ranks", "ranges") else specification)
 
 
 def tr(key: str, /, **values: str | int | float | tuple[int, ...] | Message) -> str:

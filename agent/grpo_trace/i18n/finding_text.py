@@ -67,7 +67,7 @@ def describe_change(before: Finding | None, finding: Finding, run_dir: Path) -> 
 def _is_printed(note: Finding) -> bool:
     """Other notes describe what is normal, or what the user did. They are left to the report."""
     if note.kind == "crash":
-        return bool(note.evidence.get("result_is_whole"))
+        return bool(note.evidence.get("result_is_whole") or note.evidence.get("is_outlived"))
     return note.kind in ("stall", "memory", "learning", "straggler") and note.cause != "loss_near_zero"
 
 

@@ -96,6 +96,14 @@ def _given_name(text: str, context: Context) -> str:
     return text if is_own(text) or names.is_default(text) or context.job.code.gives_name(text) else stand_in(text)
 
 
+def _role(text: str, context: Context) -> str:
+    """One that comes from its actors' names is the job's text, unless the code spells it out."""
+    group = context.job.named_groups.get(text)
+    if group and not context.job.code.spells(group):
+        return stand_in(text)
+    return text if STAND_IN.fullmatch(text) or re.fullmatch(r"[\w.-]{1,200}", text) else REMOVED
+
+
 def _paths(text: str, context: Context) -> str:
     return ", ".join(paths.public_path(path, context.job.paths) for path in text.split(", "))
 
@@ -168,9 +176,10 @@ _FIELDS: dict[Rule, str] = {
     _function: "function",
     _listed_frame: "stack callers frames site hot",
     _given_name: """phase outer_phase after until thread description logger ThreadStack.name Task.name
-        actor.thread.name actor.thread_of.name mark.inside.name Worker.name""",
+        actor.thread.name actor.thread_of.name mark.inside.name Worker.name actor_name""",
     _paths: "path files checkpoint last_good_checkpoint moved_to OpenCall.lock",
     _resume_flags: "resume Checkpoint.flags",
+    _role: "rank_role Finding.role Facts.role Lag.role role.*.role",
     _variable: "variable",
     _setting: "value given won lost values",
     _flags: """settings.several_repeated.won settings.reached.flags reached_by setting greedy_rollouts.why.settings
@@ -191,8 +200,7 @@ _FIELDS: dict[Rule, str] = {
         constant.*.names one_flat.*.name one_flat.*.names truncated.*.name truncated.*.names unrewarded.*.name
         unrewarded.*.names swallowed.*.name nan.*.name contract.*.name outcome.*.name hacking.*.name hacking.*.names
         saturated.*.names sparse.*.names class_name
-        ServedCall.name OpenCall.remote group backend Logged.level rank_role Finding.role Facts.role Lag.role
-        role.*.role callback""",
+        ServedCall.name Raised.call OpenCall.remote group backend Logged.level callback""",
     # A key that the code looks up, and no sentence or URL.
     _shaped(r"[\w.-]{1,40}"): "column",
     # Addresses and ids.

@@ -5,7 +5,7 @@ from grpo_trace_model.consistency import AnyConsistency
 from grpo_trace_model.evidence import Evidence
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.messages import AgentHealth
-from grpo_trace_model.observation import DEFAULT_ROLE, Observation, RankId
+from grpo_trace_model.observation import DEFAULT_ROLE, Observation, RankId, RankObservation
 from grpo_trace_model.observations import ExceptionSeen, StackSample
 from grpo_trace_model.peer_comparison import Standing
 from grpo_trace_model.traces import JobStep
@@ -22,7 +22,10 @@ def rank_labels(rank: RankId) -> dict[str, str | int]:
     return {**role_label(rank.role), "grpo.rank": rank.number}
 
 
-def rank_name(rank: RankId) -> str:
+def rank_name(seen: RankObservation) -> str:
+    rank = seen.rank_id
+    if not seen.has_rank:
+        return f"{rank.role} {rank.number}"
     return f"rank {rank.number}" if rank.role == DEFAULT_ROLE else f"{rank.role} rank {rank.number}"
 
 

@@ -13,7 +13,7 @@ from grpo_trace.sinks.spans.attributes import finding_attributes
 from grpo_trace.sinks.spans.convert import Origin, convert, step_name
 from grpo_trace.sinks.spans.selection import Part, Selection
 from grpo_trace_model.findings import Finding
-from grpo_trace_model.observation import RankId
+from grpo_trace_model.observation import RankObservation
 from grpo_trace_model.observations import GpuSample, StepDigest
 from grpo_trace_model.signals import UpdateSeen
 from grpo_trace_model.traces import RankTrace
@@ -56,7 +56,7 @@ class _Trace:
     def add_part(self, node: str, origin: Origin, part: Part) -> None:
         if not isinstance(part.body, RankTrace):
             return
-        rank = self._rank(node, part.body.rank_id)
+        rank = self._rank(node, part.body)
         own, *children = convert(origin, part)
         self.spans += 1 + len(children)
         for lane, time, span in edges(own, children, self._written_until.get(rank, 0)):
@@ -75,10 +75,10 @@ class _Trace:
                 self._add_finding(record)
             case UpdateSeen():
                 figures = {name: getattr(record.update, name) for name in _OF_AN_UPDATE}
-                self._counters(self._rank(node, record.rank_id), record.time, figures)
+                self._counters(self._rank(node, record), record.time, figures)
             case StepDigest():
                 rewards = {f"reward {reward.name}": reward.mean for reward in record.rewards if reward.count}
-                self._counters(self._rank(node, record.rank_id), record.time, rewards)
+                self._counters(self._rank(node, record), record.time, rewards)
             case GpuSample():
                 gpu = self._track(self._job, f"GPU {record.gpu.index} on {node}", _GPUS_ORDER)
                 readings = {name: getattr(record.gpu, field) for field, name in _OF_A_GPU.items()}
@@ -92,8 +92,8 @@ class _Trace:
             details = finding_attributes(finding.id, finding, None)
             self._event(_nanoseconds(finding.time), track, details, type=TrackEvent.TYPE_INSTANT, name=label)
 
-    def _rank(self, node: str, rank: RankId) -> int:
-        return self._track(self._job, f"{rank_name(rank)} on {node}", rank.number)
+    def _rank(self, node: str, seen: RankObservation) -> int:
+        return self._track(self._job, f"{rank_name(seen)} on {node}", seen.rank)
 
     def _counters(self, parent: int, time: float, values: Mapping[str, float | None]) -> None:
         for name, value in values.items():

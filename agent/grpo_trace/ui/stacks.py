@@ -89,11 +89,19 @@ def _chain_of(sample: Sample) -> Iterator[TitledStack]:
                 yield TitledStack(sentences([title]), code.own_frames(link.frames))
         case StackSample():
             key = "page.stack.in_collective" if sample.in_collective else "page.stack.main"
-            yield from (TitledStack(tr(key), thread.frames) for thread in sample.threads if thread.tid == sample.pid)
+            main = working_thread(sample)
+            yield from (TitledStack(tr(key), thread.frames) for thread in sample.threads if thread.tid == main)
         case ExceptionSeen():
             yield _traceback(sample.raised)
         case ExitSnapshot():
             yield TitledStack(tr("page.stack.last"), sample.frames)
+
+
+def working_thread(sample: StackSample) -> int:
+    """The main thread, unless that is an actor's and only hands calls to another."""
+    at_work = [thread.tid for thread in sample.threads if not code.is_idle_actor(thread.frames)]
+    is_idle = len(at_work) < len(sample.threads)
+    return at_work[0] if is_idle and at_work else sample.pid
 
 
 def _off_the_chain(sample: Sample) -> Iterator[TitledStack]:

@@ -7,7 +7,7 @@ import sys
 import weakref
 from enum import Enum
 
-from grpo_trace_probe import events, layout
+from grpo_trace_probe import events, layout, roles
 from grpo_trace_probe.hooks import DISTRIBUTIONS
 from grpo_trace_probe.integrations.known_options import TRAINER_OPTIONS, TRAINERS_SCRIPT
 from grpo_trace_probe.kept_values import kept_arguments, kept_name, kept_setting
@@ -75,7 +75,8 @@ class Settings:
         self._number += 1
         # A trainer's own script parses more options than reach the trainer, such as the names of the rewards.
         is_trainers = bool(sys.argv) and TRAINERS_SCRIPT.search(str(sys.argv[0]))
-        arguments = kept_arguments(map(str, sys.argv[1:]), TRAINER_OPTIONS if is_trainers else values)
+        given = [] if roles.runs_a_worker_script() else sys.argv[1:]  # A runtime gives each worker other ids.
+        arguments = kept_arguments(map(str, given), TRAINER_OPTIONS if is_trainers else values)
         events.write(
             "Configured",
             settings=_fitting(_flattened("", values, 1), _SETTINGS_BYTES),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from grpo_trace_probe import events, frames, roles, served_calls
+from grpo_trace_probe import events, frames, roles, served_calls, stack_access
 from grpo_trace_probe.served_calls import Method
 from grpo_trace_probe.training import TRAINING
 from grpo_trace_probe.wrapping import Hook
@@ -44,6 +44,8 @@ def _announce(**fields: object) -> None:
     worker_id = worker.worker_id
     _identity["worker_id"] = worker_id.hex()
     events.facts(worker=_identity)
+    if _identity["kind"] != "driver":
+        stack_access.link_standard_error()
     roles.announce_worker()
     server.start()
 

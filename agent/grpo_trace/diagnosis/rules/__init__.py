@@ -35,6 +35,7 @@ from grpo_trace.diagnosis.rules import (
     unseen,
     weight_sync,
     worker,
+    worker_deaths,
 )
 from grpo_trace.diagnosis.rules.learning import inputs, weights
 from grpo_trace.diagnosis.verdict import Verdict
@@ -74,6 +75,7 @@ SIGNAL_RULES: tuple[SignalRule, ...] = (
     inputs.judge,
     *logs.RULES,
     crash.judge,
+    worker_deaths.judge,
     long_phase.judge,
     gpu_health.judge,
 )

@@ -27,6 +27,7 @@ from grpo_trace.diagnosis.rules import parted_ways
 from grpo_trace.diagnosis.rules.gpu_health import gravest_fault, ruled_out_gpus
 from grpo_trace.diagnosis.rules.learning.death_after_nan import traced_back
 from grpo_trace.diagnosis.rules.learning.death_in_batch import with_its_batch
+from grpo_trace.diagnosis.rules.worker_deaths import with_its_call
 from grpo_trace.diagnosis.verdict import Verdict, message, messages, with_defaults, without
 from grpo_trace_collectors import accelerators
 from grpo_trace_model.findings import Message, Severity, Wording
@@ -47,7 +48,7 @@ _MAY_COME_FROM_THE_GPU = ("aborted", "watchdog_abort", "illegal_access", "gpu_ec
 
 
 def judge(job: JobState) -> Iterator[Verdict]:
-    if job.is_being_killed or timed_out_rank(job) is not None:
+    if job.is_being_killed or timed_out_rank(job) is not None or any(each.passes_on for each in job.ranks.values()):
         return
     failed = [] if is_teardown(job) else sorted(job.failed_ranks, key=failed_at)
     first_failure = failed_at(failed[0]) if failed else job.now
@@ -126,6 +127,7 @@ def _first_death(job: JobState, own: list[ProcessState]) -> tuple[ProcessState, 
     """With the ranks that died alike."""
     own = sorted(own, key=first_raised_at)
     deaths = [with_its_batch(job, process, describe_death(job, process)) for process in own]
+    deaths = [with_its_call(job, process, death) for process, death in zip(own, deaths, strict=True)]
     death = deaths[0]
     ranks = []
     for process, other in zip(own, deaths, strict=True):
@@ -370,7 +372,8 @@ def _verdict(
     more: tuple[Message, ...] = (),
 ) -> Verdict:
     death = traced_back(job, death)
-    waiting = without(job.ranks, culprits) if death.cause != "terminated" else ()
+    is_a_world = all(process.has_rank for process in job.ranks.values())
+    waiting = without(job.ranks, culprits) if death.cause != "terminated" and is_a_world else ()
     summary = with_defaults(death.summary, ranks=culprits)
     if culprits and waiting and "result_is_whole" not in death.evidence and death.cause != "stopped_by_guard":
         key = "crash.with_the_rest" if _may_all_fail(job, death, culprits, waiting) else "crash.with_followers"

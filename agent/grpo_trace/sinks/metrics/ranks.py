@@ -38,6 +38,7 @@ STATES = (
     "checkpoint",
     "shutdown",
     "update",
+    "idle",
 )
 
 
@@ -47,6 +48,8 @@ def state_of(beat: Heartbeat, is_culprit: bool, is_held_up: bool) -> int:
         return STATES.index("stopped")
     if is_culprit:
         return STATES.index("stalled")
+    if beat.at_rest:
+        return STATES.index("idle")
     if is_held_up or beat.in_collective:
         return STATES.index("waiting")
     return STATES.index(beat.phase if beat.phase in STATES else "other")
@@ -62,6 +65,7 @@ class RankMetrics:
         self._lag = make.gauge(
             "grpo.collective.lag", "{collective}", "Collectives in which ranks of any node wait for this one"
         )
+        self._node = make.shared["grpo.node"]
         self._ranks: dict[int, RankId] = {}
         self._groups: defaultdict[RankId, LabelLimit] = defaultdict(lambda: LabelLimit(MAX_GROUPS))
         self._members: dict[tuple[RankId, str], Labels] = {}
@@ -88,10 +92,10 @@ class RankMetrics:
         if rank is None:
             return
         stalls = [stall for stall in self._stalls.values() if stall.concerns(rank.role)]
-        is_culprit = any(rank.number in stall.ranks for stall in stalls)
+        is_culprit = any(rank.number in stall.ranks or (self._node, beat.pid) in stall.workers for stall in stalls)
         is_held_up = any(rank.number in stall.waiting for stall in stalls)
         self._state.set(state_of(beat, is_culprit, is_held_up), rank_labels(rank))
-        self._silence.set(beat.silence, rank_labels(rank))
+        self._silence.set(0.0 if beat.at_rest else beat.silence, rank_labels(rank))
         if beat.step is not None:
             self._step.set(beat.step, rank_labels(rank))
         for progress in beat.collectives or ():

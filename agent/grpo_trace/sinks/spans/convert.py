@@ -127,7 +127,7 @@ class _Rank:
         self._cut = step.finding(trace.rank)
 
     def span(self) -> ReadableSpan:
-        step, name = self._step, rank_name(self._trace.rank_id)
+        step, name = self._step, rank_name(self._trace)
         waited = sum(span.waited for span in self._trace.spans if span.thread == 0)
         attributes = self._shared | time_attributes(self._end - self._start - waited, waited) | self._cut
         attributes |= {"grpo.span": "rank", **signal_attributes(step.part.signals)}

@@ -178,7 +178,8 @@ def exit_snapshot(
             calls=traced.served_calls(end),
         )
 
-    if crash := read_crash(traced.journals / f"{traced.pid}.stacks"):
+    dumps = (read_crash(traced.journals / f"{traced.pid}.{name}") for name in ("stacks", "stderr"))
+    if crash := next(filter(None, dumps), None):
         return taken(crash, "crash")
     if exiting:
         return taken(exiting.frames, "exit")

@@ -1,10 +1,10 @@
-"""A flame graph for each phase, from the stack samples of all ranks."""
+"""A flame graph for each role and phase, from the stack samples of all its ranks."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from grpo_trace.diagnosis import code
-from grpo_trace.ui.stacks import owner, short_file
+from grpo_trace.ui.stacks import owner, short_file, working_thread
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace_model.base import Record
@@ -17,8 +17,10 @@ _NARROWEST = 0.002
 _LONGEST_GAP_SECONDS = 5.0
 _LONGEST_QUIET_GAP_SECONDS = 25.0
 
-_StackKey = tuple[str, bool, bool, Stack]
-"""The phase, whether it is the main thread, whether it waits in a collective, and its frames."""
+_Place = tuple[str, str]
+"""A role and a phase."""
+_StackKey = tuple[_Place, bool, bool, Stack]
+"""Where, whether it is the main thread, whether it waits in a collective, and its frames."""
 
 
 class Flame(Record, frozen=True, omit_defaults=False):
@@ -28,6 +30,8 @@ class Flame(Record, frozen=True, omit_defaults=False):
     seconds: float
     boxes: list[tuple[int, int, float, float]]
     """Callers first: the depth, the frame's number, its seconds, and those of them in a collective."""
+    role: str = ""
+    """Empty in a job with one world."""
 
 
 class Flames(Record, frozen=True, omit_defaults=False):
@@ -47,14 +51,18 @@ class FlameGraphs:
     def __init__(self, reader: RunReader) -> None:
         self._reader = reader
         self._seconds: dict[_StackKey, float] = {}
-        self._samples: Counter[tuple[str, bool]] = Counter()
+        self._samples: Counter[tuple[_Place, bool]] = Counter()
         self._last: dict[tuple[str, int], StackSample] = {}
         reader.on(StackSample, self._add)
 
     def finish(self, directory: str) -> Flames:
-        roots: dict[tuple[str, bool], _Box] = defaultdict(_Box)
-        for (phase, is_main, is_waiting, stack), seconds in self._seconds.items():
-            path = [roots[phase, is_main]]
+        roots: dict[tuple[_Place, bool], _Box] = defaultdict(_Box)
+        has_roles = self._reader.has_roles
+        samples: Counter[tuple[_Place, bool]] = Counter()
+        for ((role, phase), is_main), count in self._samples.items():
+            samples[(role if has_roles else "", phase), is_main] += count
+        for ((role, phase), is_main, is_waiting, stack), seconds in self._seconds.items():
+            path = [roots[(role if has_roles else "", phase), is_main]]
             for frame in filter(code.has_source, reversed(stack)):
                 # A library's function is one box. The user's is split by line, since that is what they can change.
                 path.append(path[-1].callees[frame if code.is_users(frame) else Frame(frame.file, 0, frame.function)])
@@ -63,9 +71,9 @@ class FlameGraphs:
                 box.waited += seconds * is_waiting
         numbers: dict[Frame, int] = {}
         graphs = []
-        for (phase, is_main), root in sorted(roots.items(), key=lambda pair: -pair[1].seconds):
+        for (place, is_main), root in sorted(roots.items(), key=lambda pair: -pair[1].seconds):
             boxes = _boxes(root, _BOXES_SHOWN // len(roots), numbers)
-            graphs.append(Flame(phase, is_main, self._samples[phase, is_main], round(root.seconds, 2), boxes))
+            graphs.append(Flame(place[1], is_main, samples[place, is_main], round(root.seconds, 2), boxes, place[0]))
         frames = []
         for frame in numbers:
             file = short_file(frame.file, directory)
@@ -84,13 +92,16 @@ class FlameGraphs:
             self._trim()
 
     def _count(self, sample: StackSample, seconds: float, samples: int) -> None:
-        phase = sample.phase or BETWEEN_PHASES
+        process = self._reader.job.processes.get((self._reader.node, sample.pid))
+        is_presumed = process is not None and process.identity is not None and process.identity.presumed
+        place = process.role if process and not is_presumed else "", sample.phase or BETWEEN_PHASES
+        main = working_thread(sample)
         for thread in sample.threads:
-            if thread.frames:
-                is_main = thread.tid == sample.pid
-                key = phase, is_main, is_main and sample.in_collective, thread.frames
+            if thread.frames and not code.is_idle_actor(thread.frames):
+                is_main = thread.tid == main
+                key = place, is_main, is_main and sample.in_collective, thread.frames
                 self._seconds[key] = self._seconds.get(key, 0.0) + seconds
-                self._samples[phase, is_main] += samples
+                self._samples[place, is_main] += samples
 
     def _trim(self) -> None:
         """Rare stacks lose their inner frames. Their time stays with their callers."""
@@ -99,8 +110,8 @@ class FlameGraphs:
             if not rare:
                 return
             for key in rare[: _STACKS_HELD // 2]:
-                phase, is_main, is_waiting, frames = key
-                shorter = phase, is_main, is_waiting, frames[len(frames) // 4 + 1 :]
+                place, is_main, is_waiting, frames = key
+                shorter = place, is_main, is_waiting, frames[len(frames) // 4 + 1 :]
                 seconds = self._seconds.pop(key)
                 self._seconds[shorter] = self._seconds.get(shorter, 0.0) + seconds
 

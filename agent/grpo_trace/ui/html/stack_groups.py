@@ -70,7 +70,7 @@ class StackGrouper:
     def finish(self, directory: str) -> Stacks:
         finding = self._finding
         role = (finding and finding.role) or self._reader.job.role
-        culprits = [(role, rank) for rank in finding.ranks] if finding else []
+        culprits = self._reader.culprits_of(finding) if finding else []
         waiting = [(role, rank) for rank in finding.waiting] if finding else []
         latest, saved = self._latest(), self._saved(role)
         # What was saved as a rank died is from before its death.

@@ -61,6 +61,7 @@ class _RoleLanes:
     def __init__(self, role: str, reader: RunReader, steps: StepTimes, phases: PhaseNumbering) -> None:
         self._reader, self._steps, self._phases = reader, steps, phases
         alarms = [finding for finding in reader.findings if is_verdict(finding) and finding.concerns(role)]
+        self._role, self._alarms = role, alarms
         self._marked = {
             (finding.attempt, finding.step + offset)
             for finding in alarms[:_FINDINGS_MARKED]
@@ -103,6 +104,8 @@ class _RoleLanes:
 
     def rows(self, summaries: list[RankSummary], encoder: RowEncoder, has_nodes: bool, roles: int) -> list[Row]:
         """The page's room is shared among `roles` roles."""
+        workers = (key for alarm in self._alarms if alarm.workers for key in self._reader.culprits_of(alarm))
+        self._culprits |= dict.fromkeys(number for _, number in workers)
         ranks = {each.rank: each for each in summaries if each.rank in self._lanes}
         if not ranks:
             return []
@@ -138,7 +141,13 @@ class _RoleLanes:
         wanted = [*reversed(lane.marked), *spikes[:_OUTLIERS], *reversed(lane.recent)]
         closeups = encoder.closeups(wanted, spans) + encoder.unfinished_step(lane)
         blame = self._blame([rank])
-        facts = [tr(f"page.role.{blame}") if blame else "", rank.node if has_nodes else ""]
+        stored = self._reader.ranks.get((self._role, rank.rank))
+        worker = stored.identity.worker if stored and not stored.identity.has_rank else None
+        facts = [
+            tr(f"page.role.{blame}") if blame else "",
+            worker.name if worker else "",
+            rank.node if has_nodes else "",
+        ]
         note = note or " · ".join(filter(None, facts))
         return Row(name_ranks([rank]), note, blame, encoder.blocks(lane.ranges), closeups)
 

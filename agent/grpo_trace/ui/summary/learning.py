@@ -7,6 +7,7 @@ from grpo_trace.diagnosis.learning.series import KINDS, Series, weighted_sum
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.figures import Learning, Signal
 from grpo_trace.ui.summary.reader import RunReader
+from grpo_trace.ui.summary.reward_names import RewardNames
 from grpo_trace_model.signals import EvaluationSeen, RolloutSeen, UpdateSeen
 
 _MEANS = ("loss", "kl", "grad_norm", "entropy", "surprise", "advantage_size", "rollout_gap")
@@ -23,7 +24,8 @@ class LearningCurves:
         self.overflows_at: float | None = None
         self.total, self.evaluation = Curve(), Curve()
         """The weighted sum of the rewards, in training and in evaluation."""
-        self._series = Series()
+        self._series, self._names = Series(), RewardNames()
+        self._rewarded_role: str | None = None
         for kind in KINDS:
             reader.on(kind, self._series.observe)
         reader.on(EvaluationSeen, self._add_evaluation)
@@ -77,12 +79,14 @@ class LearningCurves:
             self.curves["length"].add_many(step, attempt, rank, sum(lengths), len(lengths), min(lengths), max(lengths))
         if rollout.truncated:
             self.curves["truncated"].add(step, attempt, rank, sum(rollout.truncated) / len(rollout.truncated))
-        if rollout.prompts and any(column.values for column in rollout.rewards):
+        is_rewarded = bool(rollout.prompts) and any(column.values for column in rollout.rewards)
+        if is_rewarded and self._rewarded_role in (None, seen.rank_role):
+            self._rewarded_role = seen.rank_role
             total, count = weighted_sum(rollout.rewards), len(rollout.prompts)
             self.total.add_many(step, attempt, rank, total, count, total / count, total / count)
         for column in rollout.rewards:
             if values := [value for value in column.values if value is not None]:
-                curve = self.rewards[column.name]
+                curve = self.rewards[self._names.shown(seen.rank_role, column.name)]
                 curve.add_many(step, attempt, rank, sum(values), len(values), min(values), max(values))
             if column.non_finite:
                 self.non_finite["reward"].add(rollout.step)

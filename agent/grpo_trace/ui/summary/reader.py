@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from grpo_trace.console import progress
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
+from grpo_trace.diagnosis.worker_numbers import WorkerNumbers
 from grpo_trace.i18n import tr
 from grpo_trace.store.bundle import origin
 from grpo_trace.store.run import open_run
@@ -20,6 +21,7 @@ from grpo_trace.store.segments import read_segment, size_of
 from grpo_trace.store.skimming import skimming
 from grpo_trace.ui.verdict import by_importance
 from grpo_trace_model import observations as seen
+from grpo_trace_model.findings import Finding
 from grpo_trace_model.observation import Observation, ProcessObservation
 from grpo_trace_model.restarts import JobRestarted
 
@@ -41,6 +43,7 @@ def implied_identity(job: JobState, node: str, digest: seen.StepDigest) -> seen.
         rank=digest.rank,
         rank_role=digest.rank_role,
         attempt=digest.attempt,
+        has_rank=digest.has_rank,
     )
 
 
@@ -56,6 +59,8 @@ class RunReader:
         self.job = JobState(keeps_history=False)
         self.ranks: dict[RankKey, StoredRank] = {}
         """The last process of each rank. Unlike `job.ranks`, it has those that a restart with fewer ranks left out."""
+        self._places: dict[ProcessState, RankKey] = {}
+        self._numbers = WorkerNumbers()
         self.damaged = set(self.run.damaged)
         self.unknown_kinds: set[str] = set()
         """Of observations that were skipped, since only a later release has them."""
@@ -106,7 +111,8 @@ class RunReader:
                     reports = read_segment(segment, self.damaged.add, self.unknown_kinds.add, decode)
                     for report in map(node.align, reports):
                         self.job.hear(node.name, report.time)
-                        for observation in report.observations:
+                        for stored in report.observations:
+                            observation = self._numbers.renumbered(node.name, stored)
                             for handler in handlers[type(observation)]:
                                 handler(observation)
                     advance(size_of(segment))
@@ -125,9 +131,26 @@ class RunReader:
             self.ranks = {key: rank for key, rank in self.ranks.items() if key[0] in real}
 
     def _add_rank(self, identity: seen.ProcessSeen) -> None:
+        self._drop_earlier_place(identity)
         # A restart can move a rank to a node that was read earlier.
         if identity.rank is not None and identity.attempt >= self.attempt_of((identity.rank_role, identity.rank)):
             self.ranks[identity.rank_role, identity.rank] = StoredRank(identity, self.process_of(identity))
+
+    def _drop_earlier_place(self, identity: seen.ProcessSeen) -> None:
+        """A driver first passes for rank 0, and an actor may learn its rank and its role only later."""
+        if identity.rank is None:
+            return
+        process = self.process_of(identity)
+        earlier = self._places.pop(process, None)
+        if identity.worker and earlier in self.ranks and self.ranks[earlier].process is process:
+            del self.ranks[earlier]
+        self._places[process] = identity.rank_role, identity.rank
+
+    def culprits_of(self, finding: Finding) -> list[RankKey]:
+        """Once the run has been read."""
+        ranks = [(finding.role or self.job.role, rank) for rank in finding.ranks]
+        workers = (self.job.processes.get(worker) for worker in finding.workers)
+        return ranks + [self._places[process] for process in workers if process in self._places]
 
     def _identify(self, digest: seen.StepDigest) -> None:
         if digest.attempt > self.attempt_of((digest.rank_role, digest.rank)):

@@ -27,6 +27,7 @@ from grpo_trace.ui.summary.figures import (
 )
 from grpo_trace.ui.summary.learning import LearningCurves
 from grpo_trace.ui.summary.reader import RankKey, RunReader, StoredRank
+from grpo_trace.ui.summary.reward_names import RewardNames
 from grpo_trace_model import observations as seen
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.restarts import Resumption
@@ -50,6 +51,7 @@ class RunTotals:
         self._last_digests: dict[RankKey, seen.StepDigest] = {}
         self._notices: dict[str, None] = {}
         self._rewards: dict[str, Reward] = {}
+        self._reward_names = RewardNames()
         self._overflowed: dict[str, list[float]] = defaultdict(list)
         """By reward, the extremes of the steps whose sum is too large for a curve."""
         self._endpoints: dict[str, Endpoint] = {}
@@ -165,15 +167,16 @@ class RunTotals:
             endpoint.longest = max(endpoint.longest, requests.longest)
 
     def _add_reward(self, digest: seen.StepDigest, part: seen.RewardSummary) -> None:
-        reward = self._rewards.get(part.name) or self._rewards.setdefault(part.name, Reward(part.name))
+        name = self._reward_names.shown(digest.rank_role, part.name)
+        reward = self._rewards.get(name) or self._rewards.setdefault(name, Reward(name))
         reward.seconds += part.seconds
         reward.missing += part.missing
         if part.count > 0:
             total = part.mean * part.count
             reward.count += part.count
             if math.isinf(total):
-                self._overflowed[part.name] += part.low, part.high
-            curve = self.reward_curves[part.name]
+                self._overflowed[name] += part.low, part.high
+            curve = self.reward_curves[name]
             curve.add_many(digest.step or 0, digest.attempt, digest.rank, total, part.count, part.low, part.high)
 
 

@@ -18,7 +18,9 @@ from grpo_trace.ui.summary.figures import Environment, NodeSummary, RankSummary,
 from grpo_trace.ui.table import Table
 from grpo_trace_model.findings import Message
 from grpo_trace_model.restarts import Resumption
+from grpo_trace_model.workers import DRIVER
 
+_LONGEST_ACTOR_NAME = 40
 _ENDPOINTS_SHOWN = 10
 _HOSTS_NAMED = 4
 
@@ -29,7 +31,14 @@ def date_and_time(timestamp: float) -> str:
 
 def name_role(role: str | None, numbers: Sequence[int]) -> str:
     """Such as `ranks 0-3`, or `critic 0-3` in a job with several roles."""
+    if role == DRIVER and len(numbers) == 1:
+        return role
     return f"{role} {ranges(numbers)}" if role else ranks(numbers)
+
+
+def name_worker(role: str, number: int, name: str) -> str:
+    """For one without a rank, such as `Scorer 1 (judge)`."""
+    return name_role(role, [number]) + (f" ({name[:_LONGEST_ACTOR_NAME]})" if name else "")
 
 
 def name_ranks(summaries: Iterable[RankSummary]) -> str:

@@ -8,11 +8,13 @@ from grpo_trace.i18n import tr
 from grpo_trace.i18n.columns import WIDTH, labelled, wrapped
 from grpo_trace.i18n.finding_text import describe
 from grpo_trace.ui.summary import sections
-from grpo_trace.ui.summary.figures import RunSummary, Seconds
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, RunSummary, Seconds
 from grpo_trace.ui.table import Table
 from grpo_trace.ui.verdict import is_verdict, without_routine_waits
 
 _RANKS_SHOWN = 8
+# In a job with many roles, a table of only these would say nothing.
+_NO_WORK = {BETWEEN_PHASES, IDLE, "shutdown"}
 
 
 def render(run: RunSummary) -> str:
@@ -54,7 +56,7 @@ def _times(title: str, role: str | None, by_rank: Mapping[int, Mapping[str, Seco
     cells = {name: {rank: phases.get(name, Seconds()) for rank, phases in by_rank.items()} for name in names}
     means = {name: fmean(cell.own + cell.waited for cell in row.values()) for name, row in cells.items()}
     total = sum(means.values())
-    if not total:
+    if not total or (role and names <= _NO_WORK):
         return ""
     # The ranks that wait least are the ones that the others wait for.
     waited = {rank: sum(seconds.waited for seconds in phases.values()) for rank, phases in by_rank.items()}

@@ -83,12 +83,13 @@ def take_snapshot(
             gpu = history.state if history else None
             rows.append(RankRow(shown_role, rank, process, gpu, *outliers.classify(rank, process, gpu)))
     running = [process for process in job.all_ranks if process.heartbeat and not process.ended]
+    running = [process for process in running if not process.is_resting]
     return Snapshot(
         rows=sorted(rows, key=lambda row: (row.order, row.identity)),
         findings=findings,
         damaged=damaged,
         nodes=len(job.nodes),
-        unseen=tuple(rank for rank in range(job.world_size) if rank not in job.ranks),
+        unseen=_unseen(job),
         step=_usual_step(job.all_ranks),
         total_steps=job.total_steps,
         phases=Counter(process.phase for process in running).most_common(),
@@ -102,6 +103,15 @@ def take_snapshot(
     )
 
 
+def _unseen(job: JobState) -> tuple[int, ...]:
+    """Of the job's first world."""
+    for role in sorted(job.roles, key=lambda role: role != job.role):
+        world = job.of_role(role)
+        if all(process.has_rank for process in world.ranks.values()):
+            return tuple(rank for rank in range(world.world_size) if rank not in world.ranks)
+    return ()
+
+
 def _last_heard(job: JobState) -> float:
     return max((node.heard for node in job.nodes.values()), default=0.0)
 
@@ -109,6 +119,11 @@ def _last_heard(job: JobState) -> float:
 def _usual_step(ranks: Iterable[ProcessState]) -> int | None:
     steps = [process.step for process in ranks if process.step is not None]
     return median_low(steps) if steps else None
+
+
+def _numbers_of_workers(job: JobState, findings: list[Finding]) -> set[int]:
+    blamed = {worker for finding in findings for worker in finding.workers}
+    return {number for number, process in job.ranks.items() if (process.node, process.pid) in blamed}
 
 
 class _Outliers:
@@ -125,6 +140,8 @@ class _Outliers:
         notes = list(filter(is_slow, findings))
         self._culprits = {rank for finding in alarms for rank in finding.ranks}
         self._slow = {rank for finding in notes for rank in finding.ranks}
+        self._culprits |= _numbers_of_workers(job, alarms)
+        self._slow |= _numbers_of_workers(job, notes)
         self._waiting = {rank for finding in (*alarms, *notes) for rank in finding.waiting}
 
     def classify(self, rank: int, process: ProcessState, gpu: GpuState | None) -> tuple[int, Message | None, Tone]:
@@ -132,12 +149,14 @@ class _Outliers:
         beat, ended = process.heartbeat, process.ended
         if rank in self._culprits:
             return 0, message("page.role.culprit"), "bad"
-        if ended and ended.code:
+        if ended and ended.code and not process.serves_calls:
             return 1, message("top.note.died", code=ended.code), "odd"
         if ended:
             return 9, message("page.outcome.ended"), "quiet"
         if beat is None:
             return 8, None, "quiet"
+        if beat.at_rest and rank not in self._slow:
+            return 9, message("top.note.at_rest"), "quiet"
         if self._last_heard - beat.time > _UNHEARD_SECONDS:
             return 2, message("top.note.unheard", seconds=self._last_heard - beat.time), "odd"
         if beat.state in ("stopped", "traced"):
@@ -149,6 +168,8 @@ class _Outliers:
         has_stayed = beat.time - process.phase_began >= _NOTEWORTHY_SECONDS
         if rank in self._slow:
             return 5, message("top.note.slow"), "odd"
+        if not process.has_rank:  # it does not keep step with the others of its role
+            return 8, message("top.note.runs", function=beat.calls[0].name) if beat.calls else None, "plain"
         if self._most_wait and not is_waiting:
             return 5, message("top.note.not_waiting"), "odd"
         if has_stayed and (beat.step or 0) < (self._usual_step or 0):

@@ -13,7 +13,7 @@ from grpo_trace.store.layout import FINDINGS
 from grpo_trace.ui import verdict
 from grpo_trace.ui.progress import describe_progress
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES
-from grpo_trace.ui.summary.sections import date_and_time
+from grpo_trace.ui.summary.sections import date_and_time, name_worker
 from grpo_trace.ui.table import Table, one_line
 from grpo_trace.ui.top.snapshot import RankRow, Snapshot
 from grpo_trace_model.collectives import DEFAULT_GROUP
@@ -50,8 +50,10 @@ def status(snapshot: Snapshot) -> str:
 
 def totals(snapshot: Snapshot) -> str:
     step = f"{snapshot.step}/{snapshot.total_steps}" if snapshot.total_steps else str(snapshot.step)
+    rankless = sum(not row.process.has_rank for row in snapshot.rows)
     facts = [
-        tr("top.ranks", count=len(snapshot.rows)),
+        tr("top.ranks", count=len(snapshot.rows) - rankless),
+        tr("top.workers", count=rankless) if rankless else "",
         tr("page.run.nodes", count=snapshot.nodes) if snapshot.nodes > 1 else "",
         tr("page.run.attempts", count=snapshot.attempt + 1) if snapshot.attempt else "",
         "" if snapshot.step is None else tr("top.step", step=step),
@@ -100,11 +102,14 @@ def table(rows: Sequence[RankRow], snapshot: Snapshot) -> list[str]:
 def _cells(row: RankRow) -> dict[str, str]:
     process, beat = row.process, row.process.heartbeat
     rank = f"{row.role} {row.rank}" if row.role else str(row.rank)
+    if process.worker and not process.has_rank:
+        rank = name_worker(process.role, row.rank, process.worker.name)
     cells = {"rank": rank, "note": sentence(row.note) if row.note else "", "node": process.node}
     if row.gpu:
         cells["gpu"] = _gpu(row.gpu)
     if beat:
         cells["step"] = "-" if beat.step is None else str(beat.step)
+    if beat and not beat.at_rest:
         cells["phase"] = beat.phase or BETWEEN_PHASES
         cells["in_phase"] = _seconds(beat.time - process.phase_began)
         cells["silence"] = _seconds(beat.silence)

@@ -116,6 +116,8 @@ class StackScreen(Screen[None]):
 def stack_of(row: RankRow, snapshot: Snapshot) -> Text:
     text = Text()
     title = tr("top.stack.title", rank=row.rank, pid=row.process.pid, node=row.process.node)
+    if not row.process.has_rank:
+        title = tr("top.stack.worker_title", pid=row.process.pid, node=row.process.node)
     text.append(inert(tr("role.summary", role=row.role, what=title) if row.role else title), "bold")
     sample = latest_sample(row.process)
     if sample is None:
@@ -139,6 +141,7 @@ def _finding_about(row: RankRow, snapshot: Snapshot) -> Finding | None:
     """The open stall or crash that names a line of this rank."""
     for finding in snapshot.findings:
         is_fault = finding.status == "open" and finding.kind in ("stall", "crash")
-        if is_fault and finding.concerns(row.process.role) and finding.ranks[:1] == (row.rank,):
+        is_first = finding.ranks[:1] == (row.rank,) or finding.workers[:1] == ((row.process.node, row.process.pid),)
+        if is_fault and finding.concerns(row.process.role) and is_first:
             return finding
     return None

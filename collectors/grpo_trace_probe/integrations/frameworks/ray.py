@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from grpo_trace_probe import remote_calls, roles
+from grpo_trace_probe import failures, remote_calls, roles
 from grpo_trace_probe.hooks import Watch, version_of
-from grpo_trace_probe.integrations import ray_cluster, ray_workers
+from grpo_trace_probe.integrations import ray_cluster, ray_errors, ray_workers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _FUNCTIONS = "ray._private.function_manager:FunctionActorManager"
 
 roles.before_joining.append(ray_workers.read_own_rank)
+failures.origin_readers.append(ray_errors.origin_of)
 
 
 def _connected(*_: object) -> None:

@@ -1,4 +1,4 @@
-// A flame graph for each phase, as boxes of text that the browser can search.
+// A flame graph for each role and phase, as boxes of text that the browser can search.
 
 const BOX_HEIGHT = 20;
 const FEW_SAMPLES = 20;
@@ -82,16 +82,18 @@ function flameGraph(graph) {
 
 function mountFlames(chips, holder) {
   const main = data.flames.graphs.filter((graph) => graph.is_main);
-  const total = main.reduce((sum, graph) => sum + graph.seconds, 0);
   const hues = new Map(data.phases);
-  for (const { phase, seconds } of main) {
+  main.sort((one, other) => one.role.localeCompare(other.role));
+  for (const { role, phase, seconds } of main) {
+    const total = main.reduce((sum, graph) => sum + (graph.role === role ? graph.seconds : 0), 0);
+    const name = role ? `${role}: ${phase}` : phase;
     const share = element("span", "aside", `${Math.round((100 * seconds) / total) || "<1"}%`);
     const chip = chips.appendChild(
-      element("button", "", element("i", `swatch ${hues.get(phase) ?? "slate"}`), phase, share),
+      element("button", "", element("i", `swatch ${hues.get(phase) ?? "slate"}`), name, share),
     );
     chip.onclick = () => {
       for (const other of chips.children) other.ariaPressed = other === chip;
-      const graphs = data.flames.graphs.filter((graph) => graph.phase === phase);
+      const graphs = data.flames.graphs.filter((graph) => graph.phase === phase && graph.role === role);
       holder.replaceChildren(...graphs.sort((one, other) => other.is_main - one.is_main).map(flameGraph));
     };
   }
