@@ -243,6 +243,8 @@ class Update(Record, frozen=True):
     """What the pipeline stage before this one sent was not finite."""
     bad_output_gradient: bool = False
     """The same of the gradient from the stage after it."""
+    logs_nan: bool = False
+    """The trainer logs a loss that is not finite as it is."""
 
 
 Event = Rollout | Update | Evaluation | batches.Event

@@ -129,7 +129,7 @@ class RemoteGraph:
             self._follow_remote_wait(process, root, wait)
         elif shortage := self._shortage_behind_a_poll(process):
             self._ends[process] = End(process, root, Claim.HELD, shortage=shortage)
-        elif not (process.is_resting and chain.end.blocker == "idle"):
+        elif not (process.is_resting and (chain.end.blocker == "idle" or not chain.end.frames)):
             claim = remote_waits.claim_of(process, chain)
         if claim is not None:
             self._ends[process] = End(process, root, claim)

@@ -58,6 +58,7 @@ def add_loss(loss: Any) -> None:
     step, micro_step = UPDATES.step, UPDATES.step.micro_steps - 1
 
     def use(value: float) -> None:
+        step.fields["logs_nan"] = True
         step.add("loss", value, 0 if micro_step else 1)
         step.count_non_finite("loss", micro_step, not math.isfinite(value))
 

@@ -67,7 +67,7 @@ class Tracer:
 
     def follow(self, step: int, start: float, end: float, state: JournalState) -> None:
         """A worker that counts no steps is told of each of the controller's, once it is over."""
-        if state.step is not None or end <= self.backlog.start:
+        if not self._assignment.is_worker or state.step is not None or end <= self.backlog.start:
             return
         if not self._follows:
             self._send(start, state, whole=True)

@@ -31,7 +31,7 @@ def judge(state: LearningState) -> Verdict | None:
     why = messages(
         _outcome(episode),
         message("nan.root_norm", norm=sample.grad_norm or 0.0, groups=sample.bad_groups) if sample.bad_groups else None,
-        message("nan.hidden_loss") if first.has_bad_loss and not sample.replicas else None,
+        message("nan.hidden_loss") if first.has_bad_loss and not (sample.replicas or sample.logs_nan) else None,
     )
     advice = messages(
         message("nan.stop_now") if episode.ruined_at is not None else None,
