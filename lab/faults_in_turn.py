@@ -1,6 +1,6 @@
 """Jobs that take minutes to start, so that one run has several faults. A hang is released once it has been reported.
 
-python -m lab.faults_in_turn verl|swift-ray WORK [--record FOLDER]
+python -m lab.faults_in_turn NAME WORK [--record FOLDER]
 """
 
 import argparse
@@ -22,6 +22,7 @@ from lab.scenario import Scenario
 # A second finding for the same fault would come within this time.
 _AFTERMATH_SECONDS = 3
 _LONGEST_HANG_SECONDS = 90
+_POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Fault:
 class Series:
     scenario: Scenario
     faults: tuple[Fault, ...]
-    hung_request: int
+    hung_request: int | None = None
     """The scorer holds this one back, as the fault `scorer_hangs`."""
 
     def is_told_by(self, changes: Sequence[Finding]) -> bool:
@@ -59,7 +60,12 @@ _VERL_FAULTS = (
         "RewardLoopWorker",
         Expected("stall", "scorer_silent", (), "requests.post(", ("ask_scorer", "/v1/score")),
     ),
-    Fault("rank_hangs", 5, "actor_rollout_ref", Expected("stall", "unknown", (1,), "kernel_done.wait()", ("forward",))),
+    Fault(
+        "rank_hangs",
+        5,
+        "actor_rollout_ref",
+        Expected("stall", "unknown", (1,), "time.sleep(0.5)", ("forward", "in _spoil")),
+    ),
     Fault(
         "nan_in_forward",
         6,
@@ -70,8 +76,12 @@ _VERL_FAULTS = (
 )
 _SWIFT_FAULTS = (
     Fault("scorer_hangs", 3, "driver", Expected("stall", "scorer_silent", (), "requests.post(", ("/v1/score",))),
-    Fault("error", 4, "train", Expected("crash", "exception", (1,), "hidden.view(7, 11)", ("RuntimeError",))),
+    Fault("error", 4, "train", Expected("crash", "exception", (0,), "hidden.view(7, 11)", ("RuntimeError",))),
 )
+_CONSTANT_REWARD = Expected("learning", "constant_reward", (), "async def has_no_error")
+_EVALUATING_AND_SAVING = {"trainer.test_freq": 3, "trainer.save_freq": 3, "trainer.val_before_train": "true"}
+_KILL = ("--on-stall", "kill")
+
 SERIES = {
     "verl": Series(
         Scenario(
@@ -87,7 +97,7 @@ SERIES = {
                 },
             ),
             _VERL_FAULTS[-1].expected,
-            stall_after=15,
+            stall_after=30,
             needs=("verl", "swift"),
         ),
         _VERL_FAULTS,
@@ -96,14 +106,51 @@ SERIES = {
     "swift-ray": Series(
         Scenario(
             "swift-ray-faults",
-            "the driver's scorer hangs; then a method of one rank raises",
-            swift_ray_job.grpo(ranks=2, plugins=("megatron_flaws",), variables={"FLAW": "error", "FLAWED_RANK": "1"}),
+            "the driver's scorer hangs; then a method of a training rank raises",
+            swift_ray_job.grpo(plugins=("megatron_flaws",), variables={"FLAW": "error", "FLAWED_RANK": "0"}),
             _SWIFT_FAULTS[-1].expected,
             stall_after=60,
             needs=("megatron", "ray"),
         ),
         _SWIFT_FAULTS,
         hung_request=2,
+    ),
+    "verl-slow": Series(
+        Scenario(
+            "verl-slow",
+            "healthy: the engine takes 150 s to start, and one rollout takes 5 minutes",
+            verl_job.grpo("slow_start@0 slow_rollout@5", is_repeatable=True, options=_EVALUATING_AND_SAVING),
+            None,
+            stall_after=None,
+            needs=("verl", "swift"),
+            options=_KILL,
+        ),
+        (),
+    ),
+    "verl-older": Series(
+        Scenario(
+            "verl-older",
+            "the older trainer, with a reward that is always 1",
+            verl_job.grpo(
+                steps=8, reward="has_no_error", options={**_EVALUATING_AND_SAVING, "trainer.use_v1": "false"}
+            ),
+            _CONSTANT_REWARD,
+            stall_after=None,
+            needs=("verl", "swift"),
+        ),
+        (Fault("constant_reward", 1, "actor_rollout_ref", _CONSTANT_REWARD),),
+    ),
+    "swift-ray-slow": Series(
+        Scenario(
+            "swift-ray-slow",
+            "healthy: vLLM takes 150 s more to start, and one rollout takes 5 minutes",
+            swift_ray_job.grpo(variables={"SLOW_ENGINE": "1"}),
+            None,
+            stall_after=None,
+            needs=("megatron", "ray"),
+            options=_KILL,
+        ),
+        (),
     ),
 }
 
@@ -112,8 +159,9 @@ def run(series: Series, work: Path, stall_after: float | None = None) -> runner.
     run_dir = work / "run"
 
     def release() -> None:
-        alarms = [alarm.time for alarm in alarms_among(read_findings(run_dir))]
-        for begun in work.glob("begun-*"):
+        time.sleep(_POLL_SECONDS)
+        for begun in work.glob("begun-*_hangs"):
+            alarms = [alarm.time for alarm in alarms_among(read_findings(run_dir))]
             since = begun.stat().st_mtime
             reported = min((moment for moment in alarms if moment > since), default=since + _LONGEST_HANG_SECONDS)
             if time.time() > reported + _AFTERMATH_SECONDS:
@@ -123,7 +171,7 @@ def run(series: Series, work: Path, stall_after: float | None = None) -> runner.
     return runner.run(scenario, work, run_dir, stall_after or scenario.stall_after, release)
 
 
-def _holding_back(request: int, work: Path) -> Behaviour:
+def _holding_back(request: int | None, work: Path) -> Behaviour:
     begun = work / "begun-scorer_hangs"
     numbers = iter(range(sys.maxsize))
 
@@ -155,7 +203,8 @@ def main() -> int:
         print(f"{fault.name:20}{'right' if any(map(fault.is_told_by, alarms)) else 'WRONG'}")
     if arguments.record:
         recording.record(outcome.run_dir, work, arguments.record / f"{series.scenario.name}{recording.SUFFIX}")
-    return int(not series.is_told_by(changes))
+    print(f"{len(alarms)} alarms, exit code {outcome.exit_code}")
+    return int(not series.is_told_by(changes) or (not series.faults and outcome.exit_code != 0))
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ def ray_environment(gpus: int = 2) -> Iterator[dict[str, str]]:
             "RAY_OVERRIDE_RESOURCES": f'{{"CPU": 16, "GPU": {gpus}, "TPU": 0}}',  # Only numbers to Ray's scheduler.
             "RAY_prestart_worker_first_driver": "0",
             "RAY_enable_worker_prestart": "0",
+            "RAY_worker_register_timeout_seconds": "600",
             "RAY_worker_niceness": "0",  # At its usual 15, the actors starve on a busy machine.
             "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "300000000",
             "NO_PROXY": "127.0.0.1",

@@ -30,14 +30,15 @@ class Server:
         request = repr((self._version, prompt_ids, sampling_params["temperature"]))
         self._requests[request] += 1
         seed = zlib.crc32(request.encode()) + self._requests[request]
-        if verl_faults.is_due("slow_rollout", self._version + 1):
+        is_training = sampling_params["temperature"] > 0
+        if is_training and verl_faults.is_due("slow_rollout", self._version + 1):
             await asyncio.sleep(SLOW_ROLLOUT_SECONDS)
-        if verl_faults.is_due("server_hangs", self._version + 1):
+        if is_training and verl_faults.is_due("server_hangs", self._version + 1):
             free_slot, loop = asyncio.Event(), asyncio.get_running_loop()
             verl_faults.on_release("server_hangs", lambda: loop.call_soon_threadsafe(free_slot.set))
             await free_slot.wait()
         torch.manual_seed(seed)
-        return self._sample(prompt_ids, sampling_params["temperature"] > 0)
+        return self._sample(prompt_ids, is_training)
 
     def _sample(self, prompt_ids: list[int], is_random: bool) -> SimpleNamespace:
         options = {"do_sample": is_random, "top_k": 0, "output_logits": True, "return_dict_in_generate": True}
