@@ -1,0 +1,55 @@
+"""A run of real verl with five faults in turn. The heartbeats and samples of its long start are left out."""
+
+from pathlib import Path
+
+import pytest
+
+from grpo_trace.demo.expected import alarms_among
+from grpo_trace.diagnosis.hub import Hub
+from grpo_trace.i18n import rendered
+from grpo_trace_model.observations import StepDigest
+from lab.faults_in_turn import SERIES
+from lab.recording import SUFFIX, recorded_reports
+
+RECORDING = Path(__file__).parents[1] / "data" / "controllers" / f"verl-faults{SUFFIX}"
+SERVER_HANGS, *LATER_FAULTS = SERIES["verl"].faults
+
+
+@pytest.fixture(scope="module")
+def reports():
+    return recorded_reports(RECORDING)
+
+
+@pytest.fixture(scope="module")
+def replies(reports):
+    hub = Hub("job")
+    return [hub.receive(report) for report in reports]
+
+
+@pytest.fixture(scope="module")
+def alarms(replies):
+    return alarms_among(rendered(finding) for reply in replies for finding in reply.findings)
+
+
+def test_the_hung_server_is_blamed_and_not_the_ranks_that_rest(alarms):
+    """It hung in the evaluation of step 2. Its probe answered too late to give the coroutine's line."""
+    assert (alarms[0].kind, alarms[0].role, alarms[0].step) == ("stall", SERVER_HANGS.role, 2)
+
+
+def test_each_later_fault_gets_one_alarm_with_its_role_rank_step_and_line(alarms):
+    assert [
+        fault.name for fault, alarm in zip(LATER_FAULTS, alarms[1:], strict=True) if not fault.is_told_by(alarm)
+    ] == []
+
+
+def test_a_note_on_learning_is_given_once_though_two_roles_share_the_signals(replies):
+    notes = {(each.id, each.role) for reply in replies for each in reply.findings if each.cause == "loss_near_zero"}
+    assert [role for _, role in notes] == ["actor_rollout_ref"]
+
+
+def test_each_step_has_one_root_with_the_controllers_times_and_its_groups(reports, replies):
+    digests = [each for report in reports for each in report.observations if isinstance(each, StepDigest)]
+    (second,) = (each for each in digests if (each.rank_role, each.step) == ("TaskRunnerV1", 2))
+    roots = [step for reply in replies for step in reply.steps if step.step]
+    assert sorted(root.step for root in roots) == list(range(1, 9))
+    assert [(root.start, root.end, root.groups) for root in roots if root.step == 2] == [(second.start, second.time, 4)]
