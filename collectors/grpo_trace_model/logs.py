@@ -192,3 +192,5 @@ class LogsRead(Observation, frozen=True, kw_only=True):
     """Only where the input has no output of the job."""
     has_output: bool = True
     """Of the job, and not only a person's words about it."""
+    is_nothing_trainable: bool = False
+    """The last count of trainable parameters before the last metrics is 0."""

@@ -22,6 +22,7 @@ from grpo_trace.sources.logs.saves import Saves
 from grpo_trace.sources.logs.stack_dumps import StackDumps
 from grpo_trace.sources.logs.start_up import RESTART_MARKERS, StartUp
 from grpo_trace.sources.logs.tracebacks import Traceback, Tracebacks
+from grpo_trace.sources.logs.trainable import TrainableCounts
 from grpo_trace.sources.logs.watchdog import Watchdog
 
 # Each with its budget of blocks. A thousand ranks that fail fill many.
@@ -69,6 +70,7 @@ class ConsoleLog:
         self.errors = ErrorLines()
         self.loss_scale = LossScale()
         self.saves = Saves()
+        self.trainable = TrainableCounts()
         self.own_lines = own_lines.OwnLines()
         self.report = BugReport()
         self.last_blocks: deque[str] = deque(maxlen=2)
@@ -127,6 +129,7 @@ class ConsoleLog:
             self.errors.read(block, position)
             self.loss_scale.read(block, position)
             self.saves.read(block, position)
+            self.trainable.read(block, position)
             self.last_blocks.append(block)
             # One character is ruled out many times faster than a word.
             present = [marker for marker in _MARKERS if marker[0] in block and marker in block]

@@ -124,6 +124,7 @@ class LogTimeline:
             printed=next(filter(None, map(_printed, self._logs)), ()),
             was_killed=any(log.own_lines.killed_at > began_at(log) for log in self._logs),
             has_output=has_output,
+            is_nothing_trainable=any(log.trainable.is_zero_at(log.metrics.last_line_at) for log in self._training),
             symptoms=() if has_output else tuple(symptom for report in reports for symptom in report.symptoms),
         )
 

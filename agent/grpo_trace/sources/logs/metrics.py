@@ -7,7 +7,7 @@ from heapq import merge
 
 from msgspec.structs import replace
 
-from grpo_trace.diagnosis.logs.curve import begins_again
+from grpo_trace.diagnosis.logs.curve import begins_again, is_non_finite
 from grpo_trace.sources.logs.figures import is_rounded, rows_of
 from grpo_trace.sources.logs.progress_bar import ProgressBar
 from grpo_trace.sources.logs.row_formats import Figures, HandwrittenLines, Table, named_figures
@@ -40,6 +40,8 @@ class Metrics:
         self._planned: int | None = None
         self._logged = 0
         self._longest = 0.0
+        self._has_figures = False
+        """More than a finite loss, which is all that a notebook's table may show."""
         self._numbers = StepNumbers()
         self._table = Table()
         self._handwritten = HandwrittenLines()
@@ -60,7 +62,7 @@ class Metrics:
         finishes = [position + found.start() for found in _FINISHED.finditer(block)] if has_finish else []
         self._finishes += finishes
         logged = self._recorded(self._numbered(block, position))
-        if self.last_line_at < 0:
+        if not self._has_figures:
             self._handwritten.read(block, position)
         if drawn := self.bar.read(block, position, self.last_line_at):
             self._reach(drawn[0], drawn[1], bool(self.step) and drawn[0] == 0)
@@ -72,7 +74,7 @@ class Metrics:
         """The lines that were still held back."""
         cut = self._dicts(self._unclosed, length - len(self._unclosed))
         numbered = [each for line in cut for each in self._number(line, self.bar.count)]
-        if self.last_line_at < 0:
+        if not self._has_figures:
             lines = (line for at, figures in self._handwritten.steps() for line in _lines(at, figures, is_short=True))
             numbered += [Numbered(line, self._own_step(line.row) or 0) for line in lines]
         latest = self.total_steps if self.bar.count else None
@@ -92,6 +94,7 @@ class Metrics:
         searched = 0
         for line in merge(self._dicts(text[:end], start), lines, key=lambda line: line.position):
             self.last_line_at = line.position
+            self._has_figures = self._has_figures or _has_figures(line.row)
             if (step := self._own_step(line.row)) is not None:
                 yield Numbered(line, step)
                 continue
@@ -166,6 +169,10 @@ def _lines(position: int, figures: Figures, is_short: bool) -> Iterator[MetricLi
     for row, layout, is_evaluation in rows_of(figures):
         if is_evaluation or row.loss is not None or row.grad_norm is not None or row.reward is not None:
             yield MetricLine(position, row, layout, is_evaluation, is_short)
+
+
+def _has_figures(row: Row) -> bool:
+    return row.reward is not None or row.grad_norm is not None or is_non_finite(row.loss)
 
 
 def _first(*figures: float | None) -> float | None:

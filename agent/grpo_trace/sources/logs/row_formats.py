@@ -24,6 +24,7 @@ _ANY_STEP = re.compile(
 )
 _ANY_FIGURE = re.compile(r"""([A-Za-z][\w/]{0,80})['"]? ?[:=] *([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf))\b""")
 _MEAN_REWARD = re.compile(r"(?:mean|avg|train)_rewards?|rewards?[_/](?:mean|avg)")
+_ROUNDED_TO_ZERO = re.compile(r"0\.0{2,}")
 _FEWEST_HANDWRITTEN, _MOST_HANDWRITTEN = 3, 20_000
 _STEP_COLUMNS = ("step", "global_step", "train/global_step", "_step")
 
@@ -47,7 +48,7 @@ def _rest_of_line(block: str, start: re.Match[str]) -> str:
 
 
 class HandwrittenLines:
-    """Those of a training loop of the user's own. They count only in a log that has no other metrics."""
+    """Those of the user's own loop or callback. They count only in a log whose other metrics are at most a loss."""
 
     def __init__(self) -> None:
         self._found: list[tuple[int, Figures]] = []
@@ -58,7 +59,10 @@ class HandwrittenLines:
             figures = {"reward" if _MEAN_REWARD.fullmatch(name) else name: value for name, value in pairs}
             before = block[max(step.start() - 40, 0) : step.start()].rpartition("\n")[2].lower()
             if "reward" in figures and "eval" not in before and len(self._found) < _MOST_HANDWRITTEN:
-                figures.pop("reward_std", None)  # it may be of a group or of the batch
+                if not any(name.startswith("rewards/") for name in figures):  # else they are a trainer's names
+                    figures.pop("reward_std", None)  # it may be of a group or of the batch
+                if _ROUNDED_TO_ZERO.fullmatch(figures.get("learning_rate", "")):
+                    del figures["learning_rate"]
                 when = {"iteration": f"{step[1]}/{step[2]}"} if step[2] else {}
                 self._found.append((position + step.start(), figures | when | {"global_step": step[1]}))
 

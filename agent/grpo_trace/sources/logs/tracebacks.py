@@ -37,6 +37,11 @@ _OF_TRAINING = re.compile(
     rf"torch|nccl|gloo|c10d|DataLoader|probability tensor|{_ENGINE}|{accelerators.ERROR.pattern}", re.IGNORECASE
 )
 _CHAINED = ("During handling of the above", "The above exception was the direct")
+_HOOK_FAILED, _HOOKS_ORIGINAL = "Error in sys.excepthook", "Original exception was:"
+# The frames, as `file:function`, of code that prints the error that ended a cell or a program, and of any printing.
+_PRINTS_THE_LAST = re.compile(r"IPython.core.(?:ultratb\.py:|\w+\.py:showtraceback)|:\w*excepthook$")
+_PRINTS = re.compile(r"\btraceback\.py:(?:print|format)_exc|\blogging.__init__\.py:(?:emit|format)")
+_MERE_WRAPPER = re.compile(r"(?:Failed to|Could not) import|because of the following error")
 _SURVIVED = re.compile(r"Exception in thread|Exception ignored|--- Logging error|exception was never retrieved")
 _NCCL_DETAIL = re.compile(r"nccl[A-Z]\w+: |Last error:")
 _LONGEST_MESSAGE = 2000
@@ -94,6 +99,7 @@ class _Writer:
     begun: int = 0
     """Tracebacks under way. Processes without a prefix can have several at once."""
     last_position: int = 0
+    hook_failed_at: int | None = None
     expects_source: bool = False
     is_in_thread: bool = False
     is_chained: bool = False
@@ -147,6 +153,12 @@ class Tracebacks:
             writer.is_the_last = True
         elif _AFTER_THE_LAST in text and writer.done:
             writer.done[-1] = replace(writer.done[-1], is_the_last=True)
+        elif _HOOK_FAILED in text:
+            writer.hook_failed_at = line.position
+        elif _HOOKS_ORIGINAL in text and writer.hook_failed_at is not None:
+            while writer.done and writer.done[-1].position > writer.hook_failed_at:
+                writer.done.pop()
+            writer.hook_failed_at = None
         elif _SURVIVED.search(text):
             writer.is_in_thread = True
         elif any(words in text for words in _CHAINED):
@@ -189,7 +201,8 @@ class Tracebacks:
             new = replace(_joined(wrapper, new, is_workers=True), type=kind, position=new.position)
         elif writer.done and (writer.is_chained or writer.is_workers):
             earlier = writer.done.pop()
-            new = replace(_joined(earlier, new, writer.is_workers), is_the_last=earlier.is_the_last or new.is_the_last)
+            is_the_last = earlier.is_the_last or new.is_the_last or _is_inside(new, _PRINTS_THE_LAST)
+            new = replace(_joined(earlier, new, writer.is_workers), is_the_last=is_the_last)
         writer.done.append(new)
         if len(self.first_seen) < _WRITERS_KEPT:
             self.first_seen.setdefault(new.type, new.position)
@@ -263,6 +276,10 @@ def _ends_a_traceback(writer: _Writer, name: str, line: Line) -> bool:
     return is_named_so and (writer.begun > 0 or line.is_tagged or _is_of_training(line.text))
 
 
+def _is_inside(traceback: Traceback, code: re.Pattern[str]) -> bool:
+    return any(code.search(f"{frame.file}:{frame.function}") for frame in traceback.frames)
+
+
 def _joined(earlier: Traceback, later: Traceback, is_workers: bool) -> Traceback:
     """One fault of two tracebacks: a DataLoader worker's inside its rank's, or an exception and the next."""
     if is_workers:
@@ -272,6 +289,14 @@ def _joined(earlier: Traceback, later: Traceback, is_workers: bool) -> Traceback
     if is_about_peers(later.text) and not is_about_peers(earlier.text) and earlier.is_of_training:
         # It failed, and then could not shut its process group down.
         return replace(earlier, frames=earlier.frames + later.frames[-1:])
+    if _is_inside(later, _PRINTS_THE_LAST):
+        return replace(earlier, position=later.position)
+    if _is_inside(later, _PRINTS) or _MERE_WRAPPER.search(later.message):
+        message = f"{earlier.message[:_LONGEST_MESSAGE]} ({later.text[:_LONGEST_CAUSE]})".strip()
+        # The earlier one's frames end where it was caught, and the later one's go on to the top.
+        callers = later.frames[-1:] if _is_inside(later, _PRINTS) else later.frames
+        frames, sources = (earlier.frames + callers)[-_FRAMES_KEPT:], later.sources | earlier.sources
+        return replace(earlier, position=later.position, message=message, frames=frames, sources=sources)
     if earlier.message not in later.message and not is_about_peers(later.text):
         later = replace(later, message=f"{later.message[:_LONGEST_MESSAGE]} ({earlier.text[:_LONGEST_CAUSE]})".strip())
     return replace(later, is_in_thread=earlier.is_in_thread)

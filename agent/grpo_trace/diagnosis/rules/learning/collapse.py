@@ -32,6 +32,9 @@ _POINTS_EXPLODED = 10
 # In nats per token. Healthy runs stay near 1 or below.
 _EXPLODED_KL = 5
 _EXPLODED_FACTOR = 30
+# No gain in reward excuses such a KL. A loop that logs no lengths is not a trainer's, and may sum it over the tokens.
+_RUNAWAY_KL, _RUNAWAY_SUMMED_KL = 100, 1000
+_DIVERGING_GRADIENT_FACTOR = 4
 _POINTS_COLLAPSED = 20
 _COLLAPSED_ENTROPY = 0.05
 _MOSTLY_FLAT = 0.8
@@ -69,7 +72,7 @@ def reward_fell(changes: Changes) -> Verdict | None:
     # A format reward that stays at 1 hides how much of the real reward is lost.
     shares = [each.share for name, each in fallen.items() if each.before > 0 and not is_auxiliary(name)]
     share = max([change.share, *shares])
-    if share < _NOTEWORTHY * leniency:
+    if share < _NOTEWORTHY * leniency and not _diverges(series, change, leniency):
         return None
     last_cause = fall.halfway + max(_STEPS_OF_LAG, 2 * (fall.halfway - fall.began))
     signs = [each for each in symptoms(series, change.before_steps[0]).values() if each.began <= last_cause]
@@ -105,6 +108,15 @@ def reward_fell(changes: Changes) -> Verdict | None:
     if [sign.name for sign in signs] == ["entropy_fell"] and signs[0].began <= fall.halfway + 1 and not jumps:
         cause = "entropy_collapse"
     return changes.verdict(cause, is_sure, summary, changed, why, culprit)
+
+
+def _diverges(series: Series, fall: trend.Change, leniency: float) -> bool:
+    """Harder prompts may move the KL or the gradient. Both at once make even a small fall the policy's."""
+    gradient = trend.between(series.grad_norm, fall.before_steps, fall.after_steps)
+    if gradient is None or gradient.score < trend.CLEAR * leniency:
+        return False
+    has_grown = gradient.after >= _DIVERGING_GRADIENT_FACTOR * leniency * gradient.before
+    return has_grown and "kl_rose" in symptoms(series, fall.before_steps[0])
 
 
 def _with_drifts(signs: list[Symptom], crept: list[Symptom]) -> list[Symptom]:
@@ -163,7 +175,7 @@ def exploded(changes: Changes) -> Verdict | None:
 
 
 def exploded_slowly(changes: Changes) -> Verdict | None:
-    """An alarm once the reward is getting worse, and until then a note."""
+    """An alarm once the reward is getting worse or the KL has run away, and until then a note."""
     progress, series = changes.progress, changes.series
     is_worse = progress.verdict == "worse"
     has_fallen = is_worse or (changes.leniency(*_EXPLOSIONS.values()) < 1 and progress.fell_at is not None)
@@ -175,7 +187,9 @@ def exploded_slowly(changes: Changes) -> Verdict | None:
             changed = [each for each in crept.values() if each.name != "shortened"]
             if has_fallen and (fall := _fall_in(progress)):
                 changed.append(fall)
-            return changes.verdict(cause, has_fallen, described(drift), changed)
+            runaway = (_RUNAWAY_KL if series.length else _RUNAWAY_SUMMED_KL) * changes.leniency(cause)
+            is_sure = has_fallen or (cause == "kl_explosion" and drift.after >= runaway)
+            return changes.verdict(cause, is_sure, described(drift), changed)
     return None
 
 

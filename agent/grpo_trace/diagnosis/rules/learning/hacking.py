@@ -14,6 +14,7 @@ from grpo_trace.diagnosis.learning.series import FEWEST_POINTS, Series, Track
 from grpo_trace.diagnosis.learning.symptoms import POINTS_HELD, Symptom
 from grpo_trace.diagnosis.rules.learning.changes import Cause, Changes, described, measured, of_function
 from grpo_trace.diagnosis.rules.learning.flat_rewards import SPARSE_COMPLETIONS
+from grpo_trace.diagnosis.rules.learning.length_limit import kept_from_answering
 from grpo_trace.diagnosis.verdict import Verdict, message
 
 _CLEAR_RISE = 0.1
@@ -95,6 +96,8 @@ def stuck(changes: Changes) -> Verdict | None:
         needed = math.inf
     since, value = at_worst[name], track.totals[-1] / track.weights[-1]
     is_sure = _completions(track, since) >= needed
+    if not signs and (cut_off := kept_from_answering(series, name, is_sure)):
+        return cut_off
     summary = message("hacking.stuck", name=winner[0], names=name, worst=value)
     if signs:
         summary = message("hacking.and", what=summary, sign=described(signs[0]))
@@ -116,6 +119,8 @@ def task_unscored(changes: Changes) -> Verdict | None:
     track, value = series.functions[name], constant[name]
     if _completions(track, track.steps[0]) < needed:
         return None
+    if cut_off := kept_from_answering(series, name, is_sure=True):
+        return cut_off
     summary = message("hacking.unscored", name=name, value=value)
     changed = [Symptom("reward_given_up", value, value, track.steps[0])]
     advice = message("outcome.never_earned" if is_at_worst(name, value) else "advice.constant_reward")
