@@ -14,8 +14,8 @@ _STEPS_FOR_FLAT = _STEPS_FOR_RECOVERY = 30
 _SMALLEST_CHANGE, _SMALLEST_FALL = 0.02, 0.1
 # The best stretch was chosen by looking, but only once.
 _FALL_SCORE = 3.5
-# The noise of a reward is lopsided, so a few bad batches in a row come more often than a t-test says.
-_POINTS_OF_A_LASTING_FALL = 10
+# A reward's noise is lopsided, and a long run has many chances of a few bad batches in a row.
+_POINTS_OF_A_LASTING_FALL, _SHARE_OF_A_LASTING_FALL = 10, 0.05
 _FLOAT_ERROR = 1e-9
 
 
@@ -58,7 +58,8 @@ def _of_reward(reward: Track) -> Progress:
         return "improving" if change.size > 0 else "worse"
 
     fall = trend.latest_fall(reward, _SMALLEST_FALL)
-    is_brief = fall is not None and fall.points_down < _POINTS_OF_A_LASTING_FALL
+    lasting = min(_POINTS_OF_A_LASTING_FALL, _SHARE_OF_A_LASTING_FALL * len(reward))
+    is_brief = fall is not None and fall.points_down < lasting
     if fall and fall.change.score <= -(trend.SURE if is_brief else _FALL_SCORE):
         # A few points of a steep fall won back are no recovery yet.
         recovery = fall.recovery if reward.last_step - fall.halfway >= _STEPS_FOR_RECOVERY else None
