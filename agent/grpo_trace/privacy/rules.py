@@ -199,7 +199,7 @@ _FIELDS: dict[Rule, str] = {
         RewardColumn.name block bad_block parameters Fingerprint.names divergence.*.name constant.*.name
         constant.*.names one_flat.*.name one_flat.*.names truncated.*.name truncated.*.names unrewarded.*.name
         unrewarded.*.names swallowed.*.name nan.*.name contract.*.name outcome.*.name hacking.*.name hacking.*.names
-        saturated.*.names sparse.*.names class_name
+        saturated.*.names sparse.*.names never_scores.*.name class_name
         ServedCall.name Raised.call OpenCall.remote group backend Logged.level callback""",
     # A key that the code looks up, and no sentence or URL.
     _shaped(r"[\w.-]{1,40}"): "column",
