@@ -38,6 +38,8 @@ def planted(value, field, chance):
     """In JSON form, with a marker in about every third string."""
     if field in NOT_THE_JOBS:
         return value
+    if field == "flags" and isinstance(value, dict):  # a known option's value is kept
+        return {name: each if name in TRAINER_OPTIONS else planted(each, "", chance) for name, each in value.items()}
     if isinstance(value, dict):
         return {name: planted(each, name, chance) for name, each in value.items()}
     if field == "settings" and isinstance(value, tuple):  # a known option's value is kept
