@@ -4,7 +4,7 @@ from grpo_trace_model import observations as seen
 from grpo_trace_model.journal import Raised
 from grpo_trace_model.signals import Extremes, NonFinite
 from tests.diagnosis.simulation import USER_FRAME, pid_of
-from tests.learning.training import Training
+from tests.learning.training import Training, varied
 
 LOSS, GRADIENT = NonFinite("loss", 1), NonFinite("gradient", 1)
 UNDER_ZERO = {"grad_norm": 2**0.5, "bad_gradient": True, "bad_groups": 2}
@@ -101,6 +101,14 @@ def test_padding_that_the_guard_has_masked_is_not_blamed_for_a_nan_from_a_block(
 def test_the_first_tensor_decides_the_cause(own, cause, ranks):
     alarm = Training().steps(1, {"by_rank": {1: own}, **DROPPED}).alarm
     assert (alarm.cause, alarm.ranks) == (cause, ranks)
+
+
+def test_a_reward_of_none_is_not_ruled_out_when_the_advantages_are_nan():
+    rewards = {"Format": varied, "Remote": lambda group, member: None if member == 0 else 1.0}
+    update = {"by_rank": {1: {"non_finite": (NonFinite("advantage", 9), LOSS)}}, **DROPPED}
+    alarm = Training().steps(1, update, rewards=rewards).alarm
+    assert (alarm.cause, alarm.evidence["reward"]) == ("non_finite_advantage", "Remote")
+    assert [each.key for each in alarm.wording.ruled_out] == ["nan.not_model"]
 
 
 def test_a_nan_reward_is_named_though_the_trainer_hides_it():

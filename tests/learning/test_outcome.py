@@ -144,6 +144,15 @@ def test_a_collapse_tells_what_changed_first_and_the_checkpoint_before_that():
     assert "Resume from /out/checkpoint-50" in text
 
 
+def test_a_reward_that_rises_as_completions_run_to_the_limit_is_a_note_unless_it_checks_the_answer():
+    def judged(name):
+        return outcome.judge(logged({name: RISES}, 50, truncated=turns(0.03, 1, 6, 3)))
+
+    assert (judged("keywords").cause, judged("keywords").severity) == ("truncated_completions", "info")
+    assert "may pay for length alone" in said(judged("keywords"))
+    assert judged("accuracy") is None
+
+
 def creeps(before, after, at, over):
     return lambda step: before * (after / before) ** turns(0, 1, at, over)(step)
 

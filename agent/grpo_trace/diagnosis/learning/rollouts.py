@@ -41,6 +41,8 @@ class RewardFunction:
     non_finite: Mapping[int, int] = field(default_factory=dict)
     failing: Mapping[int, Failures] = field(default_factory=dict)
     """By rank: where nearly all of its requests failed, and it gave every completion the same."""
+    unscored: int = 0
+    """Completions for which it returned None."""
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,7 @@ def _function(shares: Mapping[int, Rollout], groups: list[Group], index: int) ->
         skipped=sum(all(share.rewards[index].values[place] is None for share, place in group) for group in groups),
         non_finite={rank: column.non_finite for rank, column in columns.items() if column.non_finite},
         failing=failing,
+        unscored=sum(column.values.count(None) - column.non_finite for column in columns.values()),
     )
 
 

@@ -12,7 +12,7 @@ from statistics import fmean
 from grpo_trace.diagnosis.learning import trend
 from grpo_trace.diagnosis.learning.drifts import drifts, is_breakdown
 from grpo_trace.diagnosis.learning.progress import Progress
-from grpo_trace.diagnosis.learning.reward_names import is_auxiliary
+from grpo_trace.diagnosis.learning.reward_names import is_auxiliary, is_task
 from grpo_trace.diagnosis.learning.series import Series
 from grpo_trace.diagnosis.learning.symptoms import POINTS_HELD, Symptom, first_symptoms, jumps_before, symptoms
 from grpo_trace.diagnosis.rules.learning.changes import Cause, Changes, described, measured, of_function
@@ -248,9 +248,14 @@ def _converged_early(changes: Changes, sign: Symptom, reward: trend.Change, flat
 def ran_to_the_limit(changes: Changes) -> Verdict | None:
     """A note, since the reward has not fallen with it."""
     sign, reward = changes.symptoms.get("at_limit"), changes.reward
-    if sign is None or reward is None or reward.score >= trend.CLEAR or sign.points < _POINTS_EXPLODED:
+    if sign is None or reward is None or sign.points < _POINTS_EXPLODED:
         return None
-    return changes.verdict("truncated_completions", False, described(sign), [sign], [measured(reward)])
+    if reward.score < trend.CLEAR:
+        return changes.verdict("truncated_completions", False, described(sign), [sign], [measured(reward)])
+    if any(map(is_task, changes.series.functions)):
+        return None
+    why, advice = [message("at_limit.paid"), measured(reward)], message("saturated.read")
+    return changes.verdict("truncated_completions", False, described(sign), [sign], why, advice=advice)
 
 
 OF_REWARD = (wrecked_at_once, reward_fell)

@@ -189,9 +189,7 @@ def _place(entry: NonFinite) -> dict[str, object]:
 def _of_advantage(ranks: tuple[int, ...], rollout: JobRollout | None) -> Origin:
     function = next((each for each in rollout.functions if each.non_finite), None) if rollout else None
     if function is None:
-        ruled_out = (message("nan.rewards_finite"), message("nan.not_model"))
-        wording = Wording(message("nan.advantage", ranks=ranks), (), ruled_out, (message("nan.mend_advantage"),))
-        return Origin("non_finite_advantage", ranks, "reward", wording, {"tensor": "advantage"})
+        return _of_finite_rewards(ranks, rollout)
     culprits = tuple(function.non_finite) if rollout and rollout.ranks else ()
     wording = Wording(
         message("nan.reward", name=function.name, ranks=culprits),
@@ -201,6 +199,19 @@ def _of_advantage(ranks: tuple[int, ...], rollout: JobRollout | None) -> Origin:
     )
     evidence: dict[str, object] = {"tensor": "reward", "reward": function.name}
     return Origin("non_finite_reward", culprits, "reward", wording, evidence, function.site)
+
+
+def _of_finite_rewards(ranks: tuple[int, ...], rollout: JobRollout | None) -> Origin:
+    """A trainer keeps a reward of None as NaN, and some ways of scaling let that through."""
+    summary, advice = message("nan.advantage", ranks=ranks), message("nan.mend_advantage")
+    function = next((each for each in rollout.functions if each.unscored), None) if rollout else None
+    if function is None:
+        wording = Wording(summary, (), (message("nan.rewards_finite"), message("nan.not_model")), (advice,))
+        return Origin("non_finite_advantage", ranks, "reward", wording, {"tensor": "advantage"})
+    why = message("nan.unscored", name=function.name, count=function.unscored)
+    wording = Wording(summary, (why,), (message("nan.not_model"),), (message("nan.mend_unscored"), advice))
+    evidence: dict[str, object] = {"tensor": "advantage", "reward": function.name}
+    return Origin("non_finite_advantage", ranks, "reward", wording, evidence, function.site)
 
 
 def _of_overflow(ranks: tuple[int, ...], update: Update, entry: NonFinite) -> Origin:
