@@ -1,12 +1,14 @@
 """Whether a restart equals a resume by hand: `python -m benchmarks.resumes [--need swift3] [-- MORE FLAGS]`.
 
 One job of real ms-swift, started by a shell script from a YAML file, meets the faults in turn under `--restarts`. Each
-checkpoint that it went on from is then resumed by hand, without grpo-trace, and the logged figures are compared.
+checkpoint that it went on from is then resumed by hand, with its finding's flags and without grpo-trace. The logged
+figures are compared.
 """
 
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,7 @@ import click
 
 from grpo_trace.demo.tiny_training import Swift, training_command
 from grpo_trace.frameworks.settings import parse_flags
+from grpo_trace.store.findings import read_changes
 from lab.needs import installation
 from lab.swift_job import tiny_model
 
@@ -62,13 +65,13 @@ def compare(
         processes = groupby(map(json.loads, log.read_text().splitlines()), lambda row: row["pid"])
         return [{row["step"]: row["figures"] for row in rows} for _, rows in processes]
 
-    options = ["--run-dir", "run", "--restarts", str(len(faults.split())), "--stall-after", "30"]
+    options = ["--run-dir", "run", "--restarts", str(len(faults.split())), *(["--stall-after", "30"] if "hang" in faults else [])]
     grpo_trace = str(Path(sys.executable).with_name("grpo-trace"))
     _, *attempts = run("job", [grpo_trace, *options, "--", "sh", "train.sh"], FAULTS=faults)
     taken = _RESUMED.findall((work / "job.log").read_text())
-    by_hand = {
-        path: run("by-hand", [*command.argv, "--resume_from_checkpoint", path])[0] for path in dict.fromkeys(taken)
-    }
+    points = filter(None, (finding.evidence.get("resume_point") for finding in read_changes(work / "run")))
+    advised = {point["path"]: shlex.split(point["resume"]) for point in points}
+    by_hand = {path: run("by-hand", [*command.argv, *advised[path]])[0] for path in dict.fromkeys(taken)}
     return [Resume(Path(path), figures, by_hand[path]) for path, figures in zip(taken, attempts, strict=True)]
 
 

@@ -49,9 +49,9 @@ def end_of_step(trainer: Any, *args: Any, **kwargs: Any) -> Any:
     if strikes("nan", step):
         with torch.no_grad():
             trained[-1].fill_(float("nan"))
-    logged = len(trainer.state.log_history)
     _end_of_step(trainer, *args, **kwargs)
-    for row in trainer.state.log_history[logged:] if RANK == 0 else ():
+    row = trainer.state.log_history[-1] if trainer.state.log_history else {}
+    if RANK == 0 and row.get("step") == step and "loss" in row:
         with open("losses.jsonl", "a") as file:
             figures = {name: row.get(name) for name in ("loss", "grad_norm", "kl", "reward", "learning_rate")}
             print(json.dumps({"pid": os.getpid(), "step": step, "figures": figures}), file=file)
