@@ -65,7 +65,9 @@ def compare(
         processes = groupby(map(json.loads, log.read_text().splitlines()), lambda row: row["pid"])
         return [{row["step"]: row["figures"] for row in rows} for _, rows in processes]
 
-    options = ["--run-dir", "run", "--restarts", str(len(faults.split())), *(["--stall-after", "30"] if "hang" in faults else [])]
+    options = ["--run-dir", "run", "--restarts", str(len(faults.split()))]
+    if "hang" in faults:
+        options += "--stall-after", "30"
     grpo_trace = str(Path(sys.executable).with_name("grpo-trace"))
     _, *attempts = run("job", [grpo_trace, *options, "--", "sh", "train.sh"], FAULTS=faults)
     taken = _RESUMED.findall((work / "job.log").read_text())
