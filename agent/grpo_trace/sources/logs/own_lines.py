@@ -17,7 +17,7 @@ from grpo_trace_model.stacks import Frame
 
 MARKER = "grpo-trace"
 _FIELDS = {"label.where": "where", "label.why": "why", "label.next": "advice", "label.more": "report"}
-_OTHER_FIELDS = ("label.ruled_out", "label.also")
+_OTHER_FIELDS = ("label.ruled_out", "label.restart", "label.also")
 _STEP = re.compile(r"step (\d{1,9})\b")
 _SITE = re.compile(r"(\S+):(\d{1,9})(?: in |\uff08)([^\s\uff09]+)\S* *(.*)")
 _CONTINUED = " " * 10
