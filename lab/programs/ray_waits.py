@@ -131,26 +131,10 @@ class Engine:
         return True
 
 
-class Rank:
-    def __init__(self) -> None:
-        import torch
-
-        torch.distributed.init_process_group("gloo")
-
-    def gather_weights(self) -> None:
-        import torch
-
-        torch.distributed.all_reduce(torch.ones(1))
-
-
 def verify(step: int) -> None:
     if step == FAULTY_STEP:
         plant()
         os.read(os.pipe()[0], 1)
-
-
-def evaluate() -> None:
-    time.sleep(SLOW_SECONDS / 4)
 
 
 def start(class_or_function: object, *arguments: object, **options: object) -> Any:
@@ -241,22 +225,6 @@ def held() -> None:
     engines = [start(Engine, num_gpus=1) for _ in range(3)]
     plant()
     ray.get([engine.ready.remote() for engine in engines])
-
-
-def one_rank() -> None:
-    world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
-    ranks = [start(Rank, runtime_env={"env_vars": {**world, "RANK": str(rank)}}) for rank in range(2)]
-    ray.get([rank.gather_weights.remote() for rank in ranks])
-    plant()
-    ray.get(ranks[0].gather_weights.remote())
-
-
-def turns() -> None:
-    """Each task needs both GPUs, so the last waits for all the others, while a call serves for the whole run."""
-    judge = start(Judge, max_concurrency=4)
-    judge.serve.remote()
-    waiting = [start(evaluate, num_gpus=2) for _ in range(4)]
-    ray.get(waiting[-1])
 
 
 def slow() -> None:

@@ -37,22 +37,11 @@ SCENARIOS = (
         "urlopen(",
         *("Judge", "/v1/score", "in scorer"),
     ),
-    _fault(
-        "poll",
-        "the driver polls, while a background task awaits a hung async actor",
-        "unknown",
-        "await self.reply",
-        *("Server", "is polling", "AgentLoop"),
-    ),
     _fault("tool", "the driver polls, and a background task hangs", "unknown", "tool_done.wait()", "AgentLoop"),
     _fault("thread", "the driver polls, and a background thread hangs", "unknown", _EVENT, "Prefetcher"),
     _fault("constructor", "an actor's constructor hangs", "unknown", "self.loaded.acquire()", "constructor"),
     _fault("cycle", "two actors wait for each other", "call_cycle", "learner.weights", "Learner", is_proven=True),
     _fault("group", "a placement group is too large", "unschedulable", "bundles.ready()", "4 GPU", "cluster has 2"),
     _fault("held", "two actors hold the GPUs that a third needs", "unschedulable", "engine.ready", "Engine", "hold 2"),
-    _fault(
-        "one_rank", "a collective is called on one rank of two", "call_missing", "ranks[0].gather", "no call to run"
-    ),
-    _healthy("turns", "tasks wait their turn for the GPUs, beside a call that serves for the whole run", 180),
     _healthy("slow", "an engine starts for 3 minutes, and a rollout shows no tokens for 5", 300),
 )

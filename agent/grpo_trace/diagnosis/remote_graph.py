@@ -183,7 +183,12 @@ class RemoteGraph:
         edges = {waiter: targets.keys() for waiter, targets in self._edges.items() if waiter not in self._ends}
         waiters = {awaited: each.keys() for awaited, each in self._waiters.items()}
         left = edges.keys() - reachable(waiters.keys() - edges.keys(), waiters)
-        for process in sorted(left & roots.keys(), key=call_age):
+
+        def closes_it(process: ProcessState) -> tuple[bool, str, int]:
+            """The call that is queued was made last. Ages would not do: they come with each one's own heartbeat."""
+            return "queued" not in self._edges[process].values(), process.node, process.pid
+
+        for process in sorted(left & roots.keys(), key=closes_it):
             onward = reachable([process], edges)
             if onward <= reachable([process], waiters) and onward.isdisjoint(self._ends):
                 cycle = tuple(self._cycle_from(process))

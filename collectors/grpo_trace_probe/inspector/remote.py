@@ -90,7 +90,8 @@ def _references(future: Any, depth: int) -> Iterator[Any]:
     if (reference := attribute(future, "object_ref")) is not None:
         yield reference
         return
-    for child in list(attribute(future, "_children") or ()):
+    # A subclass of the native future shows its attributes to no descriptor.
+    for child in list(future._children if type(future).__name__ == "_GatheringFuture" else ()):
         yield from _references(child, depth - 1)
     for source in _wrapped_by(future):
         yield from _references(source, 1)
