@@ -200,7 +200,7 @@ _FIELDS: dict[Rule, str] = {
         constant.*.names one_flat.*.name one_flat.*.names truncated.*.name truncated.*.names unrewarded.*.name
         unrewarded.*.names swallowed.*.name nan.*.name contract.*.name outcome.*.name hacking.*.name hacking.*.names
         saturated.*.names sparse.*.names never_scores.*.name class_name
-        ServedCall.name Raised.call OpenCall.remote group backend Logged.level callback""",
+        ServedCall.name Raised.call group backend Logged.level callback""",
     # A key that the code looks up, and no sentence or URL.
     _shaped(r"[\w.-]{1,40}"): "column",
     # Addresses and ids.
