@@ -92,6 +92,31 @@ def test_in_a_sweep_over_one_folder_each_training_gets_its_own_and_the_next_one_
     assert (second.output_dir, third.resume_from_checkpoint) == ("/out", None)
 
 
+def test_trainings_that_differ_only_in_a_list_do_not_share_a_checkpoint(start):
+    hand_over(saved(start, reward_funcs=["accuracy"]))
+    first, second = (start(reward_funcs=[name]).resume_from_checkpoint for name in ("accuracy", "format"))
+    assert (first, second) == ("/out/v0/checkpoint-5", None)
+
+
+def test_a_claim_is_not_named_like_the_files_that_are_swept(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "urandom", bytes)
+    hand_over(saved(start))
+    start()
+    assert [mark.name[0].isdigit() for mark in tmp_path.iterdir()] == [False]
+
+
+def test_a_training_that_has_saved_since_goes_back_only_for_want_of_anything_better(start, tmp_path):
+    folder = tmp_path / "checkpoint-5"
+    folder.mkdir()
+    hand_over(saved(start, str(folder)))
+    start()
+    TRAININGS.ahead.save_begins(())
+    assert start().resume_from_checkpoint == str(folder)
+    assert start(resume_from_checkpoint="/out/v1/checkpoint-90").resume_from_checkpoint == "/out/v1/checkpoint-90"
+    folder.rmdir()
+    assert start().resume_from_checkpoint is None
+
+
 def test_a_restart_keeps_what_resume_had_found_for_a_training_that_has_saved_nothing(start):
     first, second = saved(start), saved(start, "/second/checkpoint-5", output_dir="/second")
     environment = {}

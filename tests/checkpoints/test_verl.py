@@ -41,3 +41,8 @@ def test_verl_is_told_of_the_good_checkpoint_in_place_of_its_own_choice(monkeypa
     hooks.loading((second,), {})
     options = second.config.trainer
     assert (options.resume_mode, options.resume_from_path) == ("resume_path", "/out/global_step_2")
+
+    second.global_steps, next_job = 8, controller()
+    hooks.saved((second,), {}, None)
+    hooks.loading((next_job,), {})  # on the same cluster, whose workers keep their environment
+    assert next_job.config.trainer.resume_mode == "auto"

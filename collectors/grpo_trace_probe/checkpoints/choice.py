@@ -43,11 +43,7 @@ def sizes(paths: Iterable[str]) -> list[int]:
 
 def identify(source: object, folder: str, settings: Mapping[str, object], content: object, start: str) -> Identity:
     """Two trainings of one process that are alike in all else differ by their order."""
-    steady = sorted(
-        (name, str(value))
-        for name, value in settings.items()
-        if isinstance(value, (bool, int, float, str)) and _is_steady(name)
-    )
+    steady = sorted((name, str(value)) for name, value in settings.items() if _is_plain(value) and _is_steady(name))
     alike = digest(source, folder, steady, content)
     _trainings[alike] += 1
     return {
@@ -57,6 +53,12 @@ def identify(source: object, folder: str, settings: Mapping[str, object], conten
         "content": digest(content),
         "start": digest(start) if start else "",
     }
+
+
+def _is_plain(value: object) -> bool:
+    """Its text is the same in every process. Two trainings may differ only in a list, such as that of their rewards."""
+    items = value if isinstance(value, (list, tuple)) else [value]
+    return all(isinstance(item, (bool, int, float, str)) for item in items)
 
 
 def _is_steady(name: str) -> bool:
@@ -76,9 +78,13 @@ def is_exact(point: Point, identity: Identity) -> bool:
     return all(point["identity"].get(part) == identity[part] for part in ("source", "folder", "settings", "content"))
 
 
-def choose(identity: Identity) -> Point | None:
-    """A training whose settings have changed takes a checkpoint only if no other training of the command has."""
+def choose(identity: Identity, finds_its_own: bool) -> Point | None:
+    """A training whose settings have changed takes a checkpoint only if no other training of the command has.
+
+    `finds_its_own` means that, left alone, it decides by what is in its folder.
+    """
     points = [point for point in handed_over() if _may_take(point, identity)]
+    points = [point for point in points if not _is_outdated(point, identity, finds_its_own)]
     points.sort(key=lambda point: not is_exact(point, identity))
     for point in points:
         is_free = _claim(point, identity)
@@ -99,9 +105,26 @@ def _may_take(point: Point, identity: Identity) -> bool:
     return "content" in same and is_at_home and not is_users_choice
 
 
+def note_newer_save(point: Point) -> None:
+    with suppress(OSError):
+        os.symlink(point["path"], _mark_of(point, "outdated"))
+
+
+def _is_outdated(point: Point, identity: Identity, finds_its_own: bool) -> bool:
+    """A launcher, a script or a cluster has started the training again, and going back would overwrite later saves."""
+    names_another = identity["start"] not in ("", point["identity"].get("start"))
+    has_saved_since = os.path.islink(_mark_of(point, "outdated"))
+    return has_saved_since and (finds_its_own or names_another or not os.path.exists(point["path"]))
+
+
+def _mark_of(point: Point, kind: str) -> str:
+    """A name that begins with a digit would be swept away, like the files of a dead process."""
+    return os.path.join(os.environ["GRPO_TRACE_JOURNALS"], f"checkpoint-{point['claim']}.{kind}")
+
+
 def _claim(point: Point, identity: Identity) -> bool:
     """The ranks of one training share the claim."""
-    link = os.path.join(os.environ["GRPO_TRACE_JOURNALS"], f"{point['claim']}.claim")
+    link = _mark_of(point, "claim")
     owner = digest(identity["folder"], identity["settings"], identity["content"])
     with suppress(OSError):
         os.symlink(owner, link)

@@ -69,8 +69,8 @@ def _write(path: str, step: int | None, has_optimizer: bool | None, **more: obje
 
 
 def _is_model(state: object) -> bool:
-    """A module's `state_dict()` has this attribute."""
-    is_state_dict = isinstance(state, dict) and hasattr(state, "_metadata")
+    """A module's `state_dict()` has this attribute. A dict of settings may make any that it is asked for."""
+    is_state_dict = isinstance(state, dict) and "_metadata" in getattr(state, "__dict__", ())
     return is_state_dict or isinstance(state, sys.modules["torch"].nn.Module)
 
 

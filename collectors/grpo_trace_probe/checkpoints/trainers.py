@@ -19,13 +19,17 @@ if TYPE_CHECKING:
     Changes = Callable[[str, bool], Mapping[str, object]]
     """From a checkpoint's path and whether it has optimizer state, the options to set. Empty where none would do."""
 
+_CHECK = "the check of a checkpoint's weights"
+
 
 class Plan:
     """One training: who it is, where it resumes, and how it would resume from a checkpoint of its own."""
 
-    def __init__(self, identity: choice.Identity, way: str, changes: Changes, saves: bool = True) -> None:
+    def __init__(
+        self, identity: choice.Identity, way: str, changes: Changes, saves: bool = True, finds_its_own: bool = False
+    ) -> None:
         self._identity, self._way, self._changes = identity, way, changes
-        self.point = choice.choose(identity) if saves else None
+        self.point = choice.choose(identity, finds_its_own) if saves else None
         self.training = self.point["training"] if self.point else choice.digest(identity)
         self.rotation: dict[str, int | None] | None = None
         self._has_begun = False
@@ -62,12 +66,17 @@ class Plan:
         if resumed and step:
             if self.point and self.point["path"] == resumed:
                 has_optimizer = self.point["has_optimizer"] is not False
-            self.save_begins(weights)
+            attempt(_CHECK, self._check, weights)
             self._write(self._described(resumed, step, has_optimizer, False), is_resumed=True)
 
     def save_begins(self, weights: Iterable[Any]) -> None:
         self._last_written = None
-        attempt("the check of a checkpoint's weights", self._check, weights)
+        self._note_newer_save()  # Before it, so that a death in the save leaves all nodes knowing the same.
+        attempt(_CHECK, self._check, weights)
+
+    def _note_newer_save(self) -> None:
+        if self.point:
+            choice.note_newer_save(self.point)
 
     def _check(self, weights: Iterable[Any]) -> None:
         self._weights = finite_weights.Check(weights)
@@ -76,6 +85,7 @@ class Plan:
         """Several hooks may tell of one save, and the first counts."""
         if self._last_written != (path, step):
             self._last_written = path, step
+            self._note_newer_save()
             self._write(self._described(path, step, has_optimizer, 0 < total <= step), writers=writers)
 
     def _described(self, path: str, step: int, has_optimizer: bool, is_final: bool) -> dict[str, object]:

@@ -102,7 +102,7 @@ def _plan_of(trainer: Any, given: object) -> Plan:
         return {_OPTION: path} if has_optimizer or not is_sharded else {}
 
     identity = choice.identify(source, os.path.abspath(args.output_dir), vars(args), content, start)
-    return Plan(identity, "argument", changes, saves=saves(args))
+    return Plan(identity, "argument", changes, saves=saves(args), finds_its_own=given is True)
 
 
 def saves(args: Any) -> bool:

@@ -42,7 +42,7 @@ class _Controller:
         start = os.path.abspath(options.resume_from_path) if options.resume_mode == "resume_path" else ""
         folder = os.path.abspath(options.default_local_dir)
         identity = choice.identify(source, folder, settings, choice.sizes(datasets), start)
-        self._plan = Plan(identity, "overrides", _changes, saves=options.save_freq > 0)
+        self._plan = Plan(identity, "overrides", _changes, saves=options.save_freq > 0, finds_its_own=True)
         self._plan.rotates(options.get("max_actor_ckpt_to_keep"), options.save_freq)
         for name, value in self._plan.resuming().items():
             options[name.partition(".")[2]] = value
