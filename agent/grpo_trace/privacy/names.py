@@ -6,6 +6,7 @@ import re
 from grpo_trace.privacy.exceptions import public_error, public_message
 from grpo_trace.privacy.own_words import REMOVED, is_own
 from grpo_trace_model.stacks import Frame
+from grpo_trace_probe.integrations.known_options import JOBS_TITLE
 from grpo_trace_probe.kept_values import is_name, kept_name
 from grpo_trace_probe.secret_names import STAND_IN
 
@@ -66,6 +67,8 @@ def setting_name(text: str) -> str:
 
 
 def program(command: str) -> str:
+    if command.startswith(JOBS_TITLE):
+        return JOBS_TITLE + REMOVED
     name = os.path.basename(command.partition(" ")[0])
     return name if _PROGRAM.fullmatch(name) else REMOVED
 

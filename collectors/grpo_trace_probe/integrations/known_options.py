@@ -21,6 +21,9 @@ TRAINERS_SCRIPT = re.compile(r"(^|[/.])((swift|trl|vllm)[/.](cli|scripts|entrypo
 
 PROCESS_TITLE = re.compile(r"(ray|VLLM|sglang)::")
 
+JOBS_TITLE = "ray::"
+"""What follows may be a name that the job has made up for a task."""
+
 LAUNCHERS = _names("""
     torchrun torch.distributed.run torch.distributed.launch accelerate accelerate-launch accelerate.commands.launch
     deepspeed deepspeed.launcher.launch
