@@ -76,7 +76,7 @@ _VERL_FAULTS = (
 )
 _SWIFT_FAULTS = (
     Fault("scorer_hangs", 3, "driver", Expected("stall", "scorer_silent", (), "requests.post(", ("/v1/score",))),
-    Fault("error", 4, "train", Expected("crash", "exception", (0,), "hidden.view(7, 11)", ("RuntimeError",))),
+    Fault("error", 4, "default-train", Expected("crash", "exception", (0,), "hidden.view(7, 11)", ("RuntimeError",))),
 )
 _CONSTANT_REWARD = Expected("learning", "constant_reward", (), "async def has_no_error")
 _EVALUATING_AND_SAVING = {"trainer.test_freq": 3, "trainer.save_freq": 3, "trainer.val_before_train": "true"}

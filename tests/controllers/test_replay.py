@@ -1,4 +1,4 @@
-"""A run of real verl with five faults in turn. The heartbeats and samples of its long start are left out."""
+"""Runs of real verl and ms-swift on Ray, with faults in turn. The heartbeats of verl's long start are left out."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from grpo_trace.diagnosis.hub import Hub
 from grpo_trace.i18n import rendered
 from grpo_trace_model.observations import StepDigest
 from lab.faults_in_turn import SERIES
-from lab.recording import SUFFIX, recorded_reports
+from lab.recording import SUFFIX, recorded_reports, replay_recording
 
 RECORDING = Path(__file__).parents[1] / "data" / "controllers" / f"verl-faults{SUFFIX}"
 SERVER_HANGS, *LATER_FAULTS = SERIES["verl"].faults
@@ -53,3 +53,7 @@ def test_each_step_has_one_root_with_the_controllers_times_and_its_groups(report
     roots = [step for reply in replies for step in reply.steps if step.step]
     assert sorted(root.step for root in roots) == list(range(1, 9))
     assert [(root.start, root.end, root.groups) for root in roots if root.step == 2] == [(second.start, second.time, 4)]
+
+
+def test_ms_swifts_hung_scorer_and_its_failed_method_get_one_alarm_each():
+    assert SERIES["swift-ray"].is_told_by(replay_recording(RECORDING.with_name(f"swift-ray-faults{SUFFIX}")))
