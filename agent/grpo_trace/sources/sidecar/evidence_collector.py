@@ -26,7 +26,7 @@ from grpo_trace_model.stacks import Stacks, ThreadStack
 _PROCESSES_READ = 10
 _PROCESSES_FOLLOWED = 128
 _CALLS_KEPT = 32
-_INSPECTION_SECONDS = 0.7
+_INSPECTION_SECONDS = (0.7, 2.5)
 _CONNECT_SECONDS = 0.5
 # A server's worker may fail a moment before its client reads the reply, which is the client's last progress.
 _LEAD_SECONDS = 5.0
@@ -130,8 +130,8 @@ class EvidenceCollector:
         """Also whether the GIL kept the probe's thread from answering."""
         is_gil_free = bool(threads) and not self._stacks.denied and not any(thread.holds_gil for thread in threads)
         # On a busy machine the inspector can be late though nothing keeps it from running.
-        for _ in range(2 if is_gil_free and traced is self._rank else 1):
-            answer = inspect(traced.journals, traced.pid, _INSPECTION_SECONDS)
+        for seconds in _INSPECTION_SECONDS[: 2 if is_gil_free and traced is self._rank else 1]:
+            answer = inspect(traced.journals, traced.pid, seconds)
             if not isinstance(answer, Unavailable):
                 return answer, False
             if answer.reason != "timeout":
