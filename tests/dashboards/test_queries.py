@@ -92,7 +92,8 @@ def test_a_panels_query_gives_data_with_the_labels_that_it_shows(run, name):
     shown = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
     shown.update(*(step["options"]["include"]["names"] for step in panel.get("transformations", ())[:1]))
     assert found
-    assert shown - {"Value"} <= {label for labels, _ in found for label in labels}
+    # A job with one world has no role, and Grafana shows nothing for a label that is absent.
+    assert shown - {"Value", "grpo_role"} <= {label for labels, _ in found for label in labels}
 
 
 @pytest.mark.parametrize("board", BOARDS)

@@ -113,7 +113,7 @@ def test_webhooks_and_the_endpoint_are_checked_and_a_message_is_sent_only_when_a
 )
 def test_a_blocking_wait_is_named_where_it_blinds_the_recorder(torch, value, is_told):
     found = JobPython(versions={"torch": torch}, nccl="2.27.3", serves=True, is_done=True)
-    job = SimpleNamespace(python="python", variables={"NCCL_BLOCKING_WAIT": value})
+    job = SimpleNamespace(python="python", words=(), variables={"NCCL_BLOCKING_WAIT": value})
     [check] = (check for check in software.checks(job, found, 1) if check.name == "recorder")
     assert check.status == ("failed" if is_told else "ok")
 
