@@ -4,6 +4,7 @@ import pytest
 
 from grpo_trace.sources.worlds import Worlds, claim_of
 from grpo_trace_model.journal import Facts
+from grpo_trace_model.workers import Worker
 
 
 def claim(rank, port, program="/job/train.py", master="", **variables):
@@ -26,6 +27,13 @@ def claim(rank, port, program="/job/train.py", master="", **variables):
 )
 def test_a_rank_names_its_role(given, role):
     assert Worlds({}).assign({10: claim(0, 1, **given)}) == {10: role}
+
+
+@pytest.mark.parametrize(
+    ("name", "role"), [("critic-0", "critic"), ("reward_model_3", "reward_model"), ("jane_doe-0", "Trainer")]
+)
+def test_only_a_usual_word_in_an_actors_name_becomes_its_role(name, role):
+    assert claim_of(0, Facts(worker=Worker("actor", "Trainer", name)), {}, "ray::Trainer").role == role
 
 
 def test_actors_of_different_classes_at_one_rendezvous_are_one_role():

@@ -54,7 +54,6 @@ class JobCode:
         self._imported: set[str] = set()
         """The scripts that were started, and what they import from their own folders."""
         self._names: set[str] = set()
-        self._spelled: dict[tuple[str, int], bool] = {}
 
     def add_script(self, path: str) -> None:
         path = os.path.normpath(os.path.join(self.directory, path))
@@ -100,15 +99,6 @@ class JobCode:
         while stem not in self._names and self._unread:
             self._names.update(map(_stem, _NAMING.findall(read_source(self._unread.pop()))))
         return stem in self._names
-
-    def spells(self, word: str) -> bool:
-        """A string in one of the job's scripts begins with that word."""
-        self._read_scripts()
-        key = word, len(self._imported)
-        if key not in self._spelled:
-            literal = re.compile(rf"""["']{re.escape(word)}(?![A-Za-z])""")
-            self._spelled[key] = any(literal.search(read_source(path)) for path in self._imported)
-        return self._spelled[key]
 
     def _read_scripts(self) -> None:
         while self._unread_scripts:

@@ -12,7 +12,6 @@ from grpo_trace_model.consistency import Configured, SettingsSeen
 from grpo_trace_model.evidence import Evidence, ProcessEvidence
 from grpo_trace_model.journal import Raised
 from grpo_trace_model.stacks import Stack, ThreadStack
-from grpo_trace_model.workers import Worker
 from grpo_trace_probe.kept_values import kept_arguments, kept_command, kept_setting
 
 _MOST_EXCEPTIONS = 256
@@ -26,8 +25,6 @@ class KnownJob:
         """The working directory and the paths among the settings, with all folders above them."""
         self.names: set[str] = set()
         """Of its nodes and reward functions."""
-        self.named_groups: dict[str, str] = {}
-        """By role, the start of its actors' names that it is called after."""
         self.hidden_values: set[str] = set()
         """A plain script's arguments, which an earlier release stored by value and its findings quote."""
         self.raised_at: OrderedDict[str, Stack] = OrderedDict()
@@ -46,7 +43,7 @@ class KnownJob:
             case seen.ProcessSeen():
                 self._add_scripts(record.command.split())
                 if record.worker:
-                    self._add_worker(record.rank_role, record.worker)
+                    self._add_scripts([record.worker.file])
             case seen.ProcessFacts():
                 self._add_scripts(record.facts.plugins)
                 self.names.update(filter(str.isidentifier, record.facts.rewards))
@@ -64,12 +61,6 @@ class KnownJob:
                 for process in record.processes:
                     self._add_threads(process.threads, record.pid)
                     self._add_process(process)
-
-    def _add_worker(self, role: str, worker: Worker) -> None:
-        self._add_scripts([worker.file])
-        group = role.partition("-")[0]
-        if worker.name.startswith(group) and group != worker.class_name:
-            self.named_groups[role] = group
 
     def _add_threads(self, threads: Iterable[ThreadStack], main: int) -> None:
         for thread in sorted(threads, key=lambda thread: thread.tid != main):

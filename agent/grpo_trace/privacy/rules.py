@@ -97,10 +97,6 @@ def _given_name(text: str, context: Context) -> str:
 
 
 def _role(text: str, context: Context) -> str:
-    """One that comes from its actors' names is the job's text, unless the code spells it out."""
-    group = context.job.named_groups.get(text)
-    if group and not context.job.code.spells(group):
-        return stand_in(text)
     return text if STAND_IN.fullmatch(text) or re.fullmatch(r"[\w.-]{1,200}", text) else REMOVED
 
 

@@ -17,7 +17,9 @@ from grpo_trace_model.observation import DEFAULT_ROLE
 from grpo_trace_model.workers import WITHOUT_A_RANK
 
 _LONGEST_NAME = 60
-_GROUP_AND_NUMBER = re.compile(r"([A-Za-z_]+)[-_]\d+")
+# A role leaves the machine, and an actor's name can be any text. So only the field's own words name a group.
+_GROUP_WORD = "actor|critic|policy|value|ref(?:erence)?|reward|rollout|train(?:er)?|learner|teacher|worker|model"
+_GROUP_AND_NUMBER = re.compile(rf"((?:{_GROUP_WORD})(?:_(?:{_GROUP_WORD}))*)[-_]\d+", re.IGNORECASE)
 
 
 class Claim(NamedTuple):
