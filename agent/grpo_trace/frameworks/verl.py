@@ -5,25 +5,44 @@ from posixpath import basename
 
 from grpo_trace.frameworks.framework import Flags, Frames, Framework, Log, Remedies, Remedy
 
-_ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
-_ENGINE_MEMORY = f"{_ROLLOUT}.gpu_memory_utilization"
-_OFFLOAD = f"{_ACTOR}.fsdp_config.param_offload=true, {_ACTOR}.fsdp_config.optimizer_offload=true"
+# Each stands whole in a string, since only such words may leave the machine.
+_ENGINE_MEMORY = "actor_rollout_ref.rollout.gpu_memory_utilization"
+_RATE = "actor_rollout_ref.actor.optim.lr"
+
+
+def _listed(*options: str) -> str:
+    return ", ".join(options)
+
+
+_OFFLOAD = _listed(
+    "actor_rollout_ref.actor.fsdp_config.param_offload=true",
+    "actor_rollout_ref.actor.fsdp_config.optimizer_offload=true",
+)
 _REMEDIES = {
     "wake_up_out_of_memory": Remedy(lower=_ENGINE_MEMORY, add=_OFFLOAD),
     "kv_cache_too_small": Remedy(
-        f"{_ROLLOUT}.max_model_len", f"{_ENGINE_MEMORY}, {_ROLLOUT}.tensor_model_parallel_size"
+        "actor_rollout_ref.rollout.max_model_len",
+        _listed(_ENGINE_MEMORY, "actor_rollout_ref.rollout.tensor_model_parallel_size"),
     ),
-    "engine_out_of_memory": Remedy(lower=f"{_ENGINE_MEMORY}, {_ROLLOUT}.max_num_seqs"),
+    "engine_out_of_memory": Remedy(lower=_listed(_ENGINE_MEMORY, "actor_rollout_ref.rollout.max_num_seqs")),
     "gpu_out_of_memory": Remedy(
-        lower=f"{_ACTOR}.ppo_micro_batch_size_per_gpu, {_ACTOR}.ppo_max_token_len_per_gpu, {_ENGINE_MEMORY}",
+        lower=_listed(
+            "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu",
+            "actor_rollout_ref.actor.ppo_max_token_len_per_gpu",
+            _ENGINE_MEMORY,
+        ),
         add=_OFFLOAD,
     ),
-    "illegal_access": Remedy(add=f"{_ROLLOUT}.enforce_eager=true"),
+    "illegal_access": Remedy(add="actor_rollout_ref.rollout.enforce_eager=true"),
     "shm_full": Remedy(lower="data.dataloader_num_workers"),
     "truncated_completions": Remedy(higher="data.max_response_length"),
-    "updates_rounded_away": Remedy(higher=f"{_ACTOR}.optim.lr", add=f"{_ACTOR}.fsdp_config.model_dtype=fp32"),
-    "entropy_collapse": Remedy(f"{_ACTOR}.optim.lr", f"{_ACTOR}.entropy_coeff, {_ACTOR}.clip_ratio_high"),
-    "tokens_clipped": Remedy(f"{_ACTOR}.optim.lr, {_ACTOR}.ppo_epochs", f"{_ACTOR}.ppo_mini_batch_size"),
+    "updates_rounded_away": Remedy(higher=_RATE, add="actor_rollout_ref.actor.fsdp_config.model_dtype=fp32"),
+    "entropy_collapse": Remedy(
+        _RATE, _listed("actor_rollout_ref.actor.entropy_coeff", "actor_rollout_ref.actor.clip_ratio_high")
+    ),
+    "tokens_clipped": Remedy(
+        _listed(_RATE, "actor_rollout_ref.actor.ppo_epochs"), "actor_rollout_ref.actor.ppo_mini_batch_size"
+    ),
 }
 
 
@@ -71,7 +90,7 @@ FRAMEWORK = Framework(
             "dataset": "data.dataloader_num_workers",
             "checkpoint": "trainer.save_freq",
             "evaluate": "trainer.test_freq",
-            "offload": f"{_ROLLOUT}.free_cache_engine",
+            "offload": "actor_rollout_ref.rollout.free_cache_engine",
         },
         remedies=(Remedies(_REMEDIES),),
         example="python -m verl.trainer.main_ppo ...",
