@@ -15,7 +15,7 @@ spec:
         # A crash is in the job's last scrape alone, hence the window. Every node has the finding, hence the `by`.
         - alert: GrpoCriticalFinding
           expr: |
-            group by (grpo_job_id, grpo_finding_id, grpo_finding_cause, grpo_finding_ranks, grpo_trace_id) (
+            group by (grpo_job_id, grpo_finding_id, grpo_finding_cause, grpo_role, grpo_finding_ranks, grpo_trace_id) (
               last_over_time(grpo_finding_time_seconds{grpo_finding_severity="critical", grpo_finding_status="open"}[5m])
             )
             unless on (grpo_job_id, grpo_finding_id)
@@ -25,12 +25,13 @@ spec:
           annotations: &finding
             summary: >-
               Job {{ $labels.grpo_job_id }}: {{ $labels.grpo_finding_cause }}
+              {{- with $labels.grpo_role }}, role {{ . }}{{ end }}
               {{- with $labels.grpo_finding_ranks }}, rank {{ . }}{{ end }}
             description: Run grpo-trace report for the evidence and the advice. The trace is {{ $labels.grpo_trace_id }}.
 
         - alert: GrpoWarningFinding
           expr: |
-            group by (grpo_job_id, grpo_finding_id, grpo_finding_cause, grpo_finding_ranks, grpo_trace_id) (
+            group by (grpo_job_id, grpo_finding_id, grpo_finding_cause, grpo_role, grpo_finding_ranks, grpo_trace_id) (
               last_over_time(grpo_finding_time_seconds{grpo_finding_severity="warning", grpo_finding_status="open"}[5m])
             )
             unless on (grpo_job_id, grpo_finding_id) (
