@@ -19,9 +19,12 @@ def resumed_from(jobs, *arguments, options=("--resume",), **variables):
     return job.stdout.decode().strip()
 
 
-def kill_everything_once_stored(job, text):
+def kill_everything_once_stored(job, name):
     def is_stored():
-        return any(text in log.read_text() for log in job.folder.glob("*/*/nodes/*/*.checkpoints.jsonl"))
+        """The save and the listing of its files, which come in either order."""
+        logs = job.folder.glob("*/*/nodes/*/*.checkpoints.jsonl")
+        lines = [line for log in logs for line in log.read_text().splitlines() if f'{name}"' in line]
+        return all(any(f'"{kind}":' in line for line in lines) for kind in ("observation", "on_disk"))
 
     job.wait_for(is_stored, "the last save to be stored")
     everyone = job.processes()
@@ -34,7 +37,7 @@ def kill_everything_once_stored(job, text):
 
 def test_a_job_goes_on_after_all_its_processes_were_killed_and_another_job_does_not(jobs):
     first = jobs([*LOOP, "--to", "3", "--wait"], "--resume", run_dir=None)
-    kill_everything_once_stored(first, 'step-3","contents"')
+    kill_everything_once_stored(first, "step-3")
     assert first.stdout == b"nothing\n"
     assert resumed_from(jobs) == "step-3"
     assert resumed_from(jobs, "--model", "large") == "nothing"

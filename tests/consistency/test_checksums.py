@@ -88,5 +88,5 @@ def test_a_large_frozen_base_is_read_whole_in_32_updates_and_what_trains_in_8(mo
     monkeypatch.setattr(fingerprints, "add_up", lambda part, use: read.extend(int(replica.name) for replica in part))
     replicated = ReplicatedWeights("group", [0, 1], replicas)
     for number in range(9, 41):
-        replicated.fingerprint(number, number)
+        replicated.fingerprint(number, number, is_bypassed=False)
     assert [read.count(place) for place in range(16)] == [4] * 8 + [1] * 8

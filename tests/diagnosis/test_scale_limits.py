@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from grpo_trace.diagnosis import gathering, scale_limits, stalls
 from grpo_trace.diagnosis.hub import Hub
+from grpo_trace.diagnosis.learning.series import Track
 from grpo_trace.diagnosis.rules import straggler
 from grpo_trace_model import observations as seen
 from grpo_trace_model.consistency import Fingerprint, FingerprintSeen, Shuffled, ShuffleSeen
@@ -36,12 +37,13 @@ def a_step(step, world_size):
 
 
 def references_within(root):
+    """Without the learning curves, which grow to their own limit and are then halved."""
     found, frontier, count = {id(root)}, [root], 0
     while frontier:
         held = gc.get_referents(holder := frontier.pop())
         count += max(len(held), len(holder) if hasattr(holder, "typecode") else 0)
         for each in held:
-            if id(each) not in found and not isinstance(each, type | types.FunctionType | types.ModuleType):
+            if id(each) not in found and not isinstance(each, type | types.FunctionType | types.ModuleType | Track):
                 found.add(id(each))
                 frontier.append(each)
     return count
