@@ -20,13 +20,16 @@ GPU_CHECK_ARGS ?=
 download = $(PYTHON) -m pip download --quiet --only-binary=:all: --dest .gpu-wheels \
 	$(if $(GPU_PYTHON_VERSION),--python-version $(GPU_PYTHON_VERSION))
 
-.PHONY: demo test lint matrix setup gpu-wheels gpu-check
+.PHONY: demo test test-slow lint matrix setup gpu-wheels gpu-check
 
 demo: .venv/installed
 	.venv/bin/grpo-trace demo
 
 test: setup
-	.venv/bin/pytest $(PYTEST_ARGS)
+	.venv/bin/pytest -m "not slow" $(PYTEST_ARGS)
+
+test-slow: setup
+	.venv/bin/pytest -m slow $(PYTEST_ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -16,7 +16,7 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     # Files that train take minutes each. Begun last, one of them would keep the other workers waiting.
-    slow = {item.path for item in items if item.get_closest_marker("swift") or item.get_closest_marker("verl")}
+    slow = {item.path for item in items if item.get_closest_marker("swift")}
     items.sort(key=lambda item: item.path not in slow)
 
 

@@ -52,7 +52,7 @@ def venv(request, repository, tmp_path_factory):
     """A clean environment, with grpo-trace installed from the source that is the parameter."""
     folder = tmp_path_factory.mktemp("installation")
     run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
-    pip(folder / "venv", "install", request.param(repository, folder))
+    pip(folder / "venv", "install", "--no-compile", request.param(repository, folder))
     return folder / "venv"
 
 
@@ -62,7 +62,7 @@ def demo(venv, *arguments, cwd, **variables):
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("venv", [wheel, git_url], indirect=True)
+@pytest.mark.parametrize("venv", [wheel, pytest.param(git_url, marks=pytest.mark.slow)], indirect=True)
 def test_an_installation_finds_a_hang_and_has_no_torch(jobs, tmp_path, venv):
     installed = {line.partition("==")[0].lower() for line in pip(venv, "list", "--format=freeze").splitlines()}
     assert {"grpo-trace", "py-spy"} <= {name.replace("_", "-") for name in installed}

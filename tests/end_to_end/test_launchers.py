@@ -48,6 +48,7 @@ def test_ranks_that_the_script_spawns_itself(jobs):
 
 
 @pytest.mark.swift
+@pytest.mark.slow
 def test_accelerate_launch(jobs):
     # Its multi-CPU mode needs MPI; the multi-GPU one starts the same workers as torchrun, on any machine.
     options = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1", f"--main_process_port={port()}"]
@@ -56,6 +57,7 @@ def test_accelerate_launch(jobs):
 
 
 @pytest.mark.swift
+@pytest.mark.slow
 def test_deepspeed_in_an_environment_without_us(jobs):
     folder = installation("3").executable.parent
     options = ["--num_accelerators=2", "--master_addr=127.0.0.1", f"--master_port={port()}", "--hostfile=none"]

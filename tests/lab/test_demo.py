@@ -29,6 +29,7 @@ def demo(*arguments, cwd, **variables):
 
 
 @pytest.mark.swift
+@pytest.mark.slow
 def test_the_demo_names_the_rank_phase_line_and_url_and_then_where_the_time_went(tmp_path):
     if wanted := missing(SCENARIOS["scorer-silent"]):
         skip_for_want(f"needs {wanted}")

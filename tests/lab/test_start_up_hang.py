@@ -11,7 +11,9 @@ from tests.support.swift import installation
 pytestmark = pytest.mark.swift
 
 
-@pytest.mark.parametrize(("name", "major"), [("start-up-hang", "4"), ("start-up-hang-3", "3")])
+@pytest.mark.parametrize(
+    ("name", "major"), [("start-up-hang", "4"), pytest.param("start-up-hang-3", "3", marks=pytest.mark.slow)]
+)
 def test_the_held_rank_and_its_stage_are_named_and_the_scorer_is_cleared(name, major, tmp_path, monkeypatch):
     swift = installation(major)
     monkeypatch.setenv("GRPO_TRACE_TEST_SWIFT3", str(swift.executable.parents[1]))

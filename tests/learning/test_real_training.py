@@ -93,6 +93,7 @@ def test_masking_the_padding_keeps_every_step_finite_and_the_earlier_ones_bit_fo
 
 
 @pytest.mark.swift
+@pytest.mark.slow
 def test_stopping_on_nan_ends_every_rank_before_zero_3_applies_or_saves_the_update(tmp_path):
     run = Run(SCENARIOS["kl-overflow-stopped"], tmp_path).check()
     last = max(step for step, _ in run.updates)
@@ -125,6 +126,7 @@ def test_stopping_on_nan_works_in_a_plain_script(tmp_path):
 
 @pytest.mark.swift
 @pytest.mark.parametrize("name", ["shared-seed", "constant-reward-33"])
+@pytest.mark.slow
 def test_why_a_job_learns_nothing_is_found_live(name, tmp_path):
     assert Run(SCENARIOS[name], tmp_path).check().exit_code == 0
 

@@ -107,6 +107,7 @@ def test_the_ranks_note_the_same_settings_steps_and_weights(grpo):
     assert (first, len(dict(first))) == (second, 2)
 
 
+@pytest.mark.slow
 def test_the_weights_and_losses_are_the_same_without_the_probe(runs, tmp_path, scorer):
     grpo, bare = runs("4"), train_grpo(tmp_path, "4", scorer, traced=False)
 
@@ -127,6 +128,7 @@ def test_sft_resumes_at_the_next_step_and_evaluates(runs, tmp_path):
     assert rank.of(HookOff) == []
 
 
+@pytest.mark.slow
 def test_dpo_has_the_phases_that_apply(tmp_path):
     (rank,) = train(tmp_path, "3", method="dpo", steps=2, ranks=1).everyone_who_trains()
     assert paths(rank) >= {"model_load", "dataset", "forward", "backward", "optimizer", "log"}
