@@ -13,14 +13,13 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterable
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
 
 from grpo_trace.agent.supervisor.process_trees import ProcessTrees
 from grpo_trace.sources.run_settings import Runtime
-from grpo_trace_collectors import process, procfs
+from grpo_trace_collectors import descriptors, process, procfs
 from grpo_trace_collectors.tcp import LISTENING, Endpoint, TcpTable
 from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.observations import StepDigest
@@ -65,13 +64,7 @@ class Ports:
 
 
 def _descriptors(pids: Iterable[int]) -> set[str]:
-    targets = set()
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            for link in Path(f"/proc/{pid}/fd").iterdir():
-                with contextlib.suppress(OSError):
-                    targets.add(os.readlink(link))
-    return targets
+    return {target for pid in pids for target in descriptors.targets(pid).values()}
 
 
 def _is_taken(endpoint: Endpoint) -> bool:

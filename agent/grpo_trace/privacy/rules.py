@@ -97,7 +97,7 @@ def _given_name(text: str, context: Context) -> str:
 
 
 def _role(text: str, context: Context) -> str:
-    return text if STAND_IN.fullmatch(text) or re.fullmatch(r"[\w.-]{1,200}", text) else REMOVED
+    return text if re.fullmatch(r"[\w.-]{1,200}", text) else REMOVED
 
 
 def _paths(text: str, context: Context) -> str:
