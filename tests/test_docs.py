@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from grpo_trace.causes import CAUSES
+
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -45,6 +47,11 @@ def test_pages_that_the_code_and_deployment_files_name_exist():
     search = ["git", "grep", "-Iho", r"\bdocs/[a-z/-]*\.md", "--", ":!*.md", ":!tests/data"]
     named = subprocess.run(search, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()
     assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_ignore_takes_exactly_the_documented_causes():
+    tables = (ROOT / "docs" / "findings.md").read_text().partition("## Causes")[2]
+    assert set(re.findall(r"^\| `(\w+)`", tables, re.MULTILINE)) == CAUSES, "see agent/grpo_trace/causes.py"
 
 
 def test_the_reference_lists_exactly_the_commands_and_their_options():

@@ -29,6 +29,10 @@ class NodeStarted(Observation, frozen=True, kw_only=True, tag="NodeStarted"):
     pid: Int64 = 0
     """Of the command."""
     restarts: Int64 = 0
+    ignored: tuple[str, ...] = ()
+    """The causes of `--ignore`."""
+    name: str = ""
+    """As `--name` gave it."""
 
 
 class GpusFound(Observation, frozen=True, kw_only=True, tag="GpusFound"):

@@ -2,12 +2,13 @@
 
 import click
 
-from grpo_trace.cli.answers import as_json_text, json_option
+from grpo_trace.cli.answers import as_json_text, exit_code, fail_on_option, json_option
 from grpo_trace.cli.checks.all_checks import Request, run_checks
 from grpo_trace.cli.checks.text import render
 from grpo_trace.console import progress
 from grpo_trace.i18n import tr
 from grpo_trace.sinks.urls import check_http_url
+from grpo_trace_model.findings import Severity
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -16,6 +17,7 @@ from grpo_trace.sinks.urls import check_http_url
 @click.option("--webhook", metavar="URL", envvar="GRPO_TRACE_WEBHOOK", multiple=True, help="Check it. Repeatable.")
 @click.option("--send-test", is_flag=True, help="Post a test message to each webhook.")
 @json_option
+@fail_on_option
 @click.argument("job_command", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 def command(
     urls: tuple[str, ...],
@@ -23,8 +25,9 @@ def command(
     webhook: tuple[str, ...],
     send_test: bool,
     as_json: bool,
+    fail_on: Severity | None,
     job_command: tuple[str, ...],
-) -> None:
+) -> int:
     """Print what a bug report needs, and check what the job and grpo-trace depend on. COMMAND is read, never run."""
     urls, webhook = (tuple(url.strip() for url in given) for given in (urls, webhook))
     try:
@@ -39,3 +42,4 @@ def command(
     with progress(tr("doctor.examining")):
         report = run_checks(Request(job_command, urls, otlp_endpoint, webhook, send_test))
     click.echo(as_json_text(report) if as_json else render(report))
+    return exit_code(report.findings, fail_on)

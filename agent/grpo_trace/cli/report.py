@@ -5,13 +5,15 @@ from pathlib import Path
 
 import click
 
-from grpo_trace.cli.answers import as_json_text, json_option
+from grpo_trace.cli.answers import as_json_text, exit_code, fail_on_option, json_option
 from grpo_trace.console import inert, say
 from grpo_trace.errors import GrpoTraceError
 from grpo_trace.i18n import tr
 from grpo_trace.store import layout
+from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import summarise
 from grpo_trace.ui.text.report import render
+from grpo_trace_model.findings import Severity
 
 
 @click.command()
@@ -24,7 +26,8 @@ from grpo_trace.ui.text.report import render
     type=click.Path(path_type=Path, dir_okay=False, readable=False, writable=True, allow_dash=True),
     help="Write one page that works offline: timeline, stacks, flame graphs and plots.",
 )
-def command(runs: tuple[Path, ...], as_json: bool, page: Path | None) -> None:
+@fail_on_option
+def command(runs: tuple[Path, ...], as_json: bool, page: Path | None, fail_on: Severity | None) -> int:
     """Print a run's verdict and where its time went.
 
     RUN is a run directory or a bundle, by default the latest in ./grpo-trace-runs/. Several are the nodes of one job.
@@ -36,9 +39,10 @@ def command(runs: tuple[Path, ...], as_json: bool, page: Path | None) -> None:
     run_dirs = list(dict.fromkeys(layout.find(run) for run in runs or [None]))
     if page:
         _write(page, run_dirs)
-        return
+        return exit_code(RunReader(run_dirs).findings, fail_on) if fail_on else 0
     summary = summarise(run_dirs)
     click.echo(as_json_text(summary) if as_json else inert(render(summary)))
+    return exit_code(summary.findings, fail_on)
 
 
 def _check(page: Path) -> None:

@@ -1,5 +1,6 @@
 """`grpo-trace [OPTIONS] -- COMMAND...`"""
 
+import difflib
 import math
 import os
 import tempfile
@@ -12,6 +13,7 @@ import click
 
 from grpo_trace import __version__
 from grpo_trace.agent.supervisor import job, main, nesting
+from grpo_trace.causes import CAUSES
 from grpo_trace.cluster.address import parse_address
 from grpo_trace.errors import GrpoTraceError, RunDirectoryError
 from grpo_trace.frameworks import TRAINERS
@@ -52,6 +54,22 @@ class _Folder(click.ParamType[Path]):
         if not value or value.startswith("--"):  # as an unset variable in a script leaves it
             self.fail("it needs the name of a folder.", param, ctx)
         return Path(os.path.expanduser(value))
+
+
+class _Cause(click.ParamType[str]):
+    name = "cause"
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return rv.replace(",", " ").split()
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        cause = value.lower().replace("-", "_")
+        if cause not in CAUSES:
+            nearest = sorted(each for each in CAUSES if len(cause) > 2 and cause in each)
+            nearest += difflib.get_close_matches(cause, sorted(CAUSES - set(nearest)))
+            hint = f"; did you mean {', '.join(nearest[:5])}?" if nearest else "."
+            self.fail(f"'{redact_text(value)}' is not a cause{hint} docs/findings.md lists them all.", param, ctx)
+        return cause
 
 
 FOLDER = _Folder()
@@ -128,6 +146,12 @@ Other commands:
     metavar="N",
     help="End a hung or dead job and start it again from its last good checkpoint, N times at most.",
 )
+@click.option(
+    "--ignore",
+    type=_Cause(),
+    multiple=True,
+    help="Findings of this cause stay notes, and never end or restart the job. Repeatable.",
+)
 @click.option("--otlp-endpoint", type=OTLP_ENDPOINT, help="Send spans and metrics there. OTEL_* works too.")
 @click.option(
     "--webhook",
@@ -158,6 +182,7 @@ def command(
     restarts: int,
     resume: bool,
     name: str,
+    ignore: tuple[str, ...],
     otlp_endpoint: str | None,
     webhook: tuple[str, ...],
     metrics_port: int | None,
@@ -169,7 +194,7 @@ def command(
     """Run a training job, watch its ranks, and say which rank, phase and line holds it up. Exits as COMMAND does."""
     job.check_command(job_command)
     options = Options(stall_after, on_stall == "kill", keep_text, guard, metrics_port, get_language(), hub or "")
-    options = replace(options, restarts=restarts, resume=resume, name=name)
+    options = replace(options, restarts=restarts, resume=resume, name=name, ignored=ignore)
     given = nesting.RunConfig(options, Endpoints(otlp_endpoint, webhook), str(run_dir or ""))
     config = nesting.with_outer_config(given)
     folder, greeting = (layout.create(Path(config.run_dir)), "") if config.run_dir else _default_folder()

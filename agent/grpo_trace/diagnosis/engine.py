@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from grpo_trace.diagnosis import controller, placement, rankless, roles, stalls, worker_failures
 from grpo_trace.diagnosis.checkpoints.advice import with_checkpoints
 from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP
+from grpo_trace.diagnosis.ignoring import unless_ignored
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.ladder import Ladder
 from grpo_trace.diagnosis.limits import Limits
@@ -86,7 +87,9 @@ class Diagnosis:
 
     def _update(self, now: float, verdicts: list[Verdict]) -> list[Finding]:
         job = self.job
+        verdicts = [unless_ignored(each, job.ignored) for each in verdicts]
         verdicts = job.problems.contain(lambda job: with_checkpoints(job, verdicts), job) or verdicts
+        verdicts = [unless_ignored(each, job.ignored) for each in verdicts]  # those on checkpoints too
         return self.tracker.update(verdicts, now, job.attempt)
 
     def _verdicts(self) -> list[Verdict]:

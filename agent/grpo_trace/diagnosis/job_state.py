@@ -269,6 +269,8 @@ class JobState:
     role: str = DEFAULT_ROLE
     stall_after: float | None = None
     kill_on_stall: bool = False
+    ignored: frozenset[str] = frozenset()
+    """The causes that `--ignore` names on any node."""
     nodes: dict[str, NodeState] = field(default_factory=dict)
     processes: dict[tuple[str, int], ProcessState] = field(default_factory=dict)
     _by_role: defaultdict[str, RoleState] = field(default_factory=lambda: defaultdict(RoleState))
@@ -465,6 +467,7 @@ class JobState:
                 node.start = observation
                 self.stall_after = max(filter(None, (self.stall_after, observation.stall_after)), default=None)
                 self.kill_on_stall = self.kill_on_stall or observation.kill_on_stall
+                self.ignored = self.ignored.union(observation.ignored)
             case NodePlaced():
                 node.placed, node.placed_at = observation, min(node.placed_at, observation.time)
             case seen.GpusFound():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from grpo_trace.diagnosis.checkpoints.advice import names_another_checkpoint
+from grpo_trace.diagnosis.ignoring import is_ignored
 from grpo_trace.diagnosis.restarts.prospects import prospect_of
 from grpo_trace.diagnosis.verdict import Verdict
 from grpo_trace_model.findings import SEVERITIES, Finding, Location
@@ -99,7 +100,8 @@ class Tracker:
                 changed.append(self.add(verdict, now, attempt))
                 continue
             unmatched.remove(fault)
-            verdict = replace(verdict, severity=max(verdict.severity, fault.finding.severity, key=SEVERITIES.index))
+            if not is_ignored(verdict):
+                verdict = replace(verdict, severity=max(verdict.severity, fault.finding.severity, key=SEVERITIES.index))
             fault.verdict, fault.absent_since = verdict, None
             latest = _finding(fault.finding.id, verdict, now, attempt, fault.finding.restart)
             if _is_worth_an_update(fault.finding, latest):

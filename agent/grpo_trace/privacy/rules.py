@@ -189,7 +189,8 @@ _FIELDS: dict[Rule, str] = {
     _by_text(paths.public_url): "endpoint url request OpenCall.serving",
     _shaped(r"[\w.]{1,100}(?: \N{MULTIPLICATION SIGN}\d+)?"): "outcomes Span.error Failures.error",
     _shaped(r"\w{1,60}(?:\([\w\[\], ]{0,400}\))?"): "call operation dtypes OpenCall.collective sync_step signal",
-    _shaped(r"[a-z][a-z_\d-]{0,60}"): "Finding.cause Restart.cause Resumption.cause Notice.topic blocked_on vendor",
+    _shaped(r"[a-z][a-z_\d-]{0,60}"): """Finding.cause Restart.cause Resumption.cause Notice.topic blocked_on vendor
+        NodeStarted.ignored ignore.why.cause""",
     # Names from the code. Reward functions that share one are numbered, as in `<lambda> #2`.
     _shaped(r"[\w.<>#:/*-]{1,200}(?: #\d+)?"): """type item_type trainer reward rewards RewardSummary.name
         RewardColumn.name block bad_block parameters Fingerprint.names divergence.*.name constant.*.name

@@ -46,4 +46,6 @@ def describe(settings: Settings) -> NodeStarted:
         kill_on_stall=settings.options.kill_on_stall or settings.options.restarts > 0,
         pid=settings.job_pid,
         restarts=settings.options.restarts,
+        ignored=tuple(settings.options.ignored),
+        name=encodable(redact_text(settings.options.name)),
     )

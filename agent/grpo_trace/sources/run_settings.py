@@ -37,6 +37,7 @@ class Options:
     restarts: int = 0
     resume: bool = False
     name: str = ""
+    ignored: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

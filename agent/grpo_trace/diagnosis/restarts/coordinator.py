@@ -4,6 +4,7 @@ import math
 
 from msgspec.structs import replace
 
+from grpo_trace.diagnosis.ignoring import is_ignored, unless_ignored
 from grpo_trace.diagnosis.job_state import LOST_SECONDS, JobState, NodeState
 from grpo_trace.diagnosis.restarts import decision
 from grpo_trace.diagnosis.tracker import Tracker
@@ -71,12 +72,18 @@ class Coordinator:
             if self._may_be_joined(failure, kill):
                 return None
             if failure is None and (verdict := decision.failed_command(job)):
-                failure = self._tracker.add(verdict, job.now, job.attempt)
+                failure = self._tracker.add(unless_ignored(verdict, job.ignored), job.now, job.attempt)
                 changed.append(failure)
+            if failure and is_ignored(failure) and not kill:
+                return self._without_a_restart()
             return self._decide(failure, kill)
         if job.ended and decision.has_every_node(job):
-            return RestartOrder("leave", RestartPlan(Restart(job.restarts.launch + 1, 0, job.now, job.attempt + 1)))
+            return self._without_a_restart()
         return None
+
+    def _without_a_restart(self) -> RestartOrder:
+        job = self._job
+        return RestartOrder("leave", RestartPlan(Restart(job.restarts.launch + 1, 0, job.now, job.attempt + 1)))
 
     def _may_be_joined(self, failure: Finding | None, kill: str) -> bool:
         """A job can fail before all of its nodes have reached the hub. One that has to be ended cannot wait."""

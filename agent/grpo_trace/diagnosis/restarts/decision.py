@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from grpo_trace.diagnosis import checkpoints
+from grpo_trace.diagnosis.ignoring import is_ignored
 from grpo_trace.diagnosis.job_state import LOST_SECONDS, JobState
 from grpo_trace.diagnosis.limits import PROOF_SECONDS
 from grpo_trace.diagnosis.lost_nodes import find_lost_nodes
@@ -54,7 +55,7 @@ def stall_on_a_lost_node(job: JobState) -> str:
 
 
 def ruinous_nan(job: JobState) -> Finding | None:
-    nans = (finding for finding in _current_findings(job) if finding.kind == "numerics")
+    nans = (finding for finding in _current_findings(job) if finding.kind == "numerics" and not is_ignored(finding))
     return next((finding for finding in nans if ends_training(finding.evidence)), None)
 
 
