@@ -9,7 +9,11 @@ from typing import Any
 import ray
 from ray_start import start
 
+from grpo_trace_probe import remote_calls, served_calls, wrapping
+from grpo_trace_probe.integrations.ray_workers import task_id
+
 CALLS = 20
+LOOPS = 2000
 
 
 def original_of(function: object) -> Any:
@@ -32,6 +36,25 @@ class Plain:
 
     def hooked(self) -> float:
         return time.thread_time()
+
+
+@ray.remote
+def in_a_tight_loop() -> list[float]:
+    """Microseconds for the three hooks of a call, around a function that does nothing."""
+
+    def nothing(*args: object, **kwargs: object) -> tuple[list[int], bytes]:
+        return [0], b""
+
+    def timed(function: Any) -> float:
+        began = time.thread_time()
+        for _ in range(LOOPS):
+            function(None, "method", args=(1,), kwargs={})
+        return (time.thread_time() - began) / LOOPS * 1e6
+
+    hooked = served_calls.watched(nothing, served_calls.Method("method", b"", task_id), False)
+    for hook in (remote_calls.Submit(2), remote_calls.Get()):
+        hooked = wrapping.wrap(hooked, hook, "benchmark")
+    return [timed(hooked) - timed(nothing) for _ in range(30)]
 
 
 class Async:
@@ -82,3 +105,4 @@ for kind in (Plain, Async):
     print(
         f"{kind.__name__}: caller {summary(caller)}, actor {summary(callee)}, both {summary(both)}; bare {bare:.0f} us"
     )
+print(f"In a tight loop: {summary(ray.get(in_a_tight_loop.remote()))}")

@@ -139,10 +139,7 @@ def _around_coroutine(original: Function, method: Method) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = method.begin()
         try:
-            coroutine = original(*args, **kwargs)
-            if call is not None:
-                call.subject = coroutine
-            result = await coroutine
+            result = await original(*args, **kwargs)
         except BaseException as error:
             method.end(call, error)
             raise
@@ -155,8 +152,6 @@ def _around_coroutine(original: Function, method: Method) -> Function:
 def _iterate(generator: Generator[Any, Any, Any], method: Method) -> Generator[Any, Any, Any]:
     """Like `yield from`, with each item as progress. An item is freed as soon as its consumer lets go of it."""
     call = method.begin()
-    if call is not None:
-        call.subject = generator
     step: Any = generator.send
     given = None
     while True:
@@ -178,8 +173,6 @@ def _iterate(generator: Generator[Any, Any, Any], method: Method) -> Generator[A
 
 async def _iterate_async(generator: AsyncGenerator[Any, Any], method: Method) -> AsyncGenerator[Any, Any]:
     call = method.begin()
-    if call is not None:
-        call.subject = generator
     step: Any = generator.asend
     given = None
     while True:
