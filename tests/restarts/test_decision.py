@@ -6,15 +6,14 @@ import pytest
 from msgspec.structs import replace
 
 from grpo_trace.diagnosis.hub import Hub
-from grpo_trace.diagnosis.verdict import Verdict
+from grpo_trace.diagnosis.restarts.state import LastHub
 from grpo_trace_model import observations as seen
 from grpo_trace_model.checkpoints import Checkpoint, CheckpointLost, CheckpointWritten, Written
-from grpo_trace_model.findings import Message, Wording
 from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.host import Host
 from grpo_trace_model.journal import Raised
 from grpo_trace_model.messages import Report
-from grpo_trace_model.nodes import ContactLost, NodePlaced, Placement
+from grpo_trace_model.nodes import ContactLost, HubLost, NodePlaced, Placement
 from grpo_trace_model.restarts import JobRestarted, RestartPrepared
 from grpo_trace_model.signals import NonFinite, Update, UpdateSeen
 
@@ -22,7 +21,7 @@ from grpo_trace_model.signals import NonFinite, Update, UpdateSeen
 class Cluster:
     """Each node has one rank, whose number is the node's place."""
 
-    def __init__(self, restarts=(5,), expected=None):
+    def __init__(self, restarts=(5,), expected=None, stall_after=None):
         self.hub, self.now, self.reports, self.attempt = Hub("job"), 1000.0, [], 0
         self.nodes = [f"node-{number}" for number in range(len(restarts))]
         count = expected or len(restarts)
@@ -34,10 +33,16 @@ class Cluster:
                 command=("train",),
                 directory="/",
                 restarts=most,
+                stall_after=stall_after,
+                kill_on_stall=True,
             )
             placement = Placement("master:1", nodes=count, is_alone=count == 1)
             self.send(node, start, NodePlaced(time=self.now, placement=placement))
             self.start_rank(node)
+
+    @property
+    def job(self):
+        return self.hub.diagnosis.job
 
     @property
     def order(self):
@@ -63,6 +68,25 @@ class Cluster:
             for node in nodes or self.nodes:
                 beat = seen.Heartbeat(time=self.now, pid=100 + self.attempt, silence=0)
                 self.send(node, beat)
+
+    def hang(self, **beat):
+        """On the first node. Gives the seconds until it is told to end the job."""
+        for silence in range(10, 4000, 10):
+            self.now += 10
+            self.send("node-0", seen.Heartbeat(time=self.now, pid=100 + self.attempt, silence=silence, step=9, **beat))
+            if self.reply.kill:
+                self.wait(1, nodes=["node-0"])
+                return silence
+        return None
+
+    def lose(self, node, how):
+        self.job.observe(node, ContactLost(time=self.now, node=node, how=how))
+
+    def cut_off(self, joined):
+        """From here on the judgement is the first node's own."""
+        self.replace_the_hub(["node-0"])
+        self.job.hub_lost = HubLost(time=self.now, address="hub:1", how="closed")
+        self.job.restarts.last_hub = LastHub(joined, self.now)
 
     def save(self, step):
         self.now += 1
@@ -276,16 +300,60 @@ def test_a_node_that_is_lost_ends_it_for_all(failed):
     assert (failed.order.action, failed.refusal, failed.order.plan.restart.nodes) == ("leave", "node_lost", ("node-1",))
 
 
-@pytest.mark.parametrize(("how", "refusal"), [("silent", "node_lost"), ("closed", None)])
-def test_a_job_that_hangs_on_an_unreachable_node_is_ended_but_not_if_only_an_agent_may_have_died(how, refusal):
-    cluster = Cluster(restarts=(5, 5))
+@pytest.mark.parametrize(("stall_after", "seconds"), [(None, 1800), (3, 30)])
+def test_a_job_that_hangs_on_a_node_whose_agent_alone_may_have_died_is_ended_late(stall_after, seconds):
+    cluster = Cluster(restarts=(5, 5), stall_after=stall_after)
     cluster.wait(1)
-    diagnosis = cluster.hub.diagnosis
-    diagnosis.observe("node-1", ContactLost(time=cluster.now, node="node-1", how=how))
-    stall = Verdict("stall", "unknown", "critical", Wording(Message("stall")), lingers=1000)
-    diagnosis.tracker.add(stall, cluster.now, 0)
-    cluster.wait(35, nodes=["node-0"])
-    assert (cluster.order and cluster.refusal, bool(cluster.reply.kill)) == (refusal, bool(refusal))
+    cluster.lose("node-1", "closed")
+    assert cluster.hang() == seconds
+    assert (cluster.refusal, cluster.order.plan.restart.nodes) == ("node_lost", ("node-1",))
+
+
+@pytest.mark.parametrize("how", ["closed", "silent", "cut"])
+def test_so_is_one_whose_node_is_lost_before_its_ranks_of_the_new_launch_are_known(how):
+    cluster = Cluster(restarts=(5, 5), stall_after=3)
+    cluster.die(step=7)
+    cluster.wait(3)
+    for node in cluster.nodes:
+        cluster.get_ready(node)
+    plan = cluster.order.plan
+    cluster.launch("node-0")
+    cluster.send("node-1", JobRestarted(time=cluster.now, plan=plan, pid=1))
+    cluster.lose("node-1", how)
+    assert (cluster.hang(), cluster.refusal) == (30, "node_lost")
+
+
+def test_so_is_one_whose_node_has_left_without_its_ranks_or_an_exit_code():
+    cluster = Cluster(restarts=(5, 5), stall_after=3)
+    cluster.send("node-1", seen.JobEnded(time=cluster.now, code=None))
+    assert (cluster.hang(), cluster.refusal) == (30, "node_left")
+
+
+def test_so_is_one_whose_new_hub_has_never_heard_of_the_lost_node():
+    cluster = Cluster(restarts=(5, 5), stall_after=3)
+    cluster.replace_the_hub(["node-0"])
+    cluster.job.restarts.last_hub = LastHub(2, cluster.now)
+    assert (cluster.hang(), cluster.refusal) == (30, "node_lost")
+
+
+@pytest.mark.parametrize("state", ["running", "stopped"])
+@pytest.mark.parametrize(("restarts", "joined", "seconds"), [(5, 2, 30), (0, 2, None), (5, 0, None)])
+def test_a_node_that_has_lost_the_hub_ends_its_hung_ranks_only_under_the_flag(restarts, joined, seconds, state):
+    cluster = Cluster(restarts=(restarts, restarts), stall_after=3)
+    cluster.cut_off(joined)
+    assert cluster.hang(state=state) == seconds
+
+
+def test_a_job_that_hangs_in_a_save_is_not_ended_by_a_learned_limit_whatever_node_is_lost():
+    cluster = Cluster(restarts=(5, 5))
+    cluster.lose("node-1", "silent")
+    assert cluster.hang(saving=True) is None
+
+
+def test_a_new_agent_that_finds_no_hub_ends_the_job_that_the_last_one_was_told_to_end(failed):
+    failed.send("node-0", RestartPrepared(time=failed.now, plan=failed.order.plan))
+    failed.cut_off(joined=2)
+    assert failed.hang() == 10
 
 
 def test_a_signal_to_one_node_ends_it_for_all(failed):

@@ -92,6 +92,21 @@ def test_it_waits_while_the_scorer_is_down_and_a_signal_then_ends_it_as_it_would
     assert not job.processes()
 
 
+@pytest.mark.parametrize("fault", ["deaf_hang", "raise"])
+def test_a_job_that_fails_after_its_supervisor_was_killed_leaves_no_rank_and_no_server(jobs, tmp_path, fault):
+    toy.order(tmp_path / "job", (1, 3, fault))
+    (tmp_path / "job" / "hold").touch()
+    job = jobs(
+        ["sh", "-c", 'sleep 600 & "$@"', "sh", *toy.command(free_port())], "--restarts", "2", "--stall-after", "2"
+    )
+    job.ours("agent")
+    job.process.kill()
+    job.finish()
+    toy.release(job)
+    job.wait_for(lambda: not job.processes(), "every process to end", timeout=60)
+    assert "No restart: grpo-trace on" in job.stderr
+
+
 @pytest.mark.usefixtures("root")
 def test_two_nodes_restart_together_whichever_has_the_fault(jobs, tmp_path):
     toy.order(tmp_path / "job", (1, 12, "sigkill"), (0, 17, "raise"))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from grpo_trace.agent.supervisor.ending import end_job, grace_seconds
+from grpo_trace.agent.supervisor.ending import LEFTOVERS_GRACE_SECONDS, end_job, grace_seconds
 from grpo_trace.agent.supervisor.process_trees import ProcessTrees
 from grpo_trace.console import say
 from grpo_trace.i18n import tr
@@ -23,7 +23,7 @@ _DUMP_SECONDS = 1.0
 def kill_job(runtime: Runtime, folder: Path, ranks: Sequence[ProcessSeen]) -> None:
     restarts = runtime.settings.options.restarts
     if restarts and runtime.killed.exists():  # the agent before us had begun, and the restart is due
-        end_job(ProcessTrees(runtime, runtime.settings).tops(), _DUMP_SECONDS)
+        end_leftovers(runtime)
         return
     say(tr("restart.ending" if restarts else "kill.ending"))
     with contextlib.suppress(OSError):  # at once, since another node's kill may end our ranks first
@@ -31,6 +31,10 @@ def kill_job(runtime: Runtime, folder: Path, ranks: Sequence[ProcessSeen]) -> No
     time.sleep(_DUMP_SECONDS)
     _save_ras(folder, ranks)
     end_job(ProcessTrees(runtime, runtime.settings).tops(), grace_seconds(runtime.settings.options))
+
+
+def end_leftovers(runtime: Runtime) -> None:
+    end_job(ProcessTrees(runtime, runtime.settings).tops(), LEFTOVERS_GRACE_SECONDS)
 
 
 def _save_ras(folder: Path, ranks: Sequence[ProcessSeen]) -> None:

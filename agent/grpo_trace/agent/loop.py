@@ -14,7 +14,7 @@ from grpo_trace.agent.checkpoint_watch import CheckpointWatch
 from grpo_trace.agent.cluster_node.command_side import VERDICT_SECONDS, CommandSide
 from grpo_trace.agent.hardware import Hardware
 from grpo_trace.agent.hub_state import load_hub_state
-from grpo_trace.agent.killing import kill_job
+from grpo_trace.agent.killing import end_leftovers, kill_job
 from grpo_trace.agent.node_name import claim_name
 from grpo_trace.agent.node_placement import PlacementDetector
 from grpo_trace.agent.notices import Notices
@@ -119,6 +119,7 @@ class Agent:
         self._sidecars.kill_all()
         self._sinks.close()
         self._drain_threads()
+        self._end_what_is_left()
 
     def _catch_up(self) -> Iterator[seen.ProcessSeen]:
         """After a restart, the stored reports bring us to where the last agent stopped."""
@@ -179,7 +180,9 @@ class Agent:
             self._restarter.note_hub()
         if self._supervisor.job_ended is None:
             self._restarter.ports.tick(now)
-            if self._restarter.is_stranded() or (self._restarter.is_abandoned() and not self._was_signalled):
+            is_abandoned = self._restarter.is_abandoned() and not self._was_signalled
+            is_half_killed = self._runtime.killed.exists()  # by an agent that has died, on a hub's order
+            if self._restarter.is_stranded() or is_abandoned or is_half_killed:
                 self._kill(KILL_WITHOUT_A_FINDING)
 
     def _await_restart(self) -> bool:
@@ -331,11 +334,18 @@ class Agent:
         if ended.may_restart:
             self._emit(replace(ended, may_restart=False))
         self._report_and_wait(is_last=False)
-        if refused := self._restarter.leave(self._was_signalled):
+        if refused := self._restarter.leave(ended, self._was_signalled, self._uplink.is_cut_off):
             self._uplink.note_refusal(refused)
         self._sidecars.stop_all()
         self._listen_while(lambda: bool(self._sidecars.connections))
         self._report_and_wait(is_last=True)
+
+    def _end_what_is_left(self) -> None:
+        """Of a job that we have killed or given up. The supervisor does so too, but it may have been killed."""
+        if self._killer:
+            self._killer.join()
+        if self._restarter.is_to_be_cleared:
+            end_leftovers(self._runtime)
 
     def _report_and_wait(self, is_last: bool) -> None:
         self._report()

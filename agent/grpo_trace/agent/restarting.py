@@ -64,6 +64,10 @@ class Restarter:
         return self._files.cleared.exists()
 
     @property
+    def is_to_be_cleared(self) -> bool:
+        return self._files.clear.exists()
+
+    @property
     def _files(self) -> RestartFiles:
         return RestartFiles(self._runtime, self.launch + 1)
 
@@ -138,10 +142,11 @@ class Restarter:
         except OSError:
             return self._refuse("node_left")
 
-    def leave(self, was_signalled: bool) -> Restart | None:
+    def leave(self, ended: JobEnded, was_signalled: bool, is_cut_off: bool) -> Restart | None:
         """Tells why there is no restart, if the job has failed."""
-        order = self._order
-        if order and order.action != "leave":
+        has_failed = bool(self._runtime.settings.options.restarts and (ended.code or ended.killed))
+        is_undecided = self._order.action != "leave" if self._order else has_failed and is_cut_off
+        if is_undecided:
             self._refuse("signal" if was_signalled else "node_left")
         restart = self._order.plan.restart if self._order else None
         if restart is None or restart.refusal is None:

@@ -16,6 +16,7 @@ from grpo_trace.cluster.backlog import Backlog
 from grpo_trace.cluster.link import ClockMoved, Connected, Connection, Disconnected, Event, HubLink
 from grpo_trace.cluster.report_filter import filter_report
 from grpo_trace.diagnosis.hub import for_the_hub
+from grpo_trace.diagnosis.restarts.state import LastHub
 from grpo_trace.sources.run_settings import Runtime
 from grpo_trace_model import hub_protocol
 from grpo_trace_model.findings import Finding
@@ -156,7 +157,9 @@ class Uplink:
     def _judge(self, now: float) -> None:
         if self._has_verdict:
             return
-        self._local.job.hub_lost = self.outage.lost if self.outage and not self._is_alone else None
+        job = self._local.job
+        job.hub_lost = self.outage.lost if self.outage and not self._is_alone else None
+        job.restarts.last_hub = LastHub(self._state.nodes, job.hub_lost.time) if job.hub_lost else LastHub()
         self._apply(self._local.judge(self._node, now, self._state.alignment))
         self._send_alarms()
 

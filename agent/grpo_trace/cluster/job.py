@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from grpo_trace.cluster.job_sinks import JobSinks
 from grpo_trace.diagnosis.hub import Hub
+from grpo_trace.diagnosis.restarts.state import LastHub
 from grpo_trace.i18n import reworded
 from grpo_trace.store.overview import Overview
 from grpo_trace.store.run import unique_name
@@ -62,6 +63,7 @@ class HostedJob:
         self.name, self.rendezvous, self.sinks = name, first.rendezvous, sinks
         self.hub = Hub(name)
         self.state = self.hub.diagnosis.job
+        self.state.restarts.last_hub = LastHub(first.nodes, now)
         self.members: dict[str, Member] = {}
         """By the names of their own jobs."""
         self._changes: list[Finding] = []

@@ -34,6 +34,7 @@ ROWS: dict[Wait, Row] = {
     "computing": BOUNDED,
     "first_answer": BOUNDED,
     "storage": BOUNDED,
+    "lost_node": BOUNDED,
     "opaque": OPAQUE,
     "own_program": OPAQUE,
     "peers_work": HARMLESS,

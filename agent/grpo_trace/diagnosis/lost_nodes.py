@@ -58,7 +58,7 @@ def find_lost_nodes(job: JobState) -> LostNodes | None:
     """The nodes that were lost, unless the job has made a whole step since, which shows that their ranks lived on."""
     if job.hub_lost:
         hub = job.hub_lost
-        is_missed = hub.node and hub.time > last_step_began(job) - _SLACK_SECONDS
+        is_missed = hub.node and not has_stepped_since(job, hub.time)
         return LostNodes(hub.how, (hub.node,), (), hub.time) if is_missed else None
     lost = {name: node.lost for name, node in job.nodes.items() if node.lost and not node.ended}
     if not lost:
@@ -73,6 +73,10 @@ def find_lost_nodes(job: JobState) -> LostNodes | None:
     is_one_sided = first.how != "closed" and len(names) > 1 and len(names) == len(job.nodes) - 1
     ranks = () if is_one_sided else tuple(rank for rank, name in there.items() if name in names)
     return LostNodes(first.how, names, ranks, first.time, is_one_sided)
+
+
+def has_stepped_since(job: JobState, loss: float) -> bool:
+    return loss <= last_step_began(job) - _SLACK_SECONDS
 
 
 def last_step_began(job: JobState) -> float:

@@ -20,6 +20,7 @@ from grpo_trace.diagnosis.ladder import Grade, Ladder, has_timed_out
 from grpo_trace.diagnosis.limits import PROOF_SECONDS, Limits, Silence
 from grpo_trace.diagnosis.phrases import placed, wrong_blame
 from grpo_trace.diagnosis.remote_graph import RemoteGraph
+from grpo_trace.diagnosis.restarts.missing_nodes import may_give_up_on_them
 from grpo_trace.diagnosis.roles import may_wait_for_another_role
 from grpo_trace.diagnosis.rules import END_RULES
 from grpo_trace.diagnosis.rules.absent_node import is_at_the_rendezvous
@@ -65,11 +66,16 @@ def is_suspended(job: JobState) -> bool:
     return all(process.is_stopped or process.ended for process in ranks) and not all(p.ended for p in ranks)
 
 
+def _may_be_woken(job: JobState) -> bool:
+    """To a node that has lost the others, its own stopped ranks look like a suspended job."""
+    return is_suspended(job) and not may_give_up_on_them(job, min(process.silence for process in job.all_ranks))
+
+
 def judge(job: JobState, limits: Limits, ladder: Ladder, remote: RemoteGraph) -> Iterator[Verdict]:
     if job.before_failure is not None:
         yield from _after_a_timeout(job, job.before_failure, limits, ladder)
         return
-    if job.ended or job.is_being_killed or _is_breaking_up(job) or is_suspended(job):
+    if job.ended or job.is_being_killed or _is_breaking_up(job) or _may_be_woken(job):
         limits.learn({})
         return
     # A shorter silence neither alarms nor raises a limit.
@@ -324,7 +330,8 @@ def _may_kill(stall: _Stall, stalls: list[_Stall]) -> bool:
         return False
     if stall.wait == "proof":
         return True
-    if job.hub_lost or not job.sees_every_rank:
+    is_partial = job.hub_lost is not None or not job.sees_every_rank
+    if is_partial and not may_give_up_on_them(job, stall.silence, "lost_nodes" in stall.explanation.evidence):
         return False
     if job.stall_after is not None:
         return True

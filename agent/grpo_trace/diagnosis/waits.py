@@ -15,6 +15,7 @@ Wait = Literal[
     "computing",
     "first_answer",
     "storage",
+    "lost_node",
     "opaque",
     "own_program",
     "peers_work",
@@ -22,7 +23,7 @@ Wait = Literal[
 ]
 """`repeated` has timed out or failed, and begun again. `first_answer` is polling, or a rendezvous, that has never yet
 succeeded. `storage` is the kernel's I/O for a checkpoint or a model. `peers_work` may poll for a working rank.
-`may_receive` is an event loop that wakes, and may be getting data."""
+`may_receive` is an event loop that wakes, and may be getting data. `lost_node` is for `--restarts` alone."""
 
 _STORAGE_PHASES = ("checkpoint", "model_load", "resume")
 

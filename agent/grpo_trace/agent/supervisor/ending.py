@@ -14,6 +14,7 @@ from grpo_trace.sources.run_settings import Options
 from grpo_trace_collectors import process
 from grpo_trace_collectors.journal import read_state
 
+LEFTOVERS_GRACE_SECONDS = 2
 _KILL_GRACE_SECONDS = 5
 _RESTART_GRACE_SECONDS = 3
 _ORPHAN_GRACE_SECONDS = 30

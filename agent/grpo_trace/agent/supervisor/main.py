@@ -37,7 +37,6 @@ _RELAYED = {
 _WIND_DOWN_SECONDS = 60
 # A scheduler warns of the time limit by a signal such as SIGUSR1, on which a job may save and fail.
 _WARNING_SECONDS = 300
-_LEFTOVERS_GRACE_SECONDS = 2
 _POLL_SECONDS = 0.05
 _NO_ROOM = "no temporary folder can be made (set TMPDIR to a short path on a local disk with room)"
 
@@ -218,7 +217,7 @@ class _Supervisor:
         """Whether no process of the launch is left."""
         from grpo_trace.agent.supervisor import ending
 
-        ending.end_job(leftovers.find(self._settings, self._agent.pid), _LEFTOVERS_GRACE_SECONDS)
+        ending.end_job(leftovers.find(self._settings, self._agent.pid), ending.LEFTOVERS_GRACE_SECONDS)
         self._reap()
         return not leftovers.find(self._settings, self._agent.pid)
 

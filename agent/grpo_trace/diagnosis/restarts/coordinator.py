@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from grpo_trace.diagnosis.ignoring import is_ignored, unless_ignored
 from grpo_trace.diagnosis.job_state import LOST_SECONDS, JobState, NodeState
 from grpo_trace.diagnosis.restarts import decision
+from grpo_trace.diagnosis.restarts.missing_nodes import most_restarts
 from grpo_trace.diagnosis.tracker import Tracker
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.restarts import Restart, RestartOrder, RestartPlan
@@ -37,11 +38,10 @@ class Coordinator:
     def judge(self, kill: str) -> list[Finding]:
         """Updates the order, and returns the findings that have changed with it."""
         job, before = self._job, self.order
-        if not decision.most_restarts(job):
+        if not most_restarts(job):
             return []
-        kill = kill or decision.stall_on_a_lost_node(job)
         if job.hub_lost:  # a part of the job decides no restart
-            self.kill = kill
+            self.kill = kill or (KILL_WITHOUT_A_FINDING if job.restarts.prepared else "")
             return []
         if before and before.plan.restart.number <= job.restarts.launch and not self._nodes_behind():
             self.order, self.kill, self._is_own_plan = None, "", False
@@ -90,9 +90,8 @@ class Coordinator:
         job = self._job
         if kill or decision.has_every_node(job) or job.now - self._failed_at > LOST_SECONDS:
             return False
-        return decision.decide(job, failure).restart.refusal == "not_on_every_node" and not decision.nodes_that_left(
-            job
-        )
+        refusal = decision.decide(job, failure).restart.refusal
+        return refusal == "not_on_every_node" and not decision.nodes_that_left(job)
 
     def _decide(self, failure: Finding | None, kill: str) -> RestartOrder:
         job = self._job

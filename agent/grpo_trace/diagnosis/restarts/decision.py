@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from grpo_trace.diagnosis import checkpoints
 from grpo_trace.diagnosis.ignoring import is_ignored
-from grpo_trace.diagnosis.job_state import LOST_SECONDS, JobState
+from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.limits import PROOF_SECONDS
-from grpo_trace.diagnosis.lost_nodes import find_lost_nodes
+from grpo_trace.diagnosis.restarts.missing_nodes import has_lost_a_node, most_restarts
 from grpo_trace.diagnosis.restarts.prospects import ends_training
 from grpo_trace.diagnosis.result import result_of
 from grpo_trace.diagnosis.verdict import Verdict, message
@@ -27,10 +27,6 @@ _ASKED_TO_END = {
 }
 
 
-def most_restarts(job: JobState) -> int:
-    return max((node.start.restarts for node in job.nodes.values() if node.start), default=0)
-
-
 def has_failed(job: JobState, kill: str) -> bool:
     if kill or ruinous_nan(job) or any(node.ended and node.ended.killed for node in job.nodes.values()):
         return True
@@ -41,17 +37,6 @@ def has_failed(job: JobState, kill: str) -> bool:
     result = result_of(job)
     patience = _FINAL_SAVE_SECONDS if result and result.is_trained else _VERDICT_SECONDS
     return job.ended is not None or job.now - end.time >= patience
-
-
-def stall_on_a_lost_node(job: JobState) -> str:
-    """Its id. Without a view of every rank it is never killed, and would keep the nodes from the scheduler."""
-    stall = next((each for each in _current_findings(job) if (each.kind, each.severity) == ("stall", "critical")), None)
-    lost = find_lost_nodes(job) if stall else None
-    if stall is None or lost is None or job.now - lost.since < LOST_SECONDS:
-        return ""
-    may_be_only_its_agent = lost.how == "closed" and "lost_nodes" not in stall.evidence
-    is_saving = any(process.heartbeat and process.heartbeat.saving for process in job.all_ranks)
-    return "" if may_be_only_its_agent or is_saving else stall.id
 
 
 def ruinous_nan(job: JobState) -> Finding | None:
@@ -146,8 +131,10 @@ def _refusal(job: JobState, failure: Finding | None, restart: Restart) -> tuple[
         return "cannot_help", ()
     if refusal := refusal_by_history(restart, job.restarts.history):
         return refusal, ()
-    if not all(node.start and node.start.restarts for node in job.nodes.values()) or not has_every_node(job):
+    if not all(node.start and node.start.restarts for node in job.nodes.values()):
         return "not_on_every_node", ()
+    if not has_every_node(job):
+        return "node_lost" if has_lost_a_node(job) else "not_on_every_node", ()
     if left := nodes_that_left(job):
         return "node_left", left
     return None, ()

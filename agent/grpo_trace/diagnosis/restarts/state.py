@@ -1,8 +1,16 @@
 """What the nodes have reported of restarts. A hub that starts anew carries on from this alone."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from grpo_trace_model.restarts import JobRestarted, Restart, RestartPrepared, RestartRefused
+
+
+class LastHub(NamedTuple):
+    """How many nodes it had, and when it was lost."""
+
+    nodes: int = 0
+    time: float = 0.0
 
 
 @dataclass
@@ -16,6 +24,8 @@ class RestartState:
     refused: Restart | None = None
     is_off: bool = False
     """The command has left its job to an inner `grpo-trace`, or to a cluster."""
+    last_hub: LastHub = field(default_factory=LastHub)
+    """For a hub that has started anew, and for a node that is cut off."""
 
     @property
     def launch(self) -> int:

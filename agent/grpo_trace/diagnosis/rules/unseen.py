@@ -2,8 +2,10 @@
 
 from grpo_trace.diagnosis.explanation import Explanation, StallContext
 from grpo_trace.diagnosis.phrases import site
+from grpo_trace.diagnosis.restarts.missing_nodes import has_stopped_with_them
 from grpo_trace.diagnosis.rules.call_sites import places
 from grpo_trace.diagnosis.verdict import message, messages
+from grpo_trace.diagnosis.waits import Wait
 from grpo_trace_model.findings import Message
 
 _RANKS_DESCRIBED = 4
@@ -31,6 +33,11 @@ def _unobserved(context: StallContext) -> Explanation:
         elsewhere = message("attach.elsewhere", missing=missing, world_size=job.world_size)
         why = (elsewhere, *places(context.graph, context.root.waiting))
         advice = (message("attach.look_there", missing=missing),)
+    wait: Wait = "opaque"
+    if is_rendezvous:
+        wait = "first_answer"
+    elif has_stopped_with_them(job):
+        wait = "lost_node"
     return Explanation(
         "rendezvous_incomplete" if is_rendezvous else "ranks_unobserved",
         message("unseen.rendezvous" if is_rendezvous else "unseen.summary", missing=missing),
@@ -39,7 +46,7 @@ def _unobserved(context: StallContext) -> Explanation:
         evidence={"unobserved": missing},
         culprits=(),
         shared="unobserved",
-        wait="first_answer" if is_rendezvous else "opaque",
+        wait=wait,
     )
 
 
