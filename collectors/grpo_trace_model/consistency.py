@@ -20,6 +20,8 @@ class Configured(Record, frozen=True):
     """Counts this process's trainings."""
     is_alone: bool = False
     """It trains by itself, so it need not agree with any other rank."""
+    has_config_file: bool = False
+    """Its arguments begin with the settings of a file, which the later ones are meant to override."""
 
 
 class Scheduled(Record, frozen=True):

@@ -107,3 +107,11 @@ def test_in_a_job_only_the_trainers_own_flags_count_as_repeated():
     words = ("--tag", "a", "--tag", "b", "--output_dir", "old", "--output_dir", "new")
     job.configure(lambda rank: {"output_dir": "new"}, arguments=words)
     assert "--output_dir is given 2 times, and new overrides old" in text_of(*job.findings())
+
+
+def test_overriding_a_value_of_the_config_file_is_no_repeated_flag():
+    job = Ranks(2)
+    file, typed = ("--seed", "1", "--top_p", "0.5"), ("--seed", "2", "--top_p", "0.6", "--top_p", "0.7")
+    job.configure(lambda rank: {"seed": 2, "top_p": 0.7}, arguments=(*file, *typed), has_config_file=True)
+    (finding,) = job.findings()
+    assert finding.evidence["flags"] == {"top_p": {"given": ["0.6", "0.7"], "won": "0.7"}}

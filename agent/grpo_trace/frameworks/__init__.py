@@ -94,15 +94,22 @@ def remedy_for(cause: str, distributions: Collection[str], code: Sequence[str]) 
     return Remedy()
 
 
-def trainer_flags(command: Sequence[str]) -> GivenFlags:
-    """The flags after a known trainer's own command. Another program may mean a repeated flag as a list."""
+def trainer_command(command: Sequence[str]) -> tuple[Framework, str, Sequence[str]] | None:
+    """A known trainer in the command, its subcommand (none for its script), and the words that follow."""
     for position, word in enumerate(command):
         rest = command[position + 1 :]
-        subcommand = rest[0] if rest else ""
         for trainer in TRAINERS:
-            if basename(word) in trainer.programs.commands and subcommand.isalpha():
-                implied = trainer.flags.implied.get(subcommand, {})
-                return {name: [value] for name, value in implied.items()} | parse_flags(rest)
+            if basename(word) in trainer.programs.commands and rest and rest[0].isalpha():
+                return trainer, rest[0], rest[1:]
             if trainer.flags.script and re.search(trainer.flags.script, word):
-                return parse_flags(rest)
-    return {}
+                return trainer, "", rest
+    return None
+
+
+def trainer_flags(command: Sequence[str]) -> GivenFlags:
+    """Only a known trainer's, since another program may mean a repeated flag as a list."""
+    if (found := trainer_command(command)) is None:
+        return {}
+    trainer, subcommand, arguments = found
+    implied = trainer.flags.implied.get(subcommand, {})
+    return {name: [value] for name, value in implied.items()} | parse_flags(arguments)

@@ -166,6 +166,23 @@ class Remedies(NamedTuple):
     """For one of its programs that has flags of its own. Searched in the trainer's class and the traceback's files."""
 
 
+class ConfigForm(NamedTuple):
+    """One way to give a trainer's command a file of settings."""
+
+    flag: str = ""
+    """Empty if the file is the first word after the subcommand."""
+    only_with: str = ""
+    """Another flag."""
+    versions: str = ""
+    """The releases that read it, as a version specifier."""
+    wins: bool = False
+    """Over the command line."""
+    variables: str = ""
+    """The key of the environment variables that it sets."""
+    section: str = ""
+    """The key of the settings that only the training ranks get."""
+
+
 class Flags(NamedTuple):
     """A trainer's settings."""
 
@@ -183,6 +200,8 @@ class Flags(NamedTuple):
     """The first whose program matches is used, so the one without a program comes last."""
     example: str = ""
     """A command, for a usage message."""
+    config_forms: tuple[ConfigForm, ...] = ()
+    """The first that fits is used."""
 
 
 class KnownFault(NamedTuple):

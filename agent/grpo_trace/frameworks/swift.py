@@ -2,7 +2,17 @@
 
 from collections.abc import Sequence
 
-from grpo_trace.frameworks.framework import Flags, Frames, Framework, KnownFault, Log, Programs, Remedies, Remedy
+from grpo_trace.frameworks.framework import (
+    ConfigForm,
+    Flags,
+    Frames,
+    Framework,
+    KnownFault,
+    Log,
+    Programs,
+    Remedies,
+    Remedy,
+)
 from grpo_trace.frameworks.megatron import is_megatron_command
 from grpo_trace.frameworks.settings import Settings
 
@@ -149,6 +159,11 @@ FRAMEWORK = Framework(
             Remedies(_REMEDIES),
         ),
         example="swift rlhf ...",
+        config_forms=(
+            ConfigForm(versions=">=4.1.0.dev0", variables="ENV"),
+            ConfigForm("config", only_with="use_ray", wins=True, section="train"),
+            ConfigForm("config", versions="<4.1", wins=True),
+        ),
     ),
     checked_hooks=_is_checked,
     # Each was read in its first and last faulty release, and in the one that fixed it.

@@ -1,6 +1,6 @@
 """TRL."""
 
-from grpo_trace.frameworks.framework import Flags, Frames, Framework, Log, Programs, Remedies, Remedy
+from grpo_trace.frameworks.framework import ConfigForm, Flags, Frames, Framework, Log, Programs, Remedies, Remedy
 
 _SERVER_REMEDIES = {
     "kv_cache_too_small": Remedy("--max_model_len", "--gpu_memory_utilization, --tensor_parallel_size"),
@@ -56,6 +56,7 @@ FRAMEWORK = Framework(
         },
         remedies=(Remedies(_SERVER_REMEDIES, program=r"/vllm_serve\.py"), Remedies(_REMEDIES)),
         example="trl grpo ...",
+        config_forms=(ConfigForm("config", variables="env"),),
     ),
     checked_hooks=lambda module, command: not module.endswith(".vllm_generation"),
 )

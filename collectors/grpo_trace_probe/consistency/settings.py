@@ -9,7 +9,7 @@ from enum import Enum
 
 from grpo_trace_probe import events, layout, roles
 from grpo_trace_probe.hooks import DISTRIBUTIONS
-from grpo_trace_probe.integrations.known_options import TRAINER_OPTIONS, TRAINERS_SCRIPT
+from grpo_trace_probe.integrations.known_options import CONFIG_FILE_VARIABLE, TRAINER_OPTIONS, TRAINERS_SCRIPT
 from grpo_trace_probe.kept_values import kept_arguments, kept_name, kept_setting
 from grpo_trace_probe.keyed_hash import stand_in
 from grpo_trace_probe.process_groups import C10D
@@ -84,6 +84,7 @@ class Settings:
             packages=_fitting(_packages(), _OTHER_BYTES),
             number=self._number,
             is_alone=is_alone,
+            has_config_file=CONFIG_FILE_VARIABLE in os.environ,
         )
 
 

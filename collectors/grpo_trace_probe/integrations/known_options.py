@@ -19,6 +19,9 @@ TRAINERS = _names("""
 
 TRAINERS_SCRIPT = re.compile(r"(^|[/.])((swift|trl|vllm)[/.](cli|scripts|entrypoints)|verl[/.]trainer)[/.]")
 
+CONFIG_FILE_VARIABLE = "SWIFT_CONFIG_FILE"
+"""Set by a launcher that has put a file's settings in front of the command's own flags."""
+
 PROCESS_TITLE = re.compile(r"(ray|VLLM|sglang)::")
 
 JOBS_TITLE = "ray::"

@@ -7,25 +7,30 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from string import Template
 
-from grpo_trace.frameworks import TRAINERS
+from grpo_trace.cli.checks.config_file import ConfigFile, find_config_file
+from grpo_trace.frameworks import TRAINERS, trainer_command
 from grpo_trace.sources.process_roles import is_launcher
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _PYTHON = re.compile(r"python[\d.]*")
+_OPERATOR = re.compile(r"[();<>|&]+")
+_DESCRIPTOR = re.compile(r"(?<=\s)\d(?=[<>])")
 _SHELLS = ("sh", "bash", "zsh", "dash")
 
 
 @dataclass(frozen=True)
 class JobCommand:
     words: tuple[str, ...]
-    """The command's, with a shell's `-c` text split."""
+    """The command's, with a shell's `-c` text split, and then the flags of its file of settings."""
     variables: Mapping[str, str]
     python: str
     missing: str = ""
     """The command's program, where there is none of that name."""
+    config: ConfigFile | None = None
 
 
 def read_command(command: Sequence[str]) -> JobCommand:
@@ -41,7 +46,9 @@ def read_command(command: Sequence[str]) -> JobCommand:
     first = next((word for word in command if not _ASSIGNMENT.fullmatch(word)), "")
     python = _find_python(words, first, path)
     is_found = shutil.which(first, path=path) or (is_script and shutil.which(first))
-    return JobCommand(words, variables, python, missing="" if is_found else first)
+    if config := find_config_file(words):
+        words, variables = (*words, *config.flags_beside(words)), {**config.variables, **variables}
+    return JobCommand(words, variables, python, "" if is_found else first, config)
 
 
 def _find_python(words: Sequence[str], first: str, path: str | None) -> str:
@@ -59,12 +66,20 @@ def _find_python(words: Sequence[str], first: str, path: str | None) -> str:
 def _split(command: Sequence[str]) -> tuple[str, ...]:
     if len(command) > 2 and Path(command[0]).name in _SHELLS and re.fullmatch(r"-[a-z]*c", command[1]):
         try:
-            lexer = shlex.shlex(command[2].replace("\\\n", " "), posix=True, punctuation_chars=True)
+            text = _DESCRIPTOR.sub("", command[2].replace("\\\n", " "))
+            lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
             lexer.whitespace_split = True
-            return tuple(lexer)
+            return _up_to_the_trainers_end(tuple(lexer))
         except ValueError:
             return tuple(command)
     return tuple(command)
+
+
+def _up_to_the_trainers_end(words: tuple[str, ...]) -> tuple[str, ...]:
+    """Or else a pipe or a redirection would pass for a part of the last flag's value."""
+    arguments = found[2] if (found := trainer_command(words)) else ()
+    own = tuple(takewhile(lambda word: not _OPERATOR.fullmatch(word), arguments))
+    return words[: len(words) - len(arguments)] + own
 
 
 def _python_of(program: Path, path: str | None) -> str | None:

@@ -38,12 +38,13 @@ def profile_of(configured: Configured) -> Profile:
     leading = (word.partition("=") for word in takewhile(lambda word: word[:2] != "--", configured.arguments))
     values = {name: value for name, equals, value in leading if equals}
     values |= {name: given[-1] for name, given in flags.items()} | settings
+    typed = {name: given[1:] for name, given in flags.items()} if configured.has_config_file else flags
     return Profile(
         tuple((name, value) for name, value in values.items() if not _is_a_ranks_own(name)),
         # A script's own parser may collect the values of a flag.
         tuple(
             (name, tuple(given))
-            for name, given in flags.items()
+            for name, given in typed.items()
             if len(given) > 1 and (name in settings or (settings and is_secret_name(name)))
         ),
         configured.packages,
