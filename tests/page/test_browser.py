@@ -1,6 +1,5 @@
 """The page in Chromium."""
 
-import contextlib
 import time
 
 import pytest
@@ -10,14 +9,12 @@ from grpo_trace.store import layout
 from grpo_trace.ui.html.build import build_page
 from grpo_trace_model import observations as seen
 from grpo_trace_model.findings import Location, Message, Wording
-from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.host import Driver, Host
 from grpo_trace_model.journal import Facts
-from grpo_trace_model.signals import Extremes, NonFinite, RewardColumn, Rollout, RolloutSeen, Update, UpdateSeen
+from grpo_trace_model.signals import Update, UpdateSeen
 from grpo_trace_model.stacks import Frame
 from grpo_trace_model.traces import Span
-from tests.support.jaeger import BROWSER_FLAGS
-from tests.support.programs import require
+from tests.support.pages import add_signals, opened, point_at
 from tests.support.stored_runs import START, Node, hung_job, stall
 
 pytestmark = pytest.mark.server
@@ -29,59 +26,6 @@ PAINTED = """canvas => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=require("chromium"), args=BROWSER_FLAGS)
-        yield launched
-        launched.close()
-
-
-@contextlib.contextmanager
-def opened(browser, run_dir, width=1280, **options):
-    """Fails on any error, breach of the policy, dialog or request."""
-    file, problems = run_dir / "page.html", []
-    file.write_text(build_page([run_dir]), encoding="utf-8")
-    page = browser.new_page(viewport={"width": width, "height": 900}, **options)
-    page.set_default_timeout(90_000)
-    page.on("pageerror", problems.append)
-    page.on("dialog", problems.append)
-    page.on("console", lambda line: line.type == "error" and problems.append(line.text))
-    page.on("request", lambda request: request.url == file.as_uri() or problems.append(request.url))
-    page.goto(file.as_uri())
-    page.locator("body[data-drawn-after]").wait_for()
-    yield page
-    page.close()
-    assert problems == []
-
-
-def point_at(page, target, across, down):
-    target.scroll_into_view_if_needed()
-    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    box = target.bounding_box()
-    page.mouse.move(box["x"] + box["width"] * across, box["y"] + down)
-    return " ".join(page.inner_text("#tip").split())
-
-
-def add_signals(node, steps, name="accuracy"):
-    for step in range(1, steps + 1):
-        about = {"time": START + 10 * step, "pid": 100, "rank": 0}
-        broken = (NonFinite("gradient", 3),) if step == steps else ()
-        figures = {"loss": 0.1, "kl": step / 10, "entropy": 2.0, "grad_norm": None if broken else 1.0}
-        update = Update(
-            step, **figures, kl_log_ratio=Extremes(-1, 1, -2, 20 * step), overflows_at=88.72, non_finite=broken
-        )
-        rollout = Rollout(step, step, lengths=(4, 8), rewards=(RewardColumn(name, (0.0, 1.0)),))
-        gpu = GpuState("GPU-0", 0, name, utilization=90, memory_used=60 << 30, power_watts=600, temperature=70)
-        node.write(
-            UpdateSeen(update=update, **about),
-            RolloutSeen(rollout=rollout, **about),
-            seen.GpuSample(time=about["time"], gpu=gpu, ranks=(0,)),
-        )
-
-
 def test_a_hang_from_the_verdict_to_the_plots(browser, tmp_path):
     [node] = hung_job(tmp_path)
     add_signals(node, 5)
@@ -91,8 +35,8 @@ def test_a_hang_from_the_verdict_to_the_plots(browser, tmp_path):
 
         lanes, canvas = page.locator("#lanes"), page.locator("#lanes canvas")
         assert canvas.evaluate(PAINTED)
-        assert "reward: waiting for other ranks 67 s" in point_at(page, canvas, 0.9, 60)
-        assert "reward: own work 67 s" in point_at(page, canvas, 0.9, 105)
+        assert "reward: waiting for other ranks 67 s" in point_at(page, canvas, 0.9, 76)
+        assert "reward: own work 67 s" in point_at(page, canvas, 0.9, 121)
 
         def view():
             return [float(lanes.get_attribute(f"data-{name}")) for name in ("start", "span")]
@@ -101,9 +45,9 @@ def test_a_hang_from_the_verdict_to_the_plots(browser, tmp_path):
         assert view() == [0, 127]
         page.click("[data-zoom='0.5']")
         assert view() == [127 / 4, 127 / 2]
-        point_at(page, canvas, 0.5, 60)
+        point_at(page, canvas, 0.5, 76)
         page.mouse.down()
-        point_at(page, canvas, 0.6, 60)
+        point_at(page, canvas, 0.6, 76)
         page.mouse.up()
         assert view()[0] < 127 / 4 - 5
         page.keyboard.down("Control")
@@ -166,7 +110,7 @@ def test_text_from_the_job_stays_text(browser, tmp_path):
     with opened(browser, run_dir) as page:
         shown = HOSTILE.partition("\u202e")[0]
         page.click("[data-view=whole]")
-        assert point_at(page, page.locator("#lanes canvas"), 0.15, 60).count(shown) == 3
+        assert point_at(page, page.locator("#lanes canvas"), 0.15, 76).count(shown) == 3
         assert point_at(page, page.locator(".flame div"), 0.5, 5).count(shown) == 2
         for section in ("verdict", "timeline", "stacks", "time", "flames", "scorers", "learning", "environment"):
             assert shown in page.inner_text(f"#{section}"), section

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import re
-import zlib
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
@@ -19,6 +18,7 @@ from grpo_trace.i18n.finding_text import headword
 from grpo_trace.i18n.restart_text import about_restarting
 from grpo_trace.language import get_language
 from grpo_trace.ui.html import costs, plots
+from grpo_trace.ui.html.colours import PhaseColours
 from grpo_trace.ui.html.flames import FlameGraphs, Flames
 from grpo_trace.ui.html.lane import Numbering
 from grpo_trace.ui.html.rows import Row, RowEncoder
@@ -35,36 +35,10 @@ from grpo_trace_model.findings import Finding
 
 _ASSETS = files(__package__) / "assets"
 _STYLES = ("theme.css", "layout.css", "parts.css")
-_SCRIPTS = ("base.js", "axes.js", "lanes.js", "timeline.js", "flames.js", "plots.js", "main.js")
+_SCRIPTS = ("base.js", "tip.js", "axes.js", "lanes.js", "cursor.js", "timeline.js", "flames.js", "plots.js", "main.js")
 _SCRIPT_WORDS = "page.script."
 _FINDINGS_SHOWN = 100
 _FLAG = re.compile(r"((?<![\w-])--[a-z][a-z_-]{0,38})", re.ASCII)
-_HUES = {
-    "rollout": "blue",
-    "reward": "amber",
-    "logprobs": "cyan",
-    "forward": "teal",
-    "backward": "green",
-    "optimizer": "lime",
-    "update": "green",
-    "weight_sync": "violet",
-    "offload": "indigo",
-    "tool": "pink",
-    "resample": "orange",
-    "dataset": "brown",
-    "evaluate": "purple",
-    "checkpoint": "pink",
-    "log": "sand",
-    "model_load": "violet",
-    "resume": "indigo",
-    "rendezvous": "orange",
-    "plugin_import": "purple",
-    "startup": "slate",
-    "shutdown": "slate",
-    "idle": "sand",
-    "other": "grey",
-}
-_SPARE_HUES = ("violet", "orange", "pink", "indigo", "purple")
 
 
 class Mark(Record, frozen=True, omit_defaults=False):
@@ -88,7 +62,9 @@ class ScriptData(Record, frozen=True, omit_defaults=False):
     """The run's start, in seconds after midnight where the page was made, which is also the findings' time zone."""
     duration: float
     phases: list[tuple[str, str]]
-    """Each with its hue."""
+    """Those of the timeline, each with the class that gives it its colour."""
+    hues: dict[str, str]
+    """That class for the phases of the flame graphs."""
     calls: list[str]
     rows: list[Row]
     marks: list[Mark]
@@ -122,15 +98,19 @@ def build_page(run_dirs: list[Path]) -> str:
         times = steps[role or reader.job.role]
         role_costs.append(costs.of_role(run, role, ranks, times))
         step_plots[f"steps-{number}"] = plots.of_steps(times)
+    flame_graphs = flames.finish(directory)
+    sampled = [graph.phase for graph in flame_graphs.graphs]
+    colours = PhaseColours([*timeline.phases, *sampled])
     data = ScriptData(
         words=_script_words(),
         origin=_seconds_of_day(origin),
         duration=(run.last_seen or origin) - origin,
-        phases=[(phase, hue(phase)) for phase in timeline.phases],
+        phases=[(phase, colours.class_of(phase)) for phase in timeline.phases],
+        hues={phase: colours.class_of(phase) for phase in sampled},
         calls=list(encoder.calls),
         rows=rows,
         marks=marks,
-        flames=flames.finish(directory),
+        flames=flame_graphs,
         plots={
             **step_plots,
             "scorers": gauges.of_scorers(),
@@ -138,8 +118,8 @@ def build_page(run_dirs: list[Path]) -> str:
             "hardware": gauges.of_hardware(origin),
         },
     )
-    style, script = _joined(_STYLES), _joined(_SCRIPTS)
-    return _template().render(
+    style, script = _joined(_STYLES) + colours.style(), _joined(_SCRIPTS)
+    return _template(colours).render(
         run=run,
         findings=findings,
         verdict=next(filter(is_verdict, run.findings), None),
@@ -154,11 +134,6 @@ def build_page(run_dirs: list[Path]) -> str:
         policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; img-src data:; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'",
     )
-
-
-def hue(phase: str) -> str:
-    """The user's own marks can have any name."""
-    return _HUES.get(phase) or _SPARE_HUES[zlib.crc32(phase.encode()) % len(_SPARE_HUES)]
 
 
 def _mark(number: int, finding: Finding, steps: StepTimes, origin: float) -> Mark:
@@ -178,7 +153,7 @@ def _seconds_of_day(time: float) -> float:
     return (local - local.replace(hour=0, minute=0, second=0, microsecond=0)).total_seconds()
 
 
-def _template() -> jinja2.Template:
+def _template(colours: PhaseColours) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "assets"),
         autoescape=True,
@@ -188,7 +163,7 @@ def _template() -> jinja2.Template:
         finalize=lambda value: inert(value) if type(value) is str else value,
     )
     environment.globals |= {"tr": tr, "sections": sections, "formats": formats, "language": get_language()}
-    environment.globals |= {"headword": headword, "clauses": clauses, "hue": hue, "short_file": short_file}
+    environment.globals |= {"headword": headword, "clauses": clauses, "hue": colours.class_of, "short_file": short_file}
     environment.globals |= {
         "is_verdict": is_verdict,
         "is_reassuring": is_reassuring,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from grpo_trace.store.skimming import PackedTrace
 from grpo_trace.ui.stacks import waits_for_others
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE
 from grpo_trace_model.observations import Heartbeat, StepDigest
 
 Marked = Container[tuple[int, int | None]]
@@ -67,6 +67,10 @@ class StepRange:
             seconds[place] += time.own
             if time.waited:
                 seconds[place + 1] += time.waited
+        if digest.idle:
+            place = 2 * phases[IDLE]
+            self._grow(2 * len(phases))
+            seconds[place] += digest.idle
 
     def merge(self, other: "StepRange") -> None:
         self.last, self.start, self.end = other.last, min(self.start, other.start), max(self.end, other.end)
@@ -74,6 +78,21 @@ class StepRange:
         for place, seconds in enumerate(other.seconds):
             if seconds:
                 self.seconds[place] += seconds
+
+    def apart_from(self, last_phase: int | None) -> list["StepRange"]:
+        """That phase, which came last, as a range of its own."""
+        if last_phase is None or self.last is None:
+            return [self]
+        cells = slice(2 * last_phase, 2 * last_phase + 2)
+        share = sum(self.seconds[cells]) / (sum(self.seconds) or 1.0)
+        if not 0 < share < 1:
+            return [self]
+        turn = self.end - share * (self.end - self.start)
+        before = StepRange(self.attempt, self.first, self.last, self.start, turn, self.seconds[:])
+        after = StepRange(self.attempt, self.last, self.last, turn, self.end)
+        after._grow(len(self.seconds))
+        before.seconds[cells], after.seconds[cells] = after.seconds[cells], before.seconds[cells]
+        return [before, after]
 
     def _grow(self, length: int) -> None:
         self.seconds.extend([0.0] * (length - len(self.seconds)))
@@ -117,7 +136,7 @@ class Lane:
             return
         self.last_beat = beat
         last = self.changes[-1] if self.changes else None
-        if last is None or last.phase != beat.phase or waits_for_others(last) != waits_for_others(beat):
+        if last is None or _activity(last) != _activity(beat):
             self.changes.append(beat)
 
     def shrink(self, most: int) -> None:
@@ -142,6 +161,10 @@ class Lane:
         if step is None or steps.last is None or step // self.width != steps.last // self.width:
             return False
         return (attempt, step) not in self._marked and (attempt, steps.last) not in self._marked
+
+
+def _activity(beat: Heartbeat) -> tuple[str | None, bool, bool]:
+    return beat.phase, waits_for_others(beat), beat.at_rest
 
 
 def summed(lanes: Iterable[Lane]) -> list[StepRange]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from grpo_trace.store.layout import OnDamage
 from grpo_trace.ui.html.lane import Lane, Numbering, StepRange, StepTrace
 from grpo_trace.ui.stacks import waits_for_others
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE
 from grpo_trace_model.base import Record
 from grpo_trace_model.messages import UNREADABLE
 from grpo_trace_model.observations import Heartbeat, StepDigest
@@ -17,6 +17,7 @@ from grpo_trace_model.traces import RankTrace, Span
 _SHORTEST_TAIL_SECONDS = 1.0
 _CALLS_SHOWN = 40
 _WHOLE = 1000
+_SHUTDOWN = "shutdown"
 _DEEPEST = 100
 
 
@@ -55,10 +56,12 @@ class Row(Record, frozen=True, omit_defaults=False):
     label: str
     note: str
     blame: str
-    """`culprit`, `waiting`, or empty."""
+    """`culprit`, `waiting`, `followed`, or empty."""
     blocks: list[Block]
     closeups: list[Closeup]
     is_node: bool = False
+    is_mixed: bool = False
+    """Each of its steps is of another rank."""
 
 
 class Segment(NamedTuple):
@@ -80,7 +83,7 @@ class RowEncoder:
 
     def blocks(self, ranges: Iterable[StepRange]) -> list[Block]:
         blocks = []
-        for each in ranges:
+        for each in (part for steps in ranges for part in steps.apart_from(self.phases.get(_SHUTDOWN))):
             scale = _WHOLE / (sum(each.seconds) or 1.0)
             shares: list[int] = []
             for phase in range(len(each.seconds) // 2):
@@ -166,7 +169,10 @@ def flatten(trace: RankTrace, digest: StepDigest) -> list[Segment]:
     if digest.by_device:  # The spans have the waits where the host was at the time.
         in_spans = sum(span.waited for spans in children.values() for span in spans) / 1e6
         between = max(sum(time.waited for time in digest.phases) - in_spans, 0.0)
-    return _joined(sorted(fill(0, 0.0, trace.time - trace.start, BETWEEN_PHASES, between, 0)))
+    # A worker's calls have no spans, so the time outside its phases is named for what most of it was.
+    is_idle = digest.idle > sum(time.own + time.waited for time in digest.phases if not time.phase)
+    outside = IDLE if is_idle else BETWEEN_PHASES
+    return _joined(sorted(fill(0, 0.0, trace.time - trace.start, outside, between, 0)))
 
 
 def _from_heartbeats(changes: Sequence[Heartbeat], start: float, end: float) -> list[Segment]:
@@ -175,7 +181,8 @@ def _from_heartbeats(changes: Sequence[Heartbeat], start: float, end: float) -> 
     for beat in reversed(changes):
         is_waiting = waits_for_others(beat)
         begin = start if beat is changes[0] else min(max(beat.time - beat.silence, start), end)
-        segments.append(Segment(begin - start, end - start, beat.phase or BETWEEN_PHASES, is_waiting))
+        phase = beat.phase or (IDLE if beat.at_rest else BETWEEN_PHASES)
+        segments.append(Segment(begin - start, end - start, phase, is_waiting))
         end = begin
     return _joined(segments[::-1])
 

@@ -1,7 +1,6 @@
 """The timeline's rows: every rank of a small job; of a large one the outliers, and a summary of each node."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from itertools import islice
 from statistics import median
 
@@ -9,6 +8,8 @@ from msgspec.structs import replace
 
 from grpo_trace.i18n import tr
 from grpo_trace.store.skimming import PackedTrace
+from grpo_trace.ui.html.blame import Blame
+from grpo_trace.ui.html.cut_steps import joined
 from grpo_trace.ui.html.lane import Lane, PhaseNumbering, StepRange, StepTrace, summed
 from grpo_trace.ui.html.rows import Row, RowEncoder
 from grpo_trace.ui.html.steps import StepTimes, StepTimesByRole
@@ -39,10 +40,10 @@ class Timeline:
         reader.on(Heartbeat, self._add_heartbeat)
 
     def rows(self, run: RunSummary, encoder: RowEncoder) -> list[Row]:
-        rows = []
+        rows, blame = [], Blame(self._reader)
         for role, ranks in run.ranks_by_role().items():
             lanes = self._role(role or self._reader.job.role)
-            rows += lanes.rows(ranks, encoder, len(run.nodes) > 1, len(self._roles))
+            rows += lanes.rows(ranks, blame, encoder, len(run.nodes) > 1, len(self._roles))
         return rows
 
     def _role(self, role: str) -> "_RoleLanes":
@@ -61,16 +62,15 @@ class _RoleLanes:
     def __init__(self, role: str, reader: RunReader, steps: StepTimes, phases: PhaseNumbering) -> None:
         self._reader, self._steps, self._phases = reader, steps, phases
         alarms = [finding for finding in reader.findings if is_verdict(finding) and finding.concerns(role)]
-        self._role, self._alarms = role, alarms
+        self._role = role
         self._marked = {
             (finding.attempt, finding.step + offset)
             for finding in alarms[:_FINDINGS_MARKED]
             if finding.step is not None
             for offset in (-1, 0, 1)
         }
-        self._culprits = dict.fromkeys(rank for finding in alarms for rank in finding.ranks)
-        self._waiting = {rank for finding in alarms if finding.status == "open" for rank in finding.waiting}
-        self._pinned = {0, *islice(self._culprits, _CULPRITS)}
+        named = dict.fromkeys(rank for finding in alarms for rank in finding.ranks)
+        self._pinned = {0, *islice(named, _CULPRITS)}
         self._lanes: dict[int, Lane] = {}
         self._busiest: dict[int, StepTrace] = {}
         """By step, of the rank that had the most work in it."""
@@ -102,28 +102,35 @@ class _RoleLanes:
                 if len(self._busiest) > _BUSIEST_STEPS:
                     del self._busiest[min(self._busiest)]
 
-    def rows(self, summaries: list[RankSummary], encoder: RowEncoder, has_nodes: bool, roles: int) -> list[Row]:
+    def rows(
+        self, summaries: list[RankSummary], blame: Blame, encoder: RowEncoder, has_nodes: bool, roles: int
+    ) -> list[Row]:
         """The page's room is shared among `roles` roles."""
-        workers = (key for alarm in self._alarms if alarm.workers for key in self._reader.culprits_of(alarm))
-        self._culprits |= dict.fromkeys(number for _, number in workers)
         ranks = {each.rank: each for each in summaries if each.rank in self._lanes}
         if not ranks:
             return []
         notes = dict.fromkeys(ranks, "")
         nodes: dict[str, list[RankSummary]] = defaultdict(list)
         if len(ranks) > MOST_RANKS_IN_FULL:
-            notes = self._outliers(ranks)
+            notes = self._outliers(ranks, blame.named(self._role))
             for rank in ranks.values():
                 nodes[rank.node].append(rank)
         self._shrink(max(_RANGES_SHOWN // roles // (len(notes) + len(nodes)), _FEWEST_RANGES))
         spans = _SPANS_SHOWN // roles
-        rows = [self._rank_row(ranks[n], note, encoder, spans // len(notes), has_nodes) for n, note in notes.items()]
+        rows = []
+        for number, reason in notes.items():
+            key = self._role, number
+            note = reason or self._note(ranks[number], blame.note_on(key), has_nodes)
+            rows.append(self._rank_row(ranks[number], note, blame.part_of(key), encoder, spans // len(notes)))
         if nodes and self._busiest:
             rows.append(self._busiest_row(encoder, spans // 4))
         for node, members in nodes.items():
             lanes = [self._lanes[each.rank] for each in members]
             blocks, closeups = encoder.blocks(summed(lanes)), encoder.unfinished_step(lanes[0])
-            rows.append(Row(node, name_ranks(members), self._blame(members), blocks, closeups, is_node=True))
+            has_culprit = any(blame.part_of((self._role, each.rank)) == "culprit" for each in members)
+            rows.append(
+                Row(node, name_ranks(members), "culprit" if has_culprit else "", blocks, closeups, is_node=True)
+            )
         return rows
 
     def _shrink(self, most: int) -> None:
@@ -135,21 +142,18 @@ class _RoleLanes:
         for lane in self._lanes.values():
             lane.widen(width)
 
-    def _rank_row(self, rank: RankSummary, note: str, encoder: RowEncoder, spans: int, has_nodes: bool) -> Row:
+    def _rank_row(self, rank: RankSummary, note: str, part: str, encoder: RowEncoder, spans: int) -> Row:
         lane = self._lanes[rank.rank]
         spikes = [step for step in self._busiest_first() if step.trace.rank == rank.rank]
         wanted = [*reversed(lane.marked), *spikes[:_OUTLIERS], *reversed(lane.recent)]
-        closeups = encoder.closeups(wanted, spans) + encoder.unfinished_step(lane)
-        blame = self._blame([rank])
+        closeups = joined(encoder.closeups(wanted, spans) + encoder.unfinished_step(lane))
+        return Row(name_ranks([rank]), note, part, encoder.blocks(lane.ranges), closeups)
+
+    def _note(self, rank: RankSummary, blamed: str, has_nodes: bool) -> str:
         stored = self._reader.ranks.get((self._role, rank.rank))
         worker = stored.identity.worker if stored and not stored.identity.has_rank else None
-        facts = [
-            tr(f"page.role.{blame}") if blame else "",
-            worker.name if worker else "",
-            rank.node if has_nodes else "",
-        ]
-        note = note or " · ".join(filter(None, facts))
-        return Row(name_ranks([rank]), note, blame, encoder.blocks(lane.ranges), closeups)
+        facts = blamed, worker.name if worker else "", rank.node if has_nodes else ""
+        return " · ".join(filter(None, facts))
 
     def _busiest_row(self, encoder: RowEncoder, spans: int) -> Row:
         """The job's critical path."""
@@ -158,7 +162,8 @@ class _RoleLanes:
             ranges.append(StepRange(digest.attempt, digest.step, digest.step, digest.start, digest.time))
             ranges[-1].add(digest, self._phases)
         closeups = encoder.closeups(self._busiest_first(), spans)
-        return Row(tr("page.lane.busiest"), tr("page.lane.busiest_note"), "", encoder.blocks(ranges), closeups)
+        label, note = tr("page.lane.busiest"), tr("page.lane.busiest_note")
+        return Row(label, note, "", encoder.blocks(ranges), closeups, is_mixed=True)
 
     def _busiest_first(self) -> list[StepTrace]:
         """By how far each was above the mean of its step."""
@@ -166,9 +171,9 @@ class _RoleLanes:
         steps = sorted(self._busiest, key=lambda step: spreads[step].mean - spreads[step].high)
         return [self._busiest[step] for step in steps]
 
-    def _outliers(self, ranks: dict[int, RankSummary]) -> dict[int, str]:
+    def _outliers(self, ranks: dict[int, RankSummary], named: list[int]) -> dict[int, str]:
         """The ranks that get a row of their own, each with the reason."""
-        notes = dict.fromkeys(islice(self._culprits, _CULPRITS), "")
+        notes = dict.fromkeys(named[:_CULPRITS], "")
         work = {
             n: sum(each.own for each in rank.phases.values()) / rank.steps for n, rank in ranks.items() if rank.steps
         }
@@ -184,9 +189,3 @@ class _RoleLanes:
             notes.setdefault(rank, tr("page.lane.spike", step=step))
         notes.setdefault(min(ranks), "")
         return {rank: note for rank, note in notes.items() if rank in ranks}
-
-    def _blame(self, ranks: Iterable[RankSummary]) -> str:
-        numbers = {each.rank for each in ranks}
-        if self._culprits.keys() & numbers:
-            return "culprit"
-        return "waiting" if self._waiting & numbers else ""

@@ -40,14 +40,16 @@ function clamp(value, low, high) {
 // A canvas cannot read the style sheet's colours, so an element resolves them for it.
 const colours = new Map();
 
-function colour(name) {
-  if (!colours.has(name)) {
+/** A colour of the theme, or else that variable of the class. */
+function colour(name, variable = "hue") {
+  const key = `${variable} ${name}`;
+  if (!colours.has(key)) {
     const probe = document.body.appendChild(element("i", name));
-    probe.style.color = `var(--${name}, var(--hue))`;
-    colours.set(name, getComputedStyle(probe).color);
+    probe.style.color = `var(--${name}, var(--${variable}))`;
+    colours.set(key, getComputedStyle(probe).color);
     probe.remove();
   }
-  return colours.get(name);
+  return colours.get(key);
 }
 
 const FONT = getComputedStyle(document.body).fontFamily;
@@ -82,28 +84,15 @@ function blankContext(canvas) {
 
 function write(context, text, x, y, { fill = colour("muted"), align = "left", font = "11px", width = Infinity } = {}) {
   Object.assign(context, { fillStyle: fill, textAlign: align, font: `${font} ${FONT}` });
-  let shown = inert(text.slice(0, 200));
-  while (shown.length > 1 && context.measureText(shown).width > width) shown = `${shown.slice(0, -2)}…`;
+  // The end stays, since it is the number that tells two workers of a role apart.
+  const whole = [...inert(text.slice(0, 200))];
+  let shown = whole.join("");
+  for (let kept = whole.length - 4; kept > 0 && context.measureText(shown).width > width; kept--)
+    shown = [...whole.slice(0, kept), "…", ...whole.slice(-3)].join("");
   context.fillText(shown, x, y);
 }
 
-const tip = document.getElementById("tip");
-
-/** Each row is a label, with an optional value and hue. */
-function showTip(event, title, rows) {
-  const lines = rows.map(([label, value = "", hue]) => {
-    const swatch = hue ? [element("i", `swatch ${hue}`)] : [];
-    return element("div", "", element("span", "", ...swatch, label), element("span", "", value));
-  });
-  tip.replaceChildren(element("b", "", title), ...lines);
-  tip.hidden = false;
-  tip.style.left = "0";
-  const { width, height } = tip.getBoundingClientRect();
-  const below = event.clientY + 16;
-  tip.style.left = `${clamp(event.clientX + 14, 4, innerWidth - width - 20)}px`;
-  tip.style.top = `${below + height < innerHeight ? below : Math.max(event.clientY - height - 12, 4)}px`;
-}
-
-function hideTip() {
-  tip.hidden = true;
+/** Where the page can be seen from, below the menu. */
+function menuBottom() {
+  return Math.max(document.querySelector(".top").getBoundingClientRect().bottom, 0);
 }

@@ -2,7 +2,6 @@
 
 const NARROWEST_COLUMN = 3;
 const CLOSE_FROM = 14;
-const INK = "#10151d";
 
 function threes(flat) {
   return Array.from({ length: flat.length / 3 }, (_, number) => flat.slice(3 * number, 3 * number + 3));
@@ -20,7 +19,7 @@ function hatching(context, hue) {
     rule(tile, colour("card"), 0, 0, 12, 12);
     tile.globalAlpha = 0.16;
     rule(tile, colour(hue), 0, 0, 12, 12);
-    Object.assign(tile, { globalAlpha: 0.85, strokeStyle: colour(hue), lineWidth: 2 });
+    Object.assign(tile, { globalAlpha: 0.6, strokeStyle: colour(hue), lineWidth: 2 });
     tile.stroke(new Path2D("M-3 3L3 -3M-3 15L15 -3M9 15L15 9"));
     const pattern = context.createPattern(tile.canvas, "repeat");
     pattern.setTransform(new DOMMatrix().scale(0.5));
@@ -60,19 +59,21 @@ function closeupsOf(row, scale) {
   return all.filter(([, , step, rank]) => rank === null || steps.has(step));
 }
 
-/** Work is stacked from the bottom, and all waiting lies on top of it. */
+const IDLE = data.phases.findIndex(([name]) => name === "idle");
+/** Work is stacked from the bottom, and all waiting and idle time lies on top of it. */
+const STACKING = [0, 1]
+  .flatMap((isWaiting) => data.phases.map((_, phase) => [phase, isWaiting]))
+  .sort(([one], [other]) => (one === IDLE) - (other === IDLE));
+
 function paintColumn(context, column, scale, top, height) {
   const left = scale.snap(column.start);
   const width = Math.max(scale.snap(column.end) - left, 1);
   const total = column.seconds.reduce((sum, seconds) => sum + seconds, 0);
   let bottom = top + height;
-  for (const isWaiting of [0, 1]) {
-    data.phases.forEach((_, phase) => {
-      const tall = (height * column.seconds[2 * phase + isWaiting]) / total;
-      if (tall > 0.05)
-        rule(context, fillOf(context, phase, isWaiting), left, bottom - tall, width - (width > 12), tall);
-      bottom -= tall;
-    });
+  for (const [phase, isWaiting] of STACKING) {
+    const tall = (height * column.seconds[2 * phase + isWaiting]) / total;
+    if (tall > 0.05) rule(context, fillOf(context, phase, isWaiting), left, bottom - tall, width - (width > 12), tall);
+    bottom -= tall;
   }
 }
 
@@ -82,9 +83,10 @@ function paintCloseup(context, [start, end, , , segments, calls], scale, top, he
   for (const [until, phase, isWaiting] of threes(segments)) {
     const right = scale.snap(start + until);
     rule(context, fillOf(context, phase, isWaiting), left, top, right - left, height);
-    const [name] = data.phases[phase];
+    const [name, hue] = data.phases[phase];
     if (height >= 18 && right - left > 7 * name.length + 12) {
-      write(context, name, left + 6, top + height / 2, { fill: isWaiting ? colour("text") : INK, font: "500 11px" });
+      const fill = isWaiting ? colour("text") : colour(hue, "ink");
+      write(context, name, left + 6, top + height / 2, { fill, font: "500 11px" });
     }
     left = right;
   }
@@ -101,12 +103,24 @@ function paintLane(context, row, scale, top, height) {
   for (const closeup of closeupsOf(row, scale)) paintCloseup(context, closeup, scale, top, height);
 }
 
-/** The title and rows of the tooltip for that moment, if the row has anything there. */
-function describeMoment(row, scale, time) {
-  const closeup = closeupsOf(row, scale).find(([start, end]) => start <= time && time < end);
-  if (closeup) return describeCloseup(row, closeup, time);
-  const column = columnsOf(row, scale).find(({ start, end }) => start <= time && time < end);
-  if (!column) return null;
+/** What the row shows, in order: columns, and close up the phases. `describe` gives the tooltip for a moment in it. */
+function piecesOf(row, scale) {
+  const closeups = closeupsOf(row, scale);
+  const isCovered = (time) => closeups.some(([start, end]) => start <= time && time < end);
+  const columns = columnsOf(row, scale)
+    .filter((column) => !isCovered((column.start + column.end) / 2))
+    .map((column) => ({ start: column.start, end: column.end, describe: () => describeColumn(row, column) }));
+  const phases = closeups.flatMap((closeup) => {
+    const segments = threes(closeup[4]);
+    return segments.map(([until, phase, isWaiting], place) => {
+      const piece = { start: closeup[0] + (segments[place - 1]?.[0] ?? 0), end: closeup[0] + until, phase, isWaiting };
+      return { ...piece, describe: (time) => describePhase(row, closeup, piece, time) };
+    });
+  });
+  return [...columns, ...phases].filter(({ start, end }) => end > start).sort((one, other) => one.start - other.start);
+}
+
+function describeColumn(row, column) {
   const rows = data.phases
     .map(([name, hue], phase) => ({ name, hue, own: column.seconds[2 * phase], waited: column.seconds[2 * phase + 1] }))
     .filter(({ own, waited }) => own + waited > 0)
@@ -118,21 +132,17 @@ function describeMoment(row, scale, time) {
   return [`${row.label} · ${stepsName(column.first, column.last)} · ${duration(column.end - column.start)}`, rows];
 }
 
-function describeCloseup(row, [start, , step, rank, segments, calls], time) {
-  const all = threes(segments);
-  const place = all.findIndex(([until]) => time < start + until);
-  if (place < 0) return null;
-  const [until, phase, isWaiting] = all[place];
-  const [name, hue] = data.phases[phase];
-  const label = `${name}: ${say(isWaiting ? "wait" : "work")}`;
-  const rows = [[label, duration(until - (all[place - 1]?.[0] ?? 0)), isWaiting ? `${hue} hatched` : hue]];
+/** With the calls that ran at that time, or without one at any time in the piece. */
+function describePhase(row, [start, , step, rank, , calls], piece, time) {
+  const [name, hue] = data.phases[piece.phase];
+  const label = `${name}: ${say(piece.isWaiting ? "wait" : "work")}`;
+  const rows = [[label, duration(piece.end - piece.start), piece.isWaiting ? `${hue} hatched` : hue]];
+  const [from, to] = [time ?? piece.start, time ?? piece.end];
   for (const [after, seconds, call, , outcome] of calls) {
-    if (start + after <= time && time <= start + after + seconds)
+    if (start + after < to && from < start + after + seconds)
       rows.push([`${data.calls[call]} ${outcome}`, duration(seconds)]);
   }
   if (rank === null) rows.push([say("from_beats")]);
-  return [
-    `${rank === null ? row.label : say("rank", { rank })} · ${stepsName(step)} · ${clock(time, 2)}`,
-    rows.slice(0, 12),
-  ];
+  const who = row.is_mixed ? say("rank", { rank }) : row.label;
+  return [`${who} · ${stepsName(step)} · ${clock(from, 2)}`, rows.slice(0, 12)];
 }

@@ -7,7 +7,15 @@ document.getElementById("theme").onclick = () => {
   dataset.theme = (dataset.theme ? dataset.theme === "dark" : prefersDark.matches) ? "light" : "dark";
   repaintAll();
 };
-addEventListener("scroll", hideTip, { passive: true });
+// On a phone the menu takes several lines, and a jump must end below it.
+const menu = document.querySelector(".top");
+new ResizeObserver(() => {
+  const covered = getComputedStyle(menu).position === "sticky" ? menu.offsetHeight : 0;
+  document.documentElement.style.scrollPaddingTop = `${covered + 12}px`;
+}).observe(menu);
+
+// A jump from the menu takes the focus along.
+for (const section of document.querySelectorAll("section")) section.tabIndex = -1;
 
 // The policy forbids style attributes.
 for (const bar of document.querySelectorAll("[data-width]")) bar.style.width = `${100 * bar.dataset.width}%`;
@@ -17,8 +25,8 @@ for (const button of document.querySelectorAll("[data-finding]")) {
   const mark = data.marks.find(({ number }) => number === Number(button.dataset.finding));
   button.hidden = !(timeline && mark);
   button.onclick = () => {
-    timeline.showMark(mark);
-    document.getElementById("timeline").scrollIntoView({ behavior: "smooth" });
+    document.getElementById("timeline").scrollIntoView();
+    timeline.jumpTo(mark);
   };
 }
 
@@ -28,6 +36,11 @@ if (data.flames.graphs.length)
 const ranges = { true: xRange(true), false: xRange(false) };
 for (const holder of document.querySelectorAll("[data-plots]")) {
   for (const plot of data.plots[holder.dataset.plots]) new Plot(plot, ranges[plot.by_time], holder);
+}
+
+// Not every browser lets the keyboard into a table that scrolls sideways.
+for (const table of document.querySelectorAll(".scrolls")) {
+  if (table.scrollWidth > table.clientWidth) table.tabIndex = 0;
 }
 
 // After the second frame, by which all that is in view has been painted.

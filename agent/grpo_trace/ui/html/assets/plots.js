@@ -1,6 +1,7 @@
 // A plot: for each line the mean, in a band from the lowest to the highest. Findings are marked on every plot.
 
 const LINE_HUES = ["blue", "amber"];
+const FINDINGS_IN_A_TIP = 3;
 const MARGINS = { left: 54, right: 12, top: 22, bottom: 20 };
 const [FIRST, LAST, MEAN, LOW, HIGH, LOW_RANK, HIGH_RANK] = [0, 1, 2, 3, 4, 5, 6];
 
@@ -34,6 +35,16 @@ function xRange(byTime) {
   return [Math.min(...steps), Math.max(...steps, Math.min(...steps) + 1)];
 }
 
+/** The first and last x of each place at which there is something to read, in order. */
+function stopsOf(plot, marks) {
+  const stops = new Map(plot.lines.flatMap((line) => line.points).map((point) => [point[FIRST], point[LAST]]));
+  const marked = marks.map((mark) => (plot.by_time ? mark.time : mark.step));
+  for (const x of [...plot.not_finite, ...marked]) {
+    if (![...stops].some(([first, last]) => first <= x && x <= last)) stops.set(x, x);
+  }
+  return [...stops].sort(([one], [other]) => one - other);
+}
+
 class Plot {
   constructor(plot, range, holder) {
     Object.assign(this, { plot, range, canvas: element("canvas") });
@@ -44,11 +55,10 @@ class Plot {
     const last = plot.lines[0]?.points.at(-1);
     const latest = element("span", "aside", last ? figure(last[MEAN], plot.unit, 3) : "");
     const title = element("h3", "", plot.title);
-    title.title = title.textContent;
     const header = element("header", "", title, plot.lines[0]?.name ? element("ul", "legend", ...names) : latest);
     holder.append(element("div", "card plot", header, this.canvas));
-    this.canvas.onpointermove = this.canvas.onpointerdown = (event) => this.hover(event);
-    this.canvas.onmouseleave = () => (hideTip(), this.paint());
+    this.stops = stopsOf(plot, this.marks);
+    if (this.stops.length) this.listen();
     keepPainted(this.canvas, () => this.paint());
   }
 
@@ -78,11 +88,15 @@ class Plot {
     );
   }
 
-  markX(mark) {
-    return this.x(this.plot.by_time ? mark.time : mark.step);
+  placeOf(mark) {
+    return this.plot.by_time ? mark.time : mark.step;
   }
 
-  paint(cursor) {
+  stopX([first, last]) {
+    return this.x((first + last) / 2);
+  }
+
+  paint() {
     const [context, ticks, plot] = [blankContext(this.canvas), this.yTicks(), this.plot];
     const [right, bottom] = [this.canvas.clientWidth - MARGINS.right, this.canvas.clientHeight - MARGINS.bottom];
     const y = (value) => bottom - ((value - ticks[0]) / (ticks.at(-1) - ticks[0])) * (bottom - MARGINS.top);
@@ -113,8 +127,9 @@ class Plot {
       });
     }
     plot.lines.forEach((line, number) => this.paintLine(context, line.points, colour(LINE_HUES[number]), y));
-    if (cursor !== undefined) rule(context, colour("muted"), this.x(cursor), MARGINS.top, 1, bottom - MARGINS.top);
-    this.placed = paintMarks(context, this.marks, (mark) => this.markX(mark), 11, bottom);
+    if (this.hasCursor)
+      rule(context, colour("text"), this.stopX(this.stops[this.place]), MARGINS.top, 1, bottom - MARGINS.top);
+    this.placed = paintMarks(context, this.marks, (mark) => this.x(this.placeOf(mark)), 11, bottom);
   }
 
   paintXAxis(context, right, bottom) {
@@ -153,19 +168,10 @@ class Plot {
     }
   }
 
-  hover(event) {
+  describe([first, last]) {
     const { lines, unit, by_time: byTime, is_band: isBand, not_finite: notFinite } = this.plot;
-    const mark =
-      event.offsetY < MARGINS.top && this.placed.find(({ x }) => Math.abs(x - event.offsetX) <= MARK_RADIUS)?.mark;
-    if (mark) return showTip(event, mark.text, []);
-    const distance = (point) => Math.abs(this.x((point[FIRST] + point[LAST]) / 2) - event.offsetX);
-    const candidates = [...lines.flatMap((line) => line.points), ...notFinite.map((step) => [step, step])];
-    const [first, last] = candidates.reduce(
-      (best, point) => (distance(point) < distance(best) ? point : best),
-      candidates[0] ?? [],
-    );
-    if (first === undefined) return hideTip();
-    const rows = notFinite.some((step) => first <= step && step <= last) ? [[say("not_finite")]] : [];
+    const isHere = (x) => first <= x && x <= last;
+    const rows = notFinite.some(isHere) ? [[say("not_finite")]] : [];
     lines.forEach(({ name, points }, number) => {
       const point = points.find((each) => each[FIRST] <= first && first <= each[LAST]);
       if (!point) return;
@@ -177,7 +183,60 @@ class Plot {
       if (isBand || point[LOW] !== point[HIGH])
         rows.push(extreme("highest", HIGH, HIGH_RANK), extreme("lowest", LOW, LOW_RANK));
     });
-    this.paint((first + last) / 2);
-    return showTip(event, byTime ? clock(first) : stepsName(first, last), rows);
+    const findings = this.marks.filter((mark) => isHere(this.placeOf(mark))).map((mark) => [mark.text]);
+    return [byTime ? clock(first) : stepsName(first, last), [...rows, ...findings.slice(0, FINDINGS_IN_A_TIP)]];
+  }
+
+  /** To a screen reader the plot is a slider, whose value is what the tooltip says. */
+  choose(place) {
+    this.place = clamp(place, 0, this.stops.length - 1);
+    const description = this.describe(this.stops[this.place]);
+    Object.assign(this.canvas, { ariaValueNow: String(this.place), ariaValueText: spoken(...description) });
+    return description;
+  }
+
+  /** Without a pointer, the tooltip stands below the plot. */
+  point(place, event) {
+    const description = this.choose(place);
+    this.hasCursor = true;
+    this.paint();
+    const { left, bottom } = this.canvas.getBoundingClientRect();
+    showTip(event ?? { clientX: left + this.stopX(this.stops[this.place]), clientY: bottom - 14 }, ...description);
+  }
+
+  hover(event) {
+    const mark =
+      event.offsetY < MARGINS.top && this.placed?.find(({ x }) => Math.abs(x - event.offsetX) <= MARK_RADIUS)?.mark;
+    if (mark) return showTip(event, mark.text, []);
+    const distances = this.stops.map((stop) => Math.abs(this.stopX(stop) - event.offsetX));
+    return this.point(distances.indexOf(Math.min(...distances)), event);
+  }
+
+  dropCursor() {
+    this.hasCursor = false;
+    this.paint();
+  }
+
+  listen() {
+    const { canvas, stops } = this;
+    const range = { ariaValueMin: "0", ariaValueMax: String(stops.length - 1) };
+    Object.assign(canvas, { tabIndex: 0, role: "slider", ariaLabel: inert(this.plot.title), ...range });
+    this.choose(stops.length - 1);
+    canvas.onpointermove = canvas.onpointerdown = (event) => this.hover(event);
+    onPointerGone(canvas, () => (hideTip(), this.dropCursor()));
+    canvas.onfocus = () => hasKeyboardFocus(canvas) && this.point(this.place);
+    canvas.onblur = () => this.dropCursor();
+    const by = (count) => () => this.point(this.place + count);
+    const page = Math.ceil(stops.length / 10);
+    onKeys(canvas, {
+      ArrowLeft: by(-1),
+      ArrowRight: by(1),
+      ArrowDown: by(-1),
+      ArrowUp: by(1),
+      PageDown: by(-page),
+      PageUp: by(page),
+      Home: by(-Infinity),
+      End: by(Infinity),
+    });
   }
 }

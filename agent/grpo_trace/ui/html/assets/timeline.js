@@ -1,9 +1,52 @@
 // The timeline: its axis, its rows, and moving about in it. The canvas stays put while the rows scroll under it.
 
-const AXIS_HEIGHT = 44;
+const AXIS_HEIGHT = 60;
+const MARK_TOP = 49;
 const RIGHT_MARGIN = 10;
 const SHORTEST_SPAN = 0.005;
 const STEPS_IN_VIEW = 6;
+const TAP_SLACK = 8;
+
+/** The steps that the most detailed row tells apart. A long run has several in one, from `first` to `last`. */
+function stepsInOrder() {
+  const inSteps = (row) => [...row.blocks, ...row.closeups].filter(([, , step]) => step !== null).length;
+  const finest = data.rows.reduce((best, row) => (inSteps(row) > inSteps(best) ? row : best));
+  const blocks = finest.blocks.map(([start, end, first, last]) => ({ start, end, first, last }));
+  const closeups = finest.closeups.map(([start, end, step]) => ({ start, end, first: step, last: step }));
+  const steps = [];
+  for (const each of [...closeups, ...blocks].sort((one, other) => one.start - other.start)) {
+    const before = steps.at(-1);
+    if (before?.start === each.start) continue;
+    if (before?.first === each.first && before.last === each.last && each.start <= before.end + 1e-3) {
+      before.end = Math.max(before.end, each.end);
+      continue;
+    }
+    if (before?.end > each.start && before.last > before.first)
+      Object.assign(before, { end: each.start, last: Math.max(each.first - 1, before.first) });
+    steps.push(each);
+  }
+  return steps.filter(({ first }) => first !== null);
+}
+
+/** The last step's time goes on while the job shuts down, which can take longer than many steps. */
+function endOfSteps(row) {
+  const shutdown = data.phases.findIndex(([name]) => name === "shutdown");
+  const isShutdown = (shares) => shares.length === 3 && shares[0] === shutdown;
+  const block = row.blocks.findLast(([, , step, , shares]) => step !== null && !isShutdown(shares));
+  const closeup = row.closeups.findLast(([, , step]) => step !== null);
+  if (closeup && !(block?.[0] >= closeup[1])) {
+    const segments = threes(closeup[4]);
+    const place = segments.findIndex(([, phase]) => phase === shutdown);
+    return place < 0 ? closeup[1] : closeup[0] + (segments[place - 1]?.[0] ?? 0);
+  }
+  return block?.[1] ?? 0;
+}
+
+function widestLabel() {
+  const context = new OffscreenCanvas(1, 1).getContext("2d");
+  context.font = `600 12px ${FONT}`;
+  return Math.max(...data.rows.map((row) => context.measureText(row.label.slice(0, 200)).width));
+}
 
 class Timeline {
   constructor(scroller) {
@@ -20,17 +63,14 @@ class Timeline {
     this.height = top;
     const ends = data.rows.flatMap((row) => [row.blocks.at(-1)?.[1] ?? 0, row.closeups.at(-1)?.[1] ?? 0]);
     this.end = Math.max(...ends, ...data.marks.map((mark) => Math.min(mark.time, data.duration)), 1);
-    this.steps = this.stepBorders();
+    this.steps = stepsInOrder();
+    this.stepsEnd = Math.max(...data.rows.map(endOfSteps)) || this.end;
+    this.cursor = new TimelineCursor(this);
+    this.labelWidth = widestLabel();
     this.canvas.parentElement.style.height = `${top}px`;
     this.listen();
     this.showAtFirst();
     keepPainted(scroller, () => this.paint());
-  }
-
-  /** The start and number of each step that some row shows by itself, or begins a block with. */
-  stepBorders() {
-    const finest = data.rows.reduce((best, row) => (row.blocks.length > best.blocks.length ? row : best));
-    return finest.blocks.filter((block) => block[2] !== null).map(([start, , step]) => [start, step]);
   }
 
   showAtFirst() {
@@ -40,23 +80,28 @@ class Timeline {
   }
 
   showView(name) {
-    const starts = { whole: 0, steps: this.steps[0]?.[0] ?? 0, last: this.startBefore(this.end) };
-    this.show(starts[name], this.end, name);
+    const starts = { steps: this.steps[0]?.start ?? 0, last: this.startBefore(this.stepsEnd) };
+    if (name === "whole") this.show(0, this.end, name);
+    else this.show(starts[name], this.stepsEnd, name);
   }
 
   /** The finding, with enough steps before it to see what changed. */
   showMark(mark) {
     const start = this.startBefore(mark.time);
-    const next = this.steps.find(([time]) => time > mark.time)?.[0] ?? this.end;
+    const next = this.steps.find((step) => step.start > mark.time)?.start ?? this.end;
     this.show(start, Math.min(next + (next - start) / 4, mark.time + 2 * (mark.time - start) + 1, this.end));
   }
 
+  /** The keyboard goes on from just before the finding. */
+  jumpTo(mark) {
+    this.showMark(mark);
+    this.cursor.time = Math.min(mark.time, this.end) - this.span / 1000;
+    this.scroller.focus({ preventScroll: true });
+  }
+
   startBefore(time) {
-    const detailed = data.rows[0].closeups
-      .filter(([start, , step]) => start < time && step !== null)
-      .map(([start]) => start);
-    const borders = this.steps.map(([start]) => start).filter((start) => start < time);
-    return Math.max(detailed.at(-STEPS_IN_VIEW) ?? 0, borders.at(-STEPS_IN_VIEW) ?? borders[0] ?? 0);
+    const starts = this.steps.map(({ start }) => start).filter((start) => start < time);
+    return starts.at(-STEPS_IN_VIEW) ?? starts[0] ?? 0;
   }
 
   show(start, end, name = "") {
@@ -80,7 +125,8 @@ class Timeline {
 
   get scale() {
     const width = this.canvas.clientWidth;
-    const left = width < 560 ? 78 : data.rows.at(-1).is_node ? 190 : 116;
+    const least = width < 560 ? 78 : data.rows.at(-1).is_node ? 190 : 116;
+    const left = Math.max(least, Math.min(Math.ceil(this.labelWidth) + 10, width * 0.3));
     const right = width - RIGHT_MARGIN;
     const perSecond = (right - left) / this.span;
     const x = (time) => left + (time - this.start) * perSecond;
@@ -103,7 +149,9 @@ class Timeline {
     rule(context, colour("card"), 0, 0, this.canvas.clientWidth, AXIS_HEIGHT);
     this.paintAxis(context, scale);
     const marks = data.marks.filter((mark) => scale.start <= mark.time && mark.time <= scale.end + 1e-3);
-    this.marks = paintMarks(context, marks, (mark) => scale.x(mark.time), 31, height);
+    this.marks = paintMarks(context, marks, (mark) => scale.x(mark.time), MARK_TOP, height);
+    this.paintSteps(context, scale);
+    this.cursor.paint(context, scale, scrolled);
   }
 
   paintLabel(context, row, top, width) {
@@ -128,15 +176,27 @@ class Timeline {
       if (x < scale.right - 6 * label.length) write(context, label, x + 5, 10);
     }
     rule(context, colour("rule"), scale.left, 18, scale.right - scale.left, 1);
-    const shown = this.steps.filter(([start]) => scale.start - 1e-3 <= start && start < scale.end);
-    const current = this.steps.findLast(([start]) => start < scale.start - 1e-3);
-    let free = -Infinity;
-    for (const [start, step] of current && !(scale.x(shown[0]?.[0]) < scale.left + 70) ? [current, ...shown] : shown) {
-      const [x, label] = [scale.snap(start), stepsName(step)];
-      if (x < free) continue;
-      if (start >= scale.start - 1e-3) rule(context, colour("muted"), x, 24, 1, 16);
-      if (x < scale.right - 7 * label.length) write(context, label, x + 5, 32, { fill: colour("text") });
-      free = x + 7 * label.length + 12;
+  }
+
+  /** The longest steps get their labels first, so that a hang never stands under the number of an earlier step. */
+  paintSteps(context, scale) {
+    const widthOf = (step) => scale.snap(step.end) - scale.snap(step.start);
+    const shown = this.steps.filter(({ start, end }) => end > scale.start + 1e-3 && start < scale.end);
+    const usual = shown.map(widthOf).sort((one, other) => one - other)[shown.length >> 1];
+    const long = shown.filter((step) => widthOf(step) > 2 * usual + 2);
+    long.sort((one, other) => widthOf(other) - widthOf(one));
+    const labels = [];
+    for (const step of new Set([...long, ...shown])) {
+      const tick = scale.snap(step.start);
+      const text = stepsName(step.first, widthOf(step) > 100 ? step.last : step.first);
+      const width = 7 * text.length + 12;
+      const isAtEnd = tick + width > scale.right + RIGHT_MARGIN;
+      const left = isAtEnd ? scale.right + RIGHT_MARGIN - width : tick;
+      if (isAtEnd && !long.includes(step)) continue;
+      if (labels.some((other) => left < other.right && other.left < left + width)) continue;
+      labels.push({ left, right: left + width });
+      if (!isAtEnd && step.start >= scale.start - 1e-3) rule(context, colour("muted"), tick, 23, 1, AXIS_HEIGHT - 27);
+      write(context, text, left + 5, 31, { fill: colour("text") });
     }
   }
 
@@ -147,13 +207,19 @@ class Timeline {
     const below = y + this.scroller.scrollTop;
     const row = y >= AXIS_HEIGHT && this.rows.find(({ top, height }) => top <= below && below < top + height);
     const scale = this.scale;
-    const found = row && (x < scale.left ? [row.label, [[row.note]]] : describeMoment(row, scale, scale.time(x)));
-    return found ? showTip(event, ...found) : hideTip();
+    if (!row) return hideTip();
+    if (x < scale.left) return showTip(event, row.label, [[row.note]]);
+    const time = scale.time(x);
+    const piece = piecesOf(row, scale).findLast(({ start, end }) => start <= time && time < end);
+    return piece ? showTip(event, ...piece.describe(time)) : hideTip();
   }
 
   /** One finger or the mouse moves the view, and two fingers zoom. */
   drag(event, fingers) {
     const [before, other] = [fingers.get(event.pointerId), [...fingers].find(([id]) => id !== event.pointerId)?.[1]];
+    // No finger taps without moving a little.
+    if (!this.isDragged && Math.abs(event.offsetX - before) < TAP_SLACK) return;
+    this.isDragged = true;
     fingers.set(event.pointerId, event.offsetX);
     hideTip();
     if (other === undefined) this.move((before - event.offsetX) / this.scale.perSecond);
@@ -169,11 +235,13 @@ class Timeline {
     canvas.onpointerdown = (event) => {
       fingers.set(event.pointerId, event.offsetX);
       canvas.setPointerCapture(event.pointerId);
+      this.isDragged = false;
+      this.cursor.leave();
       this.hover(event);
     };
     canvas.onpointermove = (event) => (fingers.has(event.pointerId) ? this.drag(event, fingers) : this.hover(event));
     canvas.onpointerup = canvas.onpointercancel = (event) => fingers.delete(event.pointerId);
-    canvas.onmouseleave = hideTip;
+    onPointerGone(canvas, hideTip);
     canvas.ondblclick = (event) => this.zoom(event.shiftKey ? 4 : 0.25, this.scale.time(event.offsetX));
     canvas.onwheel = (event) => {
       if (event.ctrlKey || event.metaKey)
@@ -183,12 +251,7 @@ class Timeline {
       event.preventDefault();
     };
     this.scroller.onscroll = () => this.paint();
-    this.scroller.onkeydown = ({ key }) => {
-      const factor = { "+": 0.5, "=": 0.5, "-": 2 }[key];
-      const direction = { ArrowLeft: -1, ArrowRight: 1 }[key];
-      if (factor) this.zoom(factor);
-      if (direction) this.move((direction * this.span) / 5);
-    };
+    this.cursor.listen(this.scroller);
     for (const button of document.querySelectorAll("[data-view]"))
       button.onclick = () => this.showView(button.dataset.view);
     for (const button of document.querySelectorAll("[data-zoom]"))
