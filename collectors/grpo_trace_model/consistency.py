@@ -24,6 +24,14 @@ class Configured(Record, frozen=True):
     """Its arguments begin with the settings of a file, which the later ones are meant to override."""
 
 
+class Described(Record, frozen=True):
+    """More of what a process was started with, for people to read. Ranks need not agree on it. Later ones add to it."""
+
+    settings: tuple[tuple[str, str], ...] = ()
+    arguments: tuple[str, ...] = ()
+    """Those that its trainer is about to parse."""
+
+
 class Scheduled(Record, frozen=True):
     """The steps that a trainer is about to take together with all other ranks."""
 
@@ -91,11 +99,15 @@ class Steered(Record, frozen=True):
     """That line has called a collective in an earlier step."""
 
 
-Event = Configured | Scheduled | Fingerprint | Shuffled | Steered
+Event = Configured | Described | Scheduled | Fingerprint | Shuffled | Steered
 
 
 class SettingsSeen(RankObservation, frozen=True, kw_only=True, tag="SettingsSeen"):
     configured: Configured
+
+
+class DescriptionSeen(RankObservation, frozen=True, kw_only=True, tag="DescriptionSeen"):
+    described: Described
 
 
 class ScheduleSeen(RankObservation, frozen=True, kw_only=True, tag="ScheduleSeen"):
@@ -114,4 +126,4 @@ class SteeringSeen(RankObservation, frozen=True, kw_only=True, tag="SteeringSeen
     steered: Steered
 
 
-AnyConsistency = SettingsSeen | ScheduleSeen | FingerprintSeen | ShuffleSeen | SteeringSeen
+AnyConsistency = SettingsSeen | DescriptionSeen | ScheduleSeen | FingerprintSeen | ShuffleSeen | SteeringSeen

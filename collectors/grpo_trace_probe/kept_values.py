@@ -62,7 +62,11 @@ def kept_value(name: str, value: str, is_known: bool = False, exists: Exists = p
 
 def kept_setting(name: str, value: str, exists: Exists = path_exists) -> str:
     """Of a known trainer."""
-    return kept_value(name, value, name in known.TRAINER_OPTIONS, exists)
+    return kept_value(name, value, name in known.TRAINER_OPTIONS or _is_nested_option(name), exists)
+
+
+def _is_nested_option(name: str) -> bool:
+    return ".".join(name.lstrip("+").split(".")[-2:]) in known.NESTED_OPTIONS
 
 
 def kept_variable(name: str, value: str, exists: Exists = path_exists) -> str:
@@ -137,8 +141,7 @@ class _Reader:
         return kept_value(name, value, name in self._options, self._exists)
 
     def _override(self, name: str, value: str) -> str:
-        option = ".".join(name.lstrip("+").split(".")[-2:])
-        is_known = self._options == known.TRAINER_OPTIONS and option in known.NESTED_OPTIONS
+        is_known = self._options == known.TRAINER_OPTIONS and _is_nested_option(name)
         return kept_value("", value, is_known, self._exists)
 
     def _runs_modules(self) -> bool:

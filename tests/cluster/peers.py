@@ -20,6 +20,9 @@ class RecordingSinks:
     def __init__(self, sends_webhooks):
         self.sends_webhooks, self.changes, self.reports, self.is_closed = sends_webhooks, [], [], False
 
+    def take(self, report):
+        pass
+
     def publish(self, changes, steps):
         self.changes += changes
 

@@ -26,6 +26,7 @@ from grpo_trace.agent.supervisor.nesting import inner_run_dirs
 from grpo_trace.agent.supervisor_events import SupervisorEvents
 from grpo_trace.agent.uplink import Uplink
 from grpo_trace.console import describe_error, say
+from grpo_trace.diagnosis import description
 from grpo_trace.diagnosis.restarts.coordinator import KILL_WITHOUT_A_FINDING
 from grpo_trace.i18n.finding_text import describe_notice, short_path
 from grpo_trace.sources import environment
@@ -135,6 +136,8 @@ class Agent:
                     self._checkpoints.note(observation)
                     if isinstance(observation, seen.Notice):
                         self._notices.is_new(observation)
+                    elif isinstance(observation, description.KINDS):
+                        self._sinks.note(observation)
                     elif isinstance(observation, seen.ProcessSeen):
                         self._sinks.note(observation)
                         yield observation

@@ -130,7 +130,8 @@ class HostedJob:
     def take(self, member: Member, report: Report) -> None:
         report = replace(report, node=member.name)
         member.has_reported = self._has_changed = True
-        self.hub.take(report)
+        if self.hub.take(report):
+            self.sinks.take(report)
 
     def flush(self, member: Member, flush: Flush, now: float) -> None:
         member.flush, member.flushing_since, self._has_changed = flush, now, True

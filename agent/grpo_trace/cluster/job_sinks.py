@@ -33,6 +33,9 @@ class JobSinks:
         self._run_dir = run_dir
         self._overviews = Writer(1, partial(notify, "store"))
 
+    def take(self, report: Report) -> None:
+        pass
+
     def publish(self, changes: Iterable[Finding], steps: Iterable[JobStep]) -> None:
         pass
 
@@ -51,11 +54,16 @@ class StandaloneSinks(JobSinks):
     ) -> None:
         super().__init__(parent / job, notify)
         file = FindingsWriter(self._run_dir, job)
-        self._findings = FindingSinks(self._run_dir, file, job, NODE, endpoints, None, notify, Outbound(keep_text))
+        self._outbound = Outbound(keep_text)
+        self._findings = FindingSinks(self._run_dir, file, job, NODE, endpoints, None, notify, self._outbound)
         self.sends_webhooks, self.sends_spans = self._findings.has_webhooks, self._findings.has_otlp
         self.stored = tuple(self._findings.latest.values())
         self._findings.restore()
         say(tr("hub.job_began", job=job, folder=os.path.relpath(self._run_dir)))
+
+    def take(self, report: Report) -> None:
+        for observation in report.observations:
+            self._outbound.describer.observe(observation)
 
     def publish(self, changes: Iterable[Finding], steps: Iterable[JobStep]) -> None:
         for finding in changes:

@@ -3,8 +3,6 @@
 from collections.abc import Container
 from dataclasses import replace
 
-import msgspec
-
 from grpo_trace.diagnosis.verdict import Verdict, message
 from grpo_trace_model.findings import Finding
 
@@ -19,9 +17,7 @@ def is_ignored(fault: Verdict | Finding) -> bool:
 def unless_ignored(verdict: Verdict, causes: Container[str]) -> Verdict:
     if verdict.cause not in causes or is_ignored(verdict):
         return verdict
-    why = [reason for reason in verdict.wording.why if reason.key != "note.until"]
-    why.append(message("ignore.why", cause=verdict.cause))
     evidence = {**verdict.evidence, IGNORED: True}
     evidence |= {limit: None for limit in ("alarm_seconds", "kill_seconds") if limit in evidence}
-    wording = msgspec.structs.replace(verdict.wording, why=tuple(why))
-    return replace(verdict, severity="info", may_kill=False, wording=wording, evidence=evidence)
+    explained = verdict.with_reasons(message("ignore.why", cause=verdict.cause))
+    return replace(explained, severity="info", may_kill=False, evidence=evidence)

@@ -319,7 +319,7 @@ def _as_a_note(stall: _Stall) -> Message | None:
     """Why it is no alarm, and when it will be."""
     if stall.severity != "info" or stall.context.job.visibility.timing != "whole_run":
         return None
-    if math.isinf(stall.grade.alarm_at):
+    if math.isinf(stall.grade.alarm_at) or stall.explanation.cause in stall.context.job.ignored:
         return message(f"note.{stall.wait}")
     return message("note.until", reason=message(f"note.{stall.wait}"), alarm=stall.grade.alarm_at)
 

@@ -204,6 +204,17 @@ class Flags(NamedTuple):
     """The first that fits is used."""
 
 
+class MainSettings(NamedTuple):
+    """The settings that describe a run. Each field has names with spaces between; of the first three, one counts."""
+
+    model: str = ""
+    dataset: str = ""
+    output_dir: str = ""
+    others: str = ""
+    launch_folder: str = ""
+    """Matches the end of the output folder that it adds at each launch."""
+
+
 class KnownFault(NamedTuple):
     """A bug in some releases. Its sentences have the keys `known_fault.NAME`, with `.why` and `.advice`."""
 
@@ -244,6 +255,7 @@ class Framework(NamedTuple):
     frames: Frames = Frames()
     log: Log = Log()
     flags: Flags = Flags()
+    main_settings: MainSettings = MainSettings()
     checked_hooks: Callable[[str, Sequence[str]], bool] = lambda module, command: True
     """Whether `doctor` imports this module of its hook table, for this command. It imports no engine."""
     checkpoint_folder: str = "{output_dir}/checkpoint-{step}"

@@ -9,6 +9,7 @@ from grpo_trace.frameworks.framework import (
     Framework,
     KnownFault,
     Log,
+    MainSettings,
     Programs,
     Remedies,
     Remedy,
@@ -164,6 +165,14 @@ FRAMEWORK = Framework(
             ConfigForm("config", only_with="use_ray", wins=True, section="train"),
             ConfigForm("config", versions="<4.1", wins=True),
         ),
+    ),
+    main_settings=MainSettings(
+        "model mcore_model",
+        "dataset cached_dataset",
+        "output_dir save",
+        """rlhf_type tuner_type train_type learning_rate lr beta num_generations max_completion_length temperature
+        per_device_train_batch_size gradient_accumulation_steps global_batch_size reward_funcs use_vllm""",
+        launch_folder=r"/v\d+-\d{8}-\d{6}$",
     ),
     checked_hooks=_is_checked,
     # Each was read in its first and last faulty release, and in the one that fixed it.

@@ -1,6 +1,16 @@
 """TRL."""
 
-from grpo_trace.frameworks.framework import ConfigForm, Flags, Frames, Framework, Log, Programs, Remedies, Remedy
+from grpo_trace.frameworks.framework import (
+    ConfigForm,
+    Flags,
+    Frames,
+    Framework,
+    Log,
+    MainSettings,
+    Programs,
+    Remedies,
+    Remedy,
+)
 
 _SERVER_REMEDIES = {
     "kv_cache_too_small": Remedy("--max_model_len", "--gpu_memory_utilization, --tensor_parallel_size"),
@@ -58,5 +68,6 @@ FRAMEWORK = Framework(
         example="trl grpo ...",
         config_forms=(ConfigForm("config", variables="env"),),
     ),
+    main_settings=MainSettings("model_name_or_path", "dataset_name", "output_dir", "use_peft"),
     checked_hooks=lambda module, command: not module.endswith(".vllm_generation"),
 )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from posixpath import basename
 
-from grpo_trace.frameworks.framework import Flags, Frames, Framework, Log, Remedies, Remedy
+from grpo_trace.frameworks.framework import Flags, Frames, Framework, Log, MainSettings, Remedies, Remedy
 
 # Each stands whole in a string, since only such words may leave the machine.
 _ENGINE_MEMORY = "actor_rollout_ref.rollout.gpu_memory_utilization"
@@ -94,6 +94,14 @@ FRAMEWORK = Framework(
         },
         remedies=(Remedies(_REMEDIES),),
         example="python -m verl.trainer.main_ppo ...",
+    ),
+    main_settings=MainSettings(
+        "actor_rollout_ref.model.path",
+        "data.train_files",
+        "trainer.default_local_dir",
+        """algorithm.adv_estimator actor_rollout_ref.actor.optim.lr actor_rollout_ref.rollout.n data.train_batch_size
+        data.max_response_length actor_rollout_ref.rollout.temperature actor_rollout_ref.actor.use_kl_loss
+        actor_rollout_ref.actor.kl_loss_coef actor_rollout_ref.rollout.name""",
     ),
     checked_hooks=_is_checked,
     checkpoint_folder="{output_dir}/global_step_{step}",

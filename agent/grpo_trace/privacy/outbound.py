@@ -12,15 +12,18 @@ import msgspec
 from msgspec.structs import replace
 
 from grpo_trace.diagnosis.code import locate
+from grpo_trace.diagnosis.description import Describer
 from grpo_trace.i18n import is_known, reworded
 from grpo_trace.privacy.known_job import KnownJob
 from grpo_trace.privacy.names import frame_of
 from grpo_trace.privacy.own_words import REMOVED, is_own
 from grpo_trace.privacy.rules import KEYED_BY_NAME, Context, public_frame, rule_of
 from grpo_trace_model import observations as seen
+from grpo_trace_model.description import Description
 from grpo_trace_model.findings import Finding, Message, Wording
 from grpo_trace_model.observation import Observation
 from grpo_trace_model.stacks import Frame
+from grpo_trace_probe.integrations.known_options import TRAINER_OPTIONS
 from grpo_trace_probe.kept_values import kept_arguments, kept_command
 from grpo_trace_probe.keyed_hash import stand_in
 from grpo_trace_probe.secret_values import mask_secrets
@@ -40,13 +43,18 @@ class Outbound:
     def __init__(self, keep_text: bool = False, last_step: Callable[[str], str] = str) -> None:
         self._keep_text = keep_text
         self._job = KnownJob()
+        self.describer = Describer()
         self._finished = lru_cache(_STRINGS_REMEMBERED)(lambda text: last_step(mask_secrets(text)))
         self._frame = lru_cache(_STRINGS_REMEMBERED)(self._public_frame)
 
     def learn(self, observation: Observation) -> None:
         """From one that need not leave itself."""
+        self.describer.observe(observation)
         if not self._keep_text:
             self._job.learn(observation)
+
+    def description(self) -> Description:
+        return self.public(self.describer.description())
 
     def public(self, record: _Record) -> _Record:
         """A finding, an observation or any other record, as it may leave."""
@@ -66,7 +74,8 @@ class Outbound:
             case list() | tuple():
                 return self._items(value, owner, field, context)
             case dict():
-                return self._mapping(value, field, context)
+                table = f"{owner}.{field}"
+                return self._mapping(value, table if table in KEYED_BY_NAME else field, context)
             case Finding():
                 return self._finding(value)
             case Message():
@@ -104,6 +113,8 @@ class Outbound:
             value = getattr(record, field)
             if (owner, field) == ("Configured", "arguments"):
                 kept = tuple(map(self._finished, kept_arguments(value, dict(record.settings), self._job.exists)))
+            elif (owner, field) == ("Described", "arguments"):
+                kept = tuple(map(self._finished, kept_arguments(value, TRAINER_OPTIONS, self._job.exists)))
             elif (owner, field) == ("NodeStarted", "command"):
                 kept = tuple(map(self._finished, kept_command(value, self._job.exists)))
             elif field == "name" and owner in ("Span", "OpenCall"):

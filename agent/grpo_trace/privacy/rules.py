@@ -36,6 +36,7 @@ class Context(NamedTuple):
 
 Rule = Callable[[str, Context], str]
 
+_LONGEST_NAME = 200
 _DTYPE_OR_RANGE = re.compile(r"torch\.[a-z]{2,8}\d{0,2}|\d{1,9}-\d{1,9}")
 
 
@@ -98,6 +99,15 @@ def _given_name(text: str, context: Context) -> str:
 
 def _role(text: str, context: Context) -> str:
     return text if re.fullmatch(r"[\w.-]{1,200}", text) else REMOVED
+
+
+def _run_name(text: str, _: Context) -> str:
+    """The user chose it in order to see it in alerts, or else it is made of settings that may leave."""
+    return text if text.isprintable() and len(text) <= _LONGEST_NAME and "://" not in text else stand_in(text)
+
+
+def _setting_named(name: str) -> Rule:
+    return lambda text, context: _setting(text, context._replace(setting=name))
 
 
 def _paths(text: str, context: Context) -> str:
@@ -176,6 +186,10 @@ _FIELDS: dict[Rule, str] = {
     _paths: "path files checkpoint last_good_checkpoint moved_to OpenCall.lock",
     _resume_flags: "resume Checkpoint.flags",
     _role: "rank_role Finding.role Facts.role Lag.role role.*.role",
+    _run_name: "NodeStarted.name Description.name",
+    _setting_named("model"): "Description.model",
+    _setting_named("dataset"): "Description.dataset",
+    _setting_named("output_dir"): "Description.output_dir",
     _variable: "variable",
     _setting: "value given won lost values",
     _flags: """settings.several_repeated.won settings.reached.flags reached_by setting greedy_rollouts.why.settings
@@ -224,6 +238,8 @@ KEYED_BY_NAME = {
     "packages": "version",
     "outcomes": "outcomes",
     "Configured.settings": "value",
+    "Described.settings": "value",
+    "Description.settings": "value",
 }
 """Objects whose keys name settings, variables, packages or exceptions, with the field that their values count as."""
 

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 _MOST_ITEMS = 32
 _LONGEST_LIST = 800
 _LONGEST_VERSION = 100
-_DEEPEST = 3
+_DEEPEST, _DEEPEST_DESCRIBED = 3, 8
+_PAIRS_IN_AN_EVENT = 200
 _SAMPLING = ("temperature", "top_k", "top_p", "do_sample")
 
 _SETTINGS_BYTES = layout.LONGEST_MESSAGE // 2
@@ -38,6 +39,18 @@ class Settings:
         self._number = 0
         self._is_recorded_ahead = False
         self._trainer: weakref.ref[Any] | None = None
+        self._described: set[str] = set()
+
+    def parsing(self) -> None:
+        """ms-swift meets its peers and loads the plugins while it parses, and may hang in either."""
+        events.write("Described", arguments=_fitting(_arguments(()), _OTHER_BYTES))
+
+    def describe(self, values: dict[Any, object]) -> None:
+        """For settings that no trainer's arguments hold, or that ranks need not agree on."""
+        pairs = list(_flattened("", values, _DEEPEST_DESCRIBED))
+        self._described.update(name for name, value in pairs if value not in ("", "None"))
+        for start in range(0, len(pairs), _PAIRS_IN_AN_EVENT):
+            events.write("Described", settings=_fitting(pairs[start : start + _PAIRS_IN_AN_EVENT], _SETTINGS_BYTES))
 
     def parsed(self, arguments: object) -> None:
         """ms-swift's arguments hold all of its trainer's, and are known long before there is one."""
@@ -54,6 +67,7 @@ class Settings:
             overrides = values.get("generation_kwargs") or {}
             values.update({name: overrides[name] for name in _SAMPLING if name in overrides}, rlhf_type="grpo")
         self._record(values, is_alone=not _has_peers())
+        self.describe({name: value for name, value in _sources(trainer) if value and name not in self._described})
 
     def model_is_shared(self) -> None:
         """A plain script's ranks have to agree only once they train one model."""
@@ -73,19 +87,33 @@ class Settings:
 
     def _record(self, values: dict[str, object], is_alone: bool) -> None:
         self._number += 1
-        # A trainer's own script parses more options than reach the trainer, such as the names of the rewards.
-        is_trainers = bool(sys.argv) and TRAINERS_SCRIPT.search(str(sys.argv[0]))
-        given = [] if roles.runs_a_worker_script() else sys.argv[1:]  # A runtime gives each worker other ids.
-        arguments = kept_arguments(map(str, given), TRAINER_OPTIONS if is_trainers else values)
         events.write(
             "Configured",
-            settings=_fitting(_flattened("", values, 1), _SETTINGS_BYTES),
-            arguments=_fitting(arguments, _OTHER_BYTES),
+            settings=_fitting(_flattened("", values, _DEEPEST), _SETTINGS_BYTES),
+            arguments=_fitting(_arguments(values), _OTHER_BYTES),
             packages=_fitting(_packages(), _OTHER_BYTES),
             number=self._number,
             is_alone=is_alone,
             has_config_file=CONFIG_FILE_VARIABLE in os.environ,
         )
+        if isinstance(folder := values.get("output_dir"), (str, os.PathLike)):
+            self.describe({"output_dir": os.path.abspath(folder)})
+
+
+def _arguments(parsed: Iterable[str]) -> Iterator[str]:
+    # A trainer's own script parses more options than reach the trainer, such as the names of the rewards.
+    is_trainers = bool(sys.argv) and TRAINERS_SCRIPT.search(str(sys.argv[0]))
+    given = [] if roles.runs_a_worker_script() else sys.argv[1:]  # A runtime gives each worker other ids.
+    return kept_arguments(map(str, given), TRAINER_OPTIONS if is_trainers else parsed)
+
+
+def _sources(trainer: Any) -> Iterator[tuple[str, object]]:
+    """Where the model and the dataset that a script has handed to its trainer came from."""
+    yield "model_name_or_path", getattr(getattr(trainer.model, "config", None), "_name_or_path", None)
+    if info := getattr(trainer.train_dataset, "__dict__", {}).get("_info"):
+        files = [path for path in getattr(info, "download_checksums", None) or () if os.path.isabs(path)]
+        name = getattr(info, "dataset_name", None)
+        yield "dataset_name", files or (name if name != getattr(info, "builder_name", None) else None)
 
 
 def _has_peers() -> bool:
@@ -93,13 +121,13 @@ def _has_peers() -> bool:
     return bool(c10d and c10d.is_initialized() and c10d.get_world_size() > 1)
 
 
-def _flattened(prefix: str, values: dict[Any, object], depth: int) -> Iterator[Pair]:
+def _flattened(prefix: str, values: dict[Any, object], levels: int) -> Iterator[Pair]:
     for name, value in list(values.items()):
         if not isinstance(name, str) or name.startswith("_") or is_secret_name(name):
             continue
         path = prefix + kept_name(name)
-        if isinstance(value, dict) and depth < _DEEPEST:
-            yield from _flattened(f"{path}.", value, depth + 1)
+        if isinstance(value, dict) and levels > 1:
+            yield from _flattened(f"{path}.", value, levels - 1)
         elif (text := _text(path, value)) is not None:
             yield path, text
 

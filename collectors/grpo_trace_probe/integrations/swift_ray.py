@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 
 from grpo_trace_probe import events, rewards
+from grpo_trace_probe.consistency.settings import SETTINGS
 from grpo_trace_probe.error_boundary import attempt
 from grpo_trace_probe.hooks import Phase, PhaseByArgument, Watch, argument
 from grpo_trace_probe.integrations import megatron_signals, swift_megatron, swift_turns
@@ -77,6 +78,7 @@ class _Steps:
 def _rewards_prepared(args: Arguments, kwargs: Keywords, result: object) -> None:
     trainer = args[0]
     rewards.watch(trainer)
+    attempt("settings", lambda: SETTINGS.describe(vars(trainer.args)))
     patch(type(trainer), "score_completions", rollouts.SCORING, f"signals of {_DRIVER}.score_completions")
     patch(type(trainer), "_generate", batches.GENERATING, "dataset rows")
     attempt("dataset rows", batches.ROWS.watch, SimpleNamespace(train_dataset=trainer._data_info["train_dataset"]))

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from grpo_trace_model.base import Record
+from grpo_trace_model.description import Description
 from grpo_trace_model.findings import SEVERITIES, Finding, Severity
 from grpo_trace_model.restarts import Restart
 
@@ -21,6 +22,7 @@ class Alert(Record, frozen=True):
     """Those that have been sent, the highest last."""
     along: "tuple[Alert, ...]" = ()
     """Later ones that a rate limit has held back too, and that share its message."""
+    job: Description | None = None
 
 
 class SentAlerts:
@@ -31,7 +33,7 @@ class SentAlerts:
         self._lowest = SEVERITIES.index(lowest)
         self._last: dict[str, Alert] = {}
 
-    def note(self, finding: Finding) -> Alert | None:
+    def note(self, finding: Finding, job: Description | None = None) -> Alert | None:
         last, level = self._last.get(finding.id), SEVERITIES.index(finding.severity)
         is_over = finding.status == "resolved"
         if last and last.event != "resolved":
@@ -49,7 +51,7 @@ class SentAlerts:
             return None
         else:
             alert = Alert("resolved" if is_over else "opened", self._run, finding, finding.time, (finding.severity,))
-        self._last[finding.id] = alert
+        self._last[finding.id] = alert = replace(alert, job=job)
         return alert
 
     def current(self, resolved_after: float) -> list[Alert]:

@@ -17,6 +17,7 @@ from grpo_trace.sinks.webhooks.events import Alert, SentAlerts
 from grpo_trace.sinks.webhooks.post import NO_ANSWER, RETRIES, Outcome, send
 from grpo_trace.sinks.webhooks.rate_limit import RateLimit
 from grpo_trace.sinks.webhooks.url import Webhook, parse_webhook, service_of
+from grpo_trace_model.description import Description
 from grpo_trace_model.findings import Finding, Message
 
 QUEUED_ALERTS = 256
@@ -41,9 +42,9 @@ class Webhooks:
                 on_problem(str(error))
 
     def finding(self, finding: Finding) -> None:
-        finding = self._public(finding)
+        finding, job = self._public(finding), self._description()
         for sender in self._senders.values():
-            sender.put(finding)
+            sender.put(finding, job)
 
     def close(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -58,6 +59,14 @@ class Webhooks:
         except Exception as error:  # noqa: BLE001 - the alarm must still arrive
             self._on_problem(describe_error(error))
             return without_words(finding)
+
+    def _description(self) -> Description | None:
+        try:
+            description = self._outbound.description()
+        except Exception as error:  # noqa: BLE001 - likewise
+            self._on_problem(describe_error(error))
+            return None
+        return description if description.name else None
 
 
 class WebhookSender:
@@ -78,9 +87,9 @@ class WebhookSender:
         if every := self._service.repeat_every:
             threading.Thread(target=self._repeat, args=(every,), name="webhook-repeats", daemon=True).start()
 
-    def put(self, finding: Finding) -> None:
+    def put(self, finding: Finding, job: Description | None = None) -> None:
         with self._lock:
-            if not (alert := self._sent.note(finding)):
+            if not (alert := self._sent.note(finding, job)):
                 return
             dropped = self._queue.put(alert)
             self._accepted += 1

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from grpo_trace.console import inert
 from grpo_trace.i18n import clauses, reworded, tr
+from grpo_trace.i18n.description_text import facts
 from grpo_trace.i18n.finding_text import headword, short_path
 from grpo_trace.i18n.formats import ranges
 from grpo_trace.i18n.restart_text import about_restarting
 from grpo_trace.sinks.webhooks.events import Alert
 
-_CUT_FIRST = ("ruled_out", "why", "source")
+_CUT_FIRST = ("settings", "ruled_out", "dataset", "output_dir", "model", "why", "source")
 """In this order, before any other part is cut."""
 _SHORTEST_PART = 24
 _GAP = "\n\n"
@@ -45,10 +46,10 @@ def chat_text(alert: Alert, limit: int, size: Callable[[str], int] = len, escape
 def details(alert: Alert) -> dict[str, str]:
     """For a service that takes named fields."""
     finding = alert.finding
-    facts = {"cause": finding.cause, "role": _without_markup(finding.role or "")}
-    facts |= {"ranks": ranges(finding.ranks), "waiting": ranges(finding.waiting)}
-    facts |= {"phase": _without_markup(finding.phase or ""), "step": "" if finding.step is None else str(finding.step)}
-    return {name: cut(text, _LONGEST_DETAIL) for name, text in (_parts(alert) | facts).items() if text}
+    fields = {"cause": finding.cause, "role": _without_markup(finding.role or "")}
+    fields |= {"ranks": ranges(finding.ranks), "waiting": ranges(finding.waiting)}
+    fields |= {"phase": _without_markup(finding.phase or ""), "step": "" if finding.step is None else str(finding.step)}
+    return {name: cut(text, _LONGEST_DETAIL) for name, text in (_parts(alert) | fields).items() if text}
 
 
 def timestamp(time: float) -> str:
@@ -99,6 +100,8 @@ def _parts(alert: Alert) -> dict[str, str]:
             texts |= {"where": site, "source": finding.source}
         texts |= {"why": finding.why, "ruled_out": clauses(finding.ruled_out), "next": finding.advice}
         texts["restart"] = about_restarting(finding)
+    if alert.job:
+        texts |= {"name": alert.job.name} if alert.event == "resolved" else facts(alert.job)
     if alert.run:
         texts["more"] = tr("alert.report", run=shlex.quote(alert.run), host=socket.gethostname(), id=finding.id)
     return {name: _without_markup(text) for name, text in texts.items() if text.strip()}

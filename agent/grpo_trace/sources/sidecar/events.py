@@ -29,6 +29,7 @@ _RANK_OBSERVATIONS: dict[type, tuple[Callable[..., Observation], str]] = {
     batches.CompletionsLogged: (batches.CompletionsLoggedSeen, "logged"),
     batches.BatchFailed: (batches.BatchFailureSeen, "failure"),
     consistency.Configured: (SettingsSeen, "configured"),
+    consistency.Described: (consistency.DescriptionSeen, "described"),
     consistency.Scheduled: (ScheduleSeen, "scheduled"),
     consistency.Shuffled: (ShuffleSeen, "shuffled"),
     consistency.Fingerprint: (FingerprintSeen, "fingerprint"),

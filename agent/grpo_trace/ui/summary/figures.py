@@ -6,6 +6,7 @@ from itertools import groupby
 from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.store import layout
 from grpo_trace_model.checkpoints import Way
+from grpo_trace_model.description import Description
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.host import Driver, Host
 from grpo_trace_model.restarts import Restart, Resumption
@@ -142,6 +143,16 @@ class RunSummary:
     gave_up: Restart | None = None
     kept_share: float | None = None
     checkpoint: LastGood | None = None
+    name: str = ""
+    model: str | None = None
+    dataset: str | None = None
+    output_dir: str | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+    """The main ones."""
+
+    @property
+    def description(self) -> Description:
+        return Description(self.name, self.model, self.dataset, self.output_dir, self.settings)
 
     def ranks_by_role(self) -> dict[str | None, list[RankSummary]]:
         return {role: list(ranks) for role, ranks in groupby(self.ranks, lambda rank: rank.role)}

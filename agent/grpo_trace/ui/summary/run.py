@@ -4,8 +4,9 @@ import math
 from collections import defaultdict
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from grpo_trace.diagnosis import description
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.restarts import attempt_log
 from grpo_trace.i18n import tr
@@ -60,6 +61,9 @@ class RunTotals:
         for kind in attempt_log.KINDS:
             reader.on(kind, lambda observation: self._attempts.observe(reader.node, observation))
         reader.on(seen.StepDigest, self._add_step)
+        self.describer = description.Describer()
+        for described in description.KINDS:
+            reader.on(described, self.describer.observe)
         reader.on(seen.Notice, lambda notice: self._notices.setdefault(describe_notice(notice)))
 
     def summary(self) -> RunSummary:
@@ -99,6 +103,7 @@ class RunTotals:
             checkpoint=self._checkpoints.last_good(),
             gave_up=self._attempts.refused,
             kept_share=self._attempts.kept_share(last_seen or 0.0),
+            **asdict(self.describer.description()),
         )
 
     def reward_curve(self, name: str) -> Curve:

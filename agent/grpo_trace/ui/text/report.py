@@ -6,6 +6,7 @@ from statistics import fmean
 
 from grpo_trace.i18n import tr
 from grpo_trace.i18n.columns import WIDTH, labelled, wrapped
+from grpo_trace.i18n.description_text import labelled_facts
 from grpo_trace.i18n.finding_text import describe
 from grpo_trace.ui.summary import sections
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, RunSummary, Seconds
@@ -30,7 +31,7 @@ def render(run: RunSummary) -> str:
         *map(describe, findings),
         tr("page.verdict.more_waits", count=left_out) if left_out else "",
         "\n".join(wrapped(sections.progress(run), WIDTH)),
-        _section(tr("page.title.run"), run.run, sections.overview(run), sections.unseen(run), sections.checkpoint(run)),
+        _run(run),
         _section(tr("restart.title"), *sections.restarts(run)),
         _section(tr("page.title.nodes"), sections.nodes(run)),
         *times,
@@ -42,6 +43,12 @@ def render(run: RunSummary) -> str:
         _section(tr("page.title.notices"), *sections.notices(run)),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _run(run: RunSummary) -> str:
+    facts = (line for pair in labelled_facts(run.description).items() for line in labelled(*pair, 10, 118))
+    lines = (run.run, *facts, sections.overview(run), sections.unseen(run), sections.checkpoint(run))
+    return _section(tr("page.title.run"), *lines)
 
 
 def _earlier(run: RunSummary) -> str:

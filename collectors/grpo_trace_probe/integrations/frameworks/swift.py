@@ -8,6 +8,7 @@ from functools import cache
 
 from grpo_trace_probe import events, rewards, serving
 from grpo_trace_probe.consistency.settings import SETTINGS
+from grpo_trace_probe.error_boundary import attempt
 from grpo_trace_probe.hooks import Phase, Progress, Watch, argument, version_of
 from grpo_trace_probe.inspector import server
 from grpo_trace_probe.integrations import swift_checkpoints, swift_megatron, swift_prompts, swift_ray, swift_turns
@@ -125,6 +126,7 @@ def _parsing_arguments(args: Arguments, kwargs: Keywords) -> None:
         TRAINING.expect_server()
     elif "SwiftSft" in pipelines:
         TRAINING.expect_trainer()
+        attempt("settings", SETTINGS.parsing)
     server.start_if_threaded()
     # 3.x loads its version only after the rendezvous, and a hang there should name it too.
     getattr(sys.modules["swift"], "__version__", None)

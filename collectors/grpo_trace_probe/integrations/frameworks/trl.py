@@ -6,6 +6,7 @@ import os
 from binascii import crc32
 
 from grpo_trace_probe import calls
+from grpo_trace_probe.consistency.settings import SETTINGS
 from grpo_trace_probe.hooks import Phase, Watch, argument, version_of
 from grpo_trace_probe.signals import grpo
 from grpo_trace_probe.signals.batches import GENERATING, LOG
@@ -82,6 +83,17 @@ def _generated(args: Arguments, kwargs: Keywords, result: Any) -> None:
             LONG_PROMPTS.add(end, limit, key=place)
 
 
+def _parsed(args: Arguments, kwargs: Keywords, groups: Any) -> None:
+    """From the flags and the YAML file. The group with the output folder is the trainer's own, and is read from it."""
+    values = {}
+    for group in groups:
+        if hasattr(group, "__dataclass_fields__") and not hasattr(group, "output_dir"):
+            values.update(vars(group))
+    if mixture := [each.path for each in values.get("datasets") or () if hasattr(each, "path")]:
+        values["dataset_name"] = mixture
+    SETTINGS.describe(values)
+
+
 _GENERATED = optional(Watch(after=_generated))
 grpo.FAMILIES["trl"] = Trl()
 
@@ -89,6 +101,7 @@ _GRPO = "trl.trainer.grpo_trainer:GRPOTrainer"
 
 ROWS: Rows = {
     "trl": version_of("trl"),
+    "trl.scripts.utils:TrlParser.parse_args_and_config": optional(Watch(after=_parsed)),
     f"{_GRPO}.__init__": optional(Phase("model_load")),
     f"{_GRPO}.log": optional(Watch(after=_logged)),
     f"{_GRPO}._generate_and_score_completions": GENERATING,

@@ -12,6 +12,8 @@ from binascii import crc32
 from time import monotonic
 
 from grpo_trace_probe import calls, events, frames, rewards, roles
+from grpo_trace_probe.consistency.settings import SETTINGS
+from grpo_trace_probe.error_boundary import attempt
 from grpo_trace_probe.hooks import Phase, Watch, argument, version_of
 from grpo_trace_probe.integrations import verl_checkpoints
 from grpo_trace_probe.signals import grpo, own_steps, rollouts
@@ -115,7 +117,15 @@ def _definition(path: str | None, name: str) -> bytes:
 
 def _controller_made(args: Arguments, kwargs: Keywords) -> None:
     TRAINING.expect_controller(type(args[0]).__name__)
-    _ROLLOUTS.configure(argument(args, kwargs, 1, "config"))
+    config = argument(args, kwargs, 1, "config")
+    attempt("settings", _describe, config)
+    _ROLLOUTS.configure(config)
+
+
+def _describe(config: Any) -> None:
+    """A copy, for which no resolver runs."""
+    values = sys.modules["omegaconf"].OmegaConf.to_container(config, resolve=False)
+    SETTINGS.describe({**values, "output_dir": os.path.abspath(config.trainer.default_local_dir)})
 
 
 def _fit_begins(args: Arguments, kwargs: Keywords) -> None:

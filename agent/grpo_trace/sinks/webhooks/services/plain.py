@@ -1,4 +1,4 @@
-"""Plain JSON: the finding's line in `findings.jsonl`, with the event and the run."""
+"""Plain JSON: the finding's line in `findings.jsonl`, with the event, the run and its description."""
 
 import msgspec
 
@@ -7,4 +7,5 @@ from grpo_trace.sinks.webhooks.post import Post
 
 
 def payload(alert: Alert, secret: str) -> Post:
-    return Post({"event": alert.event, "run": alert.run, **msgspec.structs.asdict(alert.finding)})
+    job = msgspec.structs.asdict(alert.job) if alert.job else {}
+    return Post({"event": alert.event, "run": alert.run, **job, **msgspec.structs.asdict(alert.finding)})
