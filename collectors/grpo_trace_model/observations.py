@@ -117,6 +117,8 @@ class StackSample(ProcessObservation, frozen=True, kw_only=True, tag="StackSampl
     in_collective: bool = False
     source: str = ""
     """The text of the main thread's line."""
+    phase_changed: bool = False
+    """A phase began or ended while the stacks were read, so they may belong to another phase than `phase`."""
 
 
 class PhaseTime(Record, frozen=True, array_like=True):
@@ -141,6 +143,25 @@ class RewardSummary(Record, frozen=True, array_like=True):
     high: float
 
 
+LATE_FACTOR = 3
+
+
+class ScorerTime(Record, frozen=True, array_like=True):
+    """The requests that rewards and tools made to one endpoint in training."""
+
+    count: Int64
+    late: Int64
+    """Those that took over `LATE_FACTOR` times the usual time."""
+    busy: Seconds
+    """The time in which any of them was open."""
+    serial: Seconds
+    """How much less that would be if those that went one after another had been sent together."""
+    tail: Seconds
+    """How much less it would be if the late ones had taken the usual time."""
+    usual: Seconds
+    """The median of the recent ones; 0 while there are too few."""
+
+
 class RequestSummary(Record, frozen=True, array_like=True):
     endpoint: str
     """`POST http://host/path`."""
@@ -148,6 +169,7 @@ class RequestSummary(Record, frozen=True, array_like=True):
     failed: Int64
     seconds: Seconds
     longest: Seconds
+    scorer: ScorerTime | None = None
 
 
 class PhaseMemory(Record, frozen=True, array_like=True):
@@ -179,6 +201,13 @@ class StepDigest(RankObservation, frozen=True, kw_only=True, tag="StepDigest"):
     """A worker's time with no call open. It is in none of `phases`."""
     follows: bool = False
     """The process counts no steps, and the step is the controller's."""
+    folded: tuple[PhaseTime, ...] = ()
+    """`outer_phases`, where they differ from `phases`."""
+
+    @property
+    def outer_phases(self) -> tuple[PhaseTime, ...]:
+        """As a trainer's log counts them: an evaluation, a resampling and the shutdown include the phases in them."""
+        return self.folded or self.phases
 
 
 class ChildMemory(ProcessObservation, frozen=True, kw_only=True, tag="ChildMemory"):

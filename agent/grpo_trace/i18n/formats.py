@@ -51,6 +51,23 @@ def duration(seconds: float) -> str:
     return template(key).format(count=count)
 
 
+def zone(time: float) -> str:
+    """This machine's, such as `UTC+8` or `UTC-3:30`. An abbreviation would not do: CST is in China and in America."""
+    offset = f"{datetime.fromtimestamp(time).astimezone():%z}"
+    sign, hours, minutes = offset[0], int(offset[1:3]), offset[3:5]
+    if minutes != "00":
+        return f"UTC{sign}{hours}:{minutes}"
+    return f"UTC{sign}{hours}" if hours else "UTC"
+
+
+def clock(time: float) -> str:
+    return f"{datetime.fromtimestamp(time):%H:%M:%S} {zone(time)}"
+
+
+def date_and_time(time: float) -> str:
+    return f"{datetime.fromtimestamp(time):%Y-%m-%d} {clock(time)}"
+
+
 def size(count: float) -> str:
     if count >= 1 << 30:
         return f"{count / (1 << 30):.1f} GiB"
@@ -94,7 +111,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     # Runs store the values of these two in English.
     "process": _process,
     "fraction": _fraction,
-    "clock": lambda time: datetime.fromtimestamp(time).strftime("%H:%M:%S"),
+    "clock": clock,
 }
 
 

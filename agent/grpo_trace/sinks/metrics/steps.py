@@ -64,7 +64,7 @@ class StepMetrics:
         if earlier and (earlier[0].attempt, earlier[0].step) != (digest.attempt, digest.step):
             self._end_step(digest.rank_id)
         self._segments.setdefault(digest.rank_id, []).append(digest)
-        for time in digest.phases:
+        for time in digest.outer_phases:
             labels: Labels = {**rank_labels(digest.rank_id), "grpo.phase": self._label(time.phase)}
             self._own.add(time.own, labels)
             self._waited.add(time.waited, labels)
@@ -75,7 +75,7 @@ class StepMetrics:
         segments = self._segments.pop(rank)
         own: defaultdict[str, float] = defaultdict(float)
         waited: defaultdict[str, float] = defaultdict(float)
-        for time in chain.from_iterable(segment.phases for segment in segments):
+        for time in chain.from_iterable(segment.outer_phases for segment in segments):
             own[self._label(time.phase)] += time.own
             waited[self._label(time.phase)] += time.waited
         for phase in own:
@@ -88,8 +88,10 @@ class StepMetrics:
             self._last_own.set(own[phase], {**rank_labels(rank), "grpo.phase": phase})
             self._last_waited.set(waited[phase], {**rank_labels(rank), "grpo.phase": phase})
         tokens = sum(segment.tokens for segment in segments)
-        if tokens and own["rollout"]:
-            self._speed.set(tokens / own["rollout"], rank_labels(rank))
+        # The tokens are those of evaluation too.
+        generating = sum(time.own for segment in segments for time in segment.phases if time.phase == "rollout")
+        if tokens and generating:
+            self._speed.set(tokens / generating, rank_labels(rank))
 
     def _label(self, phase: str) -> str:
         """Beyond the known phases, the user's own code can mark any number."""

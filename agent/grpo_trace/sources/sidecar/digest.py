@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from grpo_trace.sources.sidecar import device_times
-from grpo_trace.sources.sidecar.step_segments import CallNode, CallPart, Segment
+from grpo_trace.sources.sidecar.scorer_times import ScorerTimer
+from grpo_trace.sources.sidecar.step_segments import CallNode, CallPart, Segment, call_tree
 from grpo_trace_model.observations import PhaseMemory, PhaseTime, RequestSummary, RewardSummary
 
 _ENDPOINTS_KEPT = 16
@@ -57,8 +58,13 @@ def phase_times(segment: Segment, root: CallNode, main_tid: int, idle: float = 0
     )
 
 
+def folded_phase_times(segment: Segment, main_tid: int, idle: float) -> tuple[PhaseTime, ...]:
+    folded = segment.folded(main_tid)
+    return phase_times(folded, call_tree(folded, main_tid), main_tid, idle) if folded else ()
+
+
 def reward_summaries(segment: Segment) -> tuple[RewardSummary, ...]:
-    """The values are those of training alone. The time is that of evaluation too."""
+    """Of training alone."""
     summaries = []
     evaluations = _by_name(segment, "phase").get("evaluate", ())
     for name, parts in _by_name(segment, "reward").items():
@@ -67,12 +73,12 @@ def reward_summaries(segment: Segment) -> tuple[RewardSummary, ...]:
         numbers = [value for value in values if value is not None]
         mean = sum(number / len(numbers) for number in numbers)
         figures = (float(f"{figure:.6g}") for figure in (mean, min(numbers, default=0), max(numbers, default=0)))
-        seconds = _rounded(sum(part.end - part.start for part in parts))
+        seconds = _rounded(sum(part.end - part.start for part in in_training))
         summaries.append(RewardSummary(name, seconds, len(numbers), len(values) - len(numbers), *figures))
     return tuple(summaries)
 
 
-def request_summaries(segment: Segment) -> tuple[RequestSummary, ...]:
+def request_summaries(segment: Segment, batches: list[list[CallPart]], timer: ScorerTimer) -> tuple[RequestSummary, ...]:
     """Paths that differ at every request, as those of images do, are added up as one."""
     endpoints = sorted(_by_name(segment, "request").items(), key=lambda pair: -len(pair[1]))
     rest = [part for _, parts in endpoints[_ENDPOINTS_KEPT:] for part in parts]
@@ -81,9 +87,10 @@ def request_summaries(segment: Segment) -> tuple[RequestSummary, ...]:
         if ended := [part for part in parts if not part.is_open]:
             seconds = [part.end - part.call.start for part in ended]
             failed = sum(part.has_failed for part in ended)
-            summaries.append(
-                RequestSummary(endpoint, len(ended) - failed, failed, _rounded(sum(seconds)), _rounded(max(seconds)))
-            )
+            calls = {part.call.id for part in ended}
+            scorer = timer.time(endpoint, [[part for part in batch if part.call.id in calls] for batch in batches])
+            total, longest = _rounded(sum(seconds)), _rounded(max(seconds))
+            summaries.append(RequestSummary(endpoint, len(ended) - failed, failed, total, longest, scorer))
     return tuple(summaries)
 
 

@@ -12,6 +12,7 @@ from grpo_trace_model.stacks import Stack
 STARTUP = -1
 """The id of the call that stands for start-up, which the probe does not record as one."""
 _TRACED = ("phase", "reward", "request")
+_ENCLOSING = ("evaluate", "resample", "shutdown")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,25 @@ class Segment:
             seconds += max(part.start - busy_until, 0.0)
             busy_until = max(busy_until, part.end)
         return seconds + self.end - busy_until
+
+    def folded(self, main_tid: int) -> "Segment | None":
+        """With each phase inside an enclosing one named after that one. None where there is no such phase."""
+        phases = [part for part in self.parts if part.call.kind == "phase" and part.call.tid == main_tid]
+        names: dict[int, str] = {}
+        outer = None
+        for part in phases:
+            if outer and part.start < outer.end:
+                names[part.call.id] = outer.call.name
+            elif part.call.name in _ENCLOSING:
+                outer = part
+        if not names:
+            return None
+        parts = [
+            replace(part, call=msgspec.structs.replace(part.call, name=names.get(part.call.id, part.call.name)))
+            for part in self.parts
+        ]
+        device = [msgspec.structs.replace(each, phase=names.get(each.call, each.phase)) for each in self.device]
+        return replace(self, parts=parts, device=device)
 
     def trimmed(self) -> "Segment":
         """From the start of its first span to the end of its last."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from grpo_trace.sources.sidecar import device_times, digest
+from grpo_trace.sources.sidecar.scorer_times import ScorerTimer, scoring_batches
 from grpo_trace.sources.sidecar.spans import build_spans
 from grpo_trace.sources.sidecar.step_segments import Backlog, call_tree
 from grpo_trace_model.journal import CallEnded, DeviceTime, Event, JournalState, MemoryMark, RewardValues, StepBegan
@@ -36,6 +37,7 @@ class Tracer:
         self._previous_start: float | None = None
         self._tokens = 0
         self._follows = False
+        self._scorers = ScorerTimer()
 
     def take(self, event: Event) -> None:
         """A restarted sidecar reads again what was sent before its start, and drops it here."""
@@ -142,13 +144,14 @@ class Tracer:
                 phases=phases,
                 whole=whole,
                 rewards=digest.reward_summaries(segment),
-                requests=digest.request_summaries(segment),
+                requests=digest.request_summaries(segment, list(scoring_batches(root, self._pid)), self._scorers),
                 memory=digest.phase_memory(segment),
                 tokens=0 if generated is None else generated - self._tokens,
                 total_steps=state.total_steps,
                 by_device=device_times.is_timed_throughout(segment),
                 idle=round(idle, 4),
                 follows=self._follows,
+                folded=digest.folded_phase_times(segment, self._pid, idle),
             )
         )
         self._previous_start = start

@@ -4,13 +4,12 @@ import shlex
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from itertools import groupby
 
 from grpo_trace.diagnosis.checkpoints.advice import how_to_resume
 from grpo_trace.diagnosis.job_state import LOST_SECONDS
 from grpo_trace.i18n import clauses, sentences, tr
-from grpo_trace.i18n.formats import duration, listing, ranges, ranks
+from grpo_trace.i18n.formats import date_and_time, duration, listing, ranges, ranks
 from grpo_trace.i18n.restart_text import describe_restart
 from grpo_trace.ui import verdict
 from grpo_trace.ui.progress import describe_progress
@@ -23,10 +22,6 @@ from grpo_trace_model.workers import DRIVER
 _LONGEST_ACTOR_NAME = 40
 _ENDPOINTS_SHOWN = 10
 _HOSTS_NAMED = 4
-
-
-def date_and_time(timestamp: float) -> str:
-    return f"{datetime.fromtimestamp(timestamp):%Y-%m-%d %H:%M:%S}"
 
 
 def name_role(role: str | None, numbers: Sequence[int]) -> str:

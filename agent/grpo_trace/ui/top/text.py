@@ -7,13 +7,13 @@ from grpo_trace.diagnosis.job_state import ProcessState
 from grpo_trace.i18n import sentence, tr
 from grpo_trace.i18n.columns import WIDTH, wrapped
 from grpo_trace.i18n.finding_text import describe, headword
-from grpo_trace.i18n.formats import duration, listing
+from grpo_trace.i18n.formats import date_and_time, duration, listing
 from grpo_trace.i18n.restart_text import describe_restart
 from grpo_trace.store.layout import FINDINGS
 from grpo_trace.ui import verdict
 from grpo_trace.ui.progress import describe_progress
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES
-from grpo_trace.ui.summary.sections import date_and_time, name_worker
+from grpo_trace.ui.summary.sections import name_worker
 from grpo_trace.ui.table import Table, one_line
 from grpo_trace.ui.top.snapshot import RankRow, Snapshot
 from grpo_trace_model.collectives import DEFAULT_GROUP
