@@ -161,6 +161,11 @@ class ScorerTime(Record, frozen=True, array_like=True):
     usual: Seconds
     """The median of the recent ones; 0 while there are too few."""
 
+    def followed_by(self, later: "ScorerTime") -> "ScorerTime":
+        counts = self.count + later.count, self.late + later.late
+        seconds = self.busy + later.busy, self.serial + later.serial, self.tail + later.tail
+        return ScorerTime(*counts, *seconds, later.usual)
+
 
 class RequestSummary(Record, frozen=True, array_like=True):
     endpoint: str

@@ -43,7 +43,7 @@ def test_the_report_sums_up_each_role_apart(run_dir):
     ]
     text = " ".join(render(run).split())
     assert "actor 0-1, critic 0-1, 2 nodes" in text
-    assert "critic 0 critic 1 rollout 70% 3.00 (+18.00) 3.00 (+18.00)" in text
+    assert "critic 0 critic 1 rollout 70% 7.0 s 3.00 (+18.00) 3.00 (+18.00)" in text
 
 
 def test_rewards_of_one_name_and_flame_graphs_are_not_pooled_across_roles(run_dir):

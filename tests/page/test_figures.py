@@ -113,18 +113,19 @@ def test_the_cost_of_a_step_leaves_out_the_one_that_stalled(tmp_path):
     node.write(*(each for rank in (0, 1) for each in node.step(rank, 11, START + 110, {"reward": (600.0, 0.0)})))
     stall(tmp_path, 1, [0], 11)
     text = Built(tmp_path).text("time")
-    assert "time per step 10 s over 10 steps waiting for other ranks 10%" in text
+    assert "time per step 10 s over 10 steps; median 10 s waiting for other ranks 10%" in text
     assert "idle 30% 60 s of 3 min" in text
     assert "stalled or crashed 10 min" in text
-    assert "60% The rollout is generated without vLLM. On a GPU, vLLM is usually much faster. --use_vllm" in text
-    assert "20% The GPUs wait for replies from a scorer" in text
-    assert "10% Ranks wait in rollout, and rank 1 had the most work in 10 of 10 steps" in text
+    assert "35% The rollout takes 7.0 s per step, without vLLM." in text
+    assert "would save 3.5 s per step. --use_vllm" in text
+    assert "10% A step waits 2.0 s for POST http://scorer:8000/v1/score" in text
+    assert "20% The others wait for rank 1, which had the most work in rollout in 10 of 10 steps" in text
 
 
 @pytest.mark.parametrize(
     ("rollout", "advice"),
     [
-        (lambda rank, step: 7.0 if rank == step % 2 else 5.0, "probably the one with the longest completion"),
+        (lambda rank, step: 7.0 if rank == step % 2 else 5.0, "work is uneven in rollout"),
         (lambda rank, step: 5.0 + rank / 100, "Even the last rank to arrive waits in rollout"),
     ],
 )

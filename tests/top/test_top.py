@@ -5,7 +5,6 @@ import time
 from wcwidth import width
 
 from grpo_trace.diagnosis.job_state import JobState
-from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.store import layout
 from grpo_trace.store.overview import write_overview
 from grpo_trace.store.segments import SegmentWriter
@@ -15,6 +14,7 @@ from grpo_trace.ui.top import text as top_text
 from grpo_trace.ui.top.app import Top
 from grpo_trace.ui.top.follower import Follower, Tail
 from grpo_trace.ui.top.snapshot import take_snapshot
+from grpo_trace.ui.top.training import TrainingFigures
 from grpo_trace_model import observations as seen
 from grpo_trace_model.collectives import GroupProgress
 from grpo_trace_model.findings import Location
@@ -62,7 +62,7 @@ def test_without_a_terminal_it_prints_the_findings_and_then_the_ranks_of_all_nod
     result = grpo_trace("top", tmp_path)
     head, findings, table = result.stdout.split("\n\n")
     assert (result.returncode, result.stderr) == (0, "")
-    assert head == f"{tmp_path}  LIVE\n4 ranks  ·  2 nodes  ·  step 6  ·  4 reward"
+    assert head == f"{tmp_path}  LIVE\n4 ranks  ·  2 nodes  ·  step 6  ·  10 s per step  ·  4 reward"
     assert findings.startswith("STALL  rank 2 has made no progress")
     assert [" ".join(row.split()) for row in table.splitlines()] == [
         "rank note step phase in phase no progress collective GPU node",
@@ -227,7 +227,7 @@ def test_a_large_job_is_not_stale_between_two_of_its_overviews():
         job = JobState(keeps_history=False)
         for rank in range(ranks):
             job.observe("node", seen.ProcessSeen(time=START, pid=rank, role="rank", command="train", rank=rank))
-        return take_snapshot(job, [], [], START + age, Progress()).status == "stale"
+        return take_snapshot(job, [], [], START + age, TrainingFigures()).status == "stale"
 
     assert [is_stale(8, 14), is_stale(8, 21), is_stale(10_000, 21), is_stale(10_000, 41)] == [False, True, False, True]
     assert is_stale(1000, 21)

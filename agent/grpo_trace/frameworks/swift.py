@@ -141,7 +141,8 @@ FRAMEWORK = Framework(
         version="swift_version",
         shape_training=r"(train|tuner|rlhf)_type|template|system|split_dataset_ratio|dynamic_sample|overlong_filter",
         for_cost={
-            "long_tail": "--max_completion_length --steps_per_generation",
+            "long_tail": "--max_completion_length",
+            "uneven": "--steps_per_generation",
             "no_engine": "--use_vllm",
             "server": "--async_generate",
             "engine": "--vllm_gpu_memory_utilization --max_completion_length",

@@ -55,7 +55,8 @@ FRAMEWORK = Framework(
         script=r"(^|[/.])trl[/.](cli|scripts)[/.]",
         implied={"grpo": {"rlhf_type": "grpo"}},
         for_cost={
-            "long_tail": "--max_completion_length --steps_per_generation",
+            "long_tail": "--max_completion_length",
+            "uneven": "--steps_per_generation",
             "no_engine": "--use_vllm",
             "engine": "--vllm_gpu_memory_utilization --max_completion_length",
             "dataset": "--dataloader_num_workers",

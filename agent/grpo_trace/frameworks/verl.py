@@ -86,6 +86,8 @@ FRAMEWORK = Framework(
     flags=Flags(
         script=r"(^|[/.])verl[/.]trainer[/.]",
         for_cost={
+            "long_tail": "data.max_response_length",
+            "uneven": "trainer.balance_batch",
             "engine": f"{_ENGINE_MEMORY} data.max_response_length",
             "dataset": "data.dataloader_num_workers",
             "checkpoint": "trainer.save_freq",

@@ -78,7 +78,9 @@ def reward_summaries(segment: Segment) -> tuple[RewardSummary, ...]:
     return tuple(summaries)
 
 
-def request_summaries(segment: Segment, batches: list[list[CallPart]], timer: ScorerTimer) -> tuple[RequestSummary, ...]:
+def request_summaries(
+    segment: Segment, batches: list[list[CallPart]], timer: ScorerTimer
+) -> tuple[RequestSummary, ...]:
     """Paths that differ at every request, as those of images do, are added up as one."""
     endpoints = sorted(_by_name(segment, "request").items(), key=lambda pair: -len(pair[1]))
     rest = [part for _, parts in endpoints[_ENDPOINTS_KEPT:] for part in parts]

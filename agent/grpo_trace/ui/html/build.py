@@ -18,18 +18,19 @@ from grpo_trace.i18n.description_text import labelled_facts
 from grpo_trace.i18n.finding_text import headword
 from grpo_trace.i18n.restart_text import about_restarting
 from grpo_trace.language import get_language
-from grpo_trace.ui.html import costs, plots
+from grpo_trace.ui.html import plots
 from grpo_trace.ui.html.colours import PhaseColours
 from grpo_trace.ui.html.flames import FlameGraphs, Flames
 from grpo_trace.ui.html.lane import Numbering
 from grpo_trace.ui.html.rows import Row, RowEncoder
 from grpo_trace.ui.html.stack_groups import StackGrouper
-from grpo_trace.ui.html.steps import StepTimes, StepTimesByRole
 from grpo_trace.ui.html.timeline import Timeline
 from grpo_trace.ui.stacks import short_file
 from grpo_trace.ui.summary import sections
+from grpo_trace.ui.summary.advice import WORTH_ADVICE
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import RunTotals
+from grpo_trace.ui.summary.step_times import StepTimes
 from grpo_trace.ui.verdict import is_reassuring, is_verdict
 from grpo_trace_model.base import Record
 from grpo_trace_model.findings import Finding
@@ -76,7 +77,7 @@ class ScriptData(Record, frozen=True, omit_defaults=False):
 def build_page(run_dirs: list[Path]) -> str:
     reader = RunReader(run_dirs)
     totals = RunTotals(reader)
-    steps = StepTimesByRole(reader)
+    steps = totals.steps
     timeline = Timeline(reader, steps)
     flames = FlameGraphs(reader)
     gauges = plots.Gauges(reader, steps)
@@ -94,14 +95,12 @@ def build_page(run_dirs: list[Path]) -> str:
     for number, finding in enumerate(findings, 1):
         if is_verdict(finding) or finding.step:
             marks.append(_mark(number, finding, steps[finding.role or reader.job.role], origin))
-    role_costs, step_plots = [], {}
-    for number, (role, ranks) in enumerate(run.ranks_by_role().items()):
-        times = steps[role or reader.job.role]
-        role_costs.append(costs.of_role(run, role, ranks, times))
-        step_plots[f"steps-{number}"] = plots.of_steps(times)
     flame_graphs = flames.finish(directory)
     sampled = [graph.phase for graph in flame_graphs.graphs]
     colours = PhaseColours([*timeline.phases, *sampled])
+    step_plots = {}
+    for number, times in enumerate(run.times):
+        step_plots[f"steps-{number}"] = plots.of_steps(steps[times.role or reader.job.role])
     data = ScriptData(
         words=_script_words(),
         origin=_seconds_of_day(origin),
@@ -126,7 +125,7 @@ def build_page(run_dirs: list[Path]) -> str:
         verdict=next(filter(is_verdict, run.findings), None),
         directory=directory,
         stacks=stacks,
-        role_costs=role_costs,
+        worth_advice=WORTH_ADVICE,
         data=data,
         # With no `<` in it, nothing that the job said can end the element or begin another.
         data_as_json=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 from grpo_trace.i18n import tr
-from grpo_trace.ui.html.steps import StepTimes, StepTimesByRole
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import RunTotals
+from grpo_trace.ui.summary.step_times import StepTimes, StepTimesByRole
 from grpo_trace_model.base import Record
 from grpo_trace_model.observations import GpuSample, StepDigest
 

@@ -12,10 +12,10 @@ from grpo_trace.ui.html.blame import Blame
 from grpo_trace.ui.html.cut_steps import joined
 from grpo_trace.ui.html.lane import Lane, PhaseNumbering, StepRange, StepTrace, summed
 from grpo_trace.ui.html.rows import Row, RowEncoder
-from grpo_trace.ui.html.steps import StepTimes, StepTimesByRole
 from grpo_trace.ui.summary.figures import RankSummary, RunSummary
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.sections import name_ranks
+from grpo_trace.ui.summary.step_times import StepTimes, StepTimesByRole
 from grpo_trace.ui.verdict import is_verdict
 from grpo_trace_model.observations import Heartbeat, StepDigest
 from grpo_trace_model.peer_comparison import MOST_RANKS_IN_FULL

@@ -14,6 +14,7 @@ from grpo_trace_model.restarts import Restart, Resumption
 BETWEEN_PHASES = "other"
 IDLE = "idle"
 """A worker's time with no call to run."""
+SHUTDOWN = "shutdown"
 
 
 @dataclass(slots=True)
@@ -24,6 +25,10 @@ class Seconds:
     def add(self, own: float, waited: float) -> None:
         self.own += own
         self.waited += waited
+
+    @property
+    def total(self) -> float:
+        return self.own + self.waited
 
 
 @dataclass
@@ -40,6 +45,67 @@ class RankSummary:
     node: str = ""
     role: str | None = None
     """None in a job with one world."""
+    normal: dict[str, Seconds] = field(default_factory=dict)
+    """The part of `phases` that lies in normal steps."""
+
+
+@dataclass(frozen=True)
+class PhaseCost:
+    """The seconds are means over the ranks: of a normal step, or of start-up."""
+
+    phase: str
+    share: float
+    own: float
+    waited: float
+    idle: float
+    """An estimate of the GPU's."""
+    by_step: dict[int, float] = field(default_factory=dict)
+    """Work and waiting together. A step without the phase is left out."""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A rank's mean seconds that are in no normal step."""
+
+    warm_up: float = 0.0
+    interrupted: float = 0.0
+    shutdown: float = 0.0
+
+
+@dataclass(frozen=True)
+class RoleTimes:
+    role: str | None
+    """None in a job with one world."""
+    ranks: int
+    steps: int
+    """The normal ones, which all else is taken from."""
+    seconds: float | None
+    """Their mean length, with evaluations and saves."""
+    median: float | None
+    phases: list[PhaseCost]
+    """The longest first."""
+    by_step: dict[int, float]
+    startup: list[PhaseCost]
+    left_out: LeftOut
+
+    @property
+    def has_work(self) -> bool:
+        """In a job with many roles, the times of one that shows no phase would say nothing."""
+        return self.role is None or any(each.phase not in (BETWEEN_PHASES, IDLE) for each in self.phases + self.startup)
+
+
+@dataclass(frozen=True)
+class Advice:
+    topic: str
+    role: str | None
+    phase: str
+    seconds: float
+    """What it would save of a normal step."""
+    share: float
+    basis: str
+    """`measured`, `at_most`, or `halved` where that is half of the time that the change acts on."""
+    text: str
+    flags: list[str]
 
 
 @dataclass
@@ -71,6 +137,10 @@ class Endpoint:
     failed: int = 0
     seconds: float = 0.0
     longest: float = 0.0
+    unanswered: int = 0
+    """Still open in a stall when their process was last seen. They are in none of the other figures."""
+    unanswered_seconds: float = 0.0
+    """The age of the oldest."""
 
 
 @dataclass
@@ -149,6 +219,11 @@ class RunSummary:
     output_dir: str | None = None
     settings: dict[str, str] = field(default_factory=dict)
     """The main ones."""
+    steps: int = 0
+    """Finished, by the role that leads them. One that ran twice counts once."""
+    times: list[RoleTimes] = field(default_factory=list)
+    """That role's first."""
+    advice: list[Advice] = field(default_factory=list)
 
     @property
     def description(self) -> Description:

@@ -1,9 +1,9 @@
 """The learning signals of all ranks, step by step."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
-from grpo_trace.diagnosis.learning.progress import progress_of
-from grpo_trace.diagnosis.learning.series import KINDS, Series, weighted_sum
+from grpo_trace.diagnosis.learning.progress import Progress
+from grpo_trace.diagnosis.learning.series import weighted_sum
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.figures import Learning, Signal
 from grpo_trace.ui.summary.reader import RunReader
@@ -24,15 +24,16 @@ class LearningCurves:
         self.overflows_at: float | None = None
         self.total, self.evaluation = Curve(), Curve()
         """The weighted sum of the rewards, in training and in evaluation."""
-        self._series, self._names = Series(), RewardNames()
+        self.lengths: Counter[int] = Counter()
+        self.missing: Counter[str] = Counter()
+        """By reward."""
+        self._names = RewardNames()
         self._rewarded_role: str | None = None
-        for kind in KINDS:
-            reader.on(kind, self._series.observe)
         reader.on(EvaluationSeen, self._add_evaluation)
         reader.on(UpdateSeen, self._add_update)
         reader.on(RolloutSeen, self._add_rollout)
 
-    def summary(self) -> Learning:
+    def summary(self, progress: Progress) -> Learning:
         signals = []
         for name, curve in self.curves.items():
             spreads = dict(curve.in_order())
@@ -42,7 +43,7 @@ class LearningCurves:
                 by_step = {step: spread.high if name in _EXTREMES else spread.mean for step, spread in spreads.items()}
                 signals.append(Signal(name, low, high, by_step))
         non_finite = {tensor: sorted(steps) for tensor, steps in self.non_finite.items()}
-        return Learning(**vars(progress_of(self._series)), signals=signals, non_finite=non_finite)
+        return Learning(**vars(progress), signals=signals, non_finite=non_finite)
 
     def _add_evaluation(self, seen: EvaluationSeen) -> None:
         evaluation = seen.evaluation
@@ -77,6 +78,7 @@ class LearningCurves:
         step, attempt, rank = rollout.step, seen.attempt, seen.rank
         if lengths := rollout.lengths:
             self.curves["length"].add_many(step, attempt, rank, sum(lengths), len(lengths), min(lengths), max(lengths))
+            self.lengths.update(lengths)
         if rollout.truncated:
             self.curves["truncated"].add(step, attempt, rank, sum(rollout.truncated) / len(rollout.truncated))
         is_rewarded = bool(rollout.prompts) and any(column.values for column in rollout.rewards)
@@ -85,8 +87,11 @@ class LearningCurves:
             total, count = weighted_sum(rollout.rewards), len(rollout.prompts)
             self.total.add_many(step, attempt, rank, total, count, total / count, total / count)
         for column in rollout.rewards:
-            if values := [value for value in column.values if value is not None]:
-                curve = self.rewards[self._names.shown(seen.rank_role, column.name)]
-                curve.add_many(step, attempt, rank, sum(values), len(values), min(values), max(values))
+            name = self._names.shown(seen.rank_role, column.name)
+            values = [value for value in column.values if value is not None]
+            if values:
+                self.rewards[name].add_many(step, attempt, rank, sum(values), len(values), min(values), max(values))
+            if len(values) < len(column.values):
+                self.missing[name] += len(column.values) - len(values)
             if column.non_finite:
                 self.non_finite["reward"].add(rollout.step)

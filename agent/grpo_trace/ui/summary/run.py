@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
+from grpo_trace import frameworks
 from grpo_trace.diagnosis import description
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.restarts import attempt_log
@@ -13,27 +14,31 @@ from grpo_trace.i18n import tr
 from grpo_trace.i18n.finding_text import describe_notice
 from grpo_trace.i18n.formats import listing
 from grpo_trace.store.bundle import origin
+from grpo_trace.ui.summary import training
+from grpo_trace.ui.summary.advice import Setting, advise
 from grpo_trace.ui.summary.checkpoints import Checkpoints
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.figures import (
-    BETWEEN_PHASES,
     IDLE,
-    Endpoint,
     Environment,
     NodeSummary,
     RankSummary,
     Reward,
+    RoleTimes,
     RunSummary,
     Seconds,
 )
 from grpo_trace.ui.summary.learning import LearningCurves
 from grpo_trace.ui.summary.reader import RankKey, RunReader, StoredRank
+from grpo_trace.ui.summary.requests import Endpoints
 from grpo_trace.ui.summary.reward_names import RewardNames
+from grpo_trace.ui.summary.step_times import PhaseSums, StepTimes
 from grpo_trace_model import observations as seen
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.restarts import Resumption
 
 _OF_ONE_PROCESS = ("RANK", "LOCAL_RANK")
+_OFF_THE_GPU = ("reward", "tool", "dataset", "checkpoint", "log", IDLE)
 
 
 def summarise(run_dirs: list[Path]) -> RunSummary:
@@ -47,6 +52,8 @@ class RunTotals:
     def __init__(self, reader: RunReader) -> None:
         self.learning = LearningCurves(reader)
         self.reward_curves: dict[str, Curve] = defaultdict(Curve)
+        self._training = training.Training(reader.findings)
+        self.steps = self._training.steps
         self._reader = reader
         self._ranks: dict[RankKey, RankSummary] = {}
         self._last_digests: dict[RankKey, seen.StepDigest] = {}
@@ -55,11 +62,13 @@ class RunTotals:
         self._reward_names = RewardNames()
         self._overflowed: dict[str, list[float]] = defaultdict(list)
         """By reward, the extremes of the steps whose sum is too large for a curve."""
-        self._endpoints: dict[str, Endpoint] = {}
+        self._endpoints = Endpoints(reader)
         self._checkpoints = Checkpoints(reader)
         self._attempts = attempt_log.AttemptLog()
         for kind in attempt_log.KINDS:
             reader.on(kind, lambda observation: self._attempts.observe(reader.node, observation))
+        for each in training.KINDS:
+            reader.on(each, self._training.observe)
         reader.on(seen.StepDigest, self._add_step)
         self.describer = description.Describer()
         for described in description.KINDS:
@@ -69,9 +78,13 @@ class RunTotals:
     def summary(self) -> RunSummary:
         reader, job = self._reader, self._reader.job
         has_roles = reader.has_roles
-        ranks = [self._rank_summary(key, has_roles) for key in sorted(reader.ranks)]
-        for endpoint in self._endpoints.values():
-            endpoint.seconds = round(endpoint.seconds, 4)
+        roles = self._roles()
+        ranks = [rank for role in sorted(roles) for rank in self._rank_summaries(role, has_roles)]
+        requests, environment = self._endpoints.summary(), _environment(job, reader.ranks)
+        uses_server = any(each.endpoint.endswith(frameworks.ROLLOUT_ROUTES) for each in requests)
+        lengths = self.learning.curves["length"], self.learning.lengths
+        setting = Setting(environment.versions, uses_server, has_roles, *lengths)
+        has_failed = job.is_being_killed or bool(job.first_end and job.first_end.code)
         notices = list(self._notices)
         if reader.unknown_kinds:
             notices.append(tr("page.unknown_kinds", kinds=listing(sorted(reader.unknown_kinds))))
@@ -90,20 +103,23 @@ class RunTotals:
             attempts=job.attempt + 1,
             ranks=ranks,
             rewards=list(map(self._reward_summary, self._rewards.values())),
-            requests=sorted(self._endpoints.values(), key=lambda endpoint: -endpoint.seconds),
-            environment=_environment(job, reader.ranks),
+            requests=requests,
+            environment=environment,
             notices=notices,
             earlier_jobs=reader.run.earlier_jobs,
             earlier_findings=reader.earlier_findings,
             damaged=reader.damaged_files(),
             nodes=_nodes(job, ranks),
             unseen_ranks=[rank for rank in range(job.world_size) if (job.role, rank) not in reader.ranks],
-            learning=self.learning.summary(),
+            learning=self.learning.summary(self._training.progress()),
             restarts=restarts,
             checkpoint=self._checkpoints.last_good(),
             gave_up=self._attempts.refused,
             kept_share=self._attempts.kept_share(last_seen or 0.0),
             **asdict(self.describer.description()),
+            steps=self.steps[roles[0]].finished_steps(has_failed) if roles else 0,
+            times=[self._times(role, has_roles, uses_server) for role in roles],
+            advice=advise({role if has_roles else None: self.steps[role] for role in roles}, setting),
         )
 
     def reward_curve(self, name: str) -> Curve:
@@ -120,6 +136,35 @@ class RunTotals:
         for curve in (learning.total, learning.evaluation, *by_name):
             curve.drop_lost(lost)
 
+    def _roles(self) -> list[str]:
+        """The one that leads the steps comes first."""
+        leader = self.steps.leader()
+        return sorted({role for role, _ in self._reader.ranks}, key=lambda role: (role != leader, role))
+
+    def _times(self, role: str, has_roles: bool, uses_server: bool) -> RoleTimes:
+        times = self.steps[role]
+        off_the_gpu = (*_OFF_THE_GPU, "rollout") if uses_server else _OFF_THE_GPU
+        still_open = [self._still_open(key, times) for key in self._reader.ranks if key[0] == role]
+        return times.summary(role if has_roles else None, off_the_gpu, still_open)
+
+    def _still_open(self, key: RankKey, times: StepTimes) -> float:
+        """A hang that goes on is in the digests only up to its last cut."""
+        identity, process = self._reader.ranks[key]
+        beat, digest = process.heartbeat, self._last_digests.get(key)
+        if beat is None or not times.is_interrupted(identity.attempt, beat.step):
+            return 0.0
+        return max(beat.time - digest.time, 0.0) if digest else beat.silence
+
+    def _rank_summaries(self, role: str, has_roles: bool) -> list[RankSummary]:
+        times = self.steps[role]
+        normal, whole = times.of_ranks()
+        ranks = [self._rank_summary(key, has_roles) for key in sorted(self._reader.ranks) if key[0] == role]
+        for rank in ranks:
+            rank.startup, rank.normal, rank.phases = (
+                _rounded(sums.get(rank.rank, {})) for sums in (times.startup, normal, whole)
+            )
+        return ranks
+
     def _rank_summary(self, key: RankKey, has_roles: bool) -> RankSummary:
         role, number = key
         process = self._reader.ranks[key].process
@@ -129,8 +174,6 @@ class RunTotals:
         digest = self._last_digests.get(key)
         if digest and (process.heartbeat is None or process.heartbeat.time <= digest.time):
             rank.last_step = digest.step
-        for seconds in (*rank.startup.values(), *rank.phases.values()):
-            seconds.own, seconds.waited = round(seconds.own, 4), round(seconds.waited, 4)
         return rank
 
     def _reward_summary(self, reward: Reward) -> Reward:
@@ -138,6 +181,9 @@ class RunTotals:
         # From the curve that is plotted, which has neither evaluations nor the first try of a step that ran twice.
         spreads = dict(self.reward_curve(reward.name).in_order())
         reward.by_step = {step: spread.mean for step, spread in spreads.items()}
+        if not (reward.count or reward.missing):  # a function that scores one sample: only the rollouts have its values
+            reward.count = round(sum(spread.weight for spread in spreads.values()))
+            reward.missing = self.learning.missing[reward.name]
         overflowed = self._overflowed[reward.name]
         extremes = [value for spread in spreads.values() for value in (spread.low, spread.high)] + overflowed
         reward.low, reward.high = min(extremes, default=None), max(extremes, default=None)
@@ -153,23 +199,8 @@ class RunTotals:
         rank.tokens += digest.tokens
         if digest.step and digest.attempt == self._reader.attempt_of(key):
             self._last_digests[key] = digest
-        phases = rank.startup if digest.step is None else rank.phases
-        for time in digest.phases:
-            name = time.phase or BETWEEN_PHASES
-            seconds = phases.get(name) or phases.setdefault(name, Seconds())
-            seconds.own += time.own
-            seconds.waited += time.waited
-        if digest.idle:
-            phases.setdefault(IDLE, Seconds()).own += digest.idle
         for part in digest.rewards:
             self._add_reward(digest, part)
-        for requests in digest.requests:
-            name = requests.endpoint
-            endpoint = self._endpoints.get(name) or self._endpoints.setdefault(name, Endpoint(name))
-            endpoint.succeeded += requests.succeeded
-            endpoint.failed += requests.failed
-            endpoint.seconds += requests.seconds
-            endpoint.longest = max(endpoint.longest, requests.longest)
 
     def _add_reward(self, digest: seen.StepDigest, part: seen.RewardSummary) -> None:
         name = self._reward_names.shown(digest.rank_role, part.name)
@@ -183,6 +214,10 @@ class RunTotals:
                 self._overflowed[name] += part.low, part.high
             curve = self.reward_curves[name]
             curve.add_many(digest.step or 0, digest.attempt, digest.rank, total, part.count, part.low, part.high)
+
+
+def _rounded(phases: PhaseSums) -> PhaseSums:
+    return {name: Seconds(round(each.own, 4), round(each.waited, 4)) for name, each in phases.items()}
 
 
 def _with_its_cause(restart: Resumption, findings: list[Finding]) -> Resumption:

@@ -13,7 +13,7 @@ from grpo_trace.i18n.formats import date_and_time, duration, listing, ranges, ra
 from grpo_trace.i18n.restart_text import describe_restart
 from grpo_trace.ui import verdict
 from grpo_trace.ui.progress import describe_progress
-from grpo_trace.ui.summary.figures import Environment, NodeSummary, RankSummary, RunSummary
+from grpo_trace.ui.summary.figures import Environment, NodeSummary, RankSummary, RoleTimes, RunSummary
 from grpo_trace.ui.table import Table
 from grpo_trace_model.findings import Message
 from grpo_trace_model.restarts import Resumption
@@ -67,6 +67,23 @@ def checkpoint(run: RunSummary) -> str:
     return sentences([named, *since, *how_to_resume(last.path, last.way, last.resume, last.has_optimizer)])
 
 
+def step_time(times: RoleTimes) -> str:
+    if times.seconds is None or times.median is None:
+        return tr("page.time.none")
+    return tr("page.time.summary", seconds=times.seconds, median=times.median, count=times.steps)
+
+
+def left_out(times: RoleTimes) -> str:
+    out = times.left_out
+    seconds = {"warm_up": out.warm_up, "interrupted": out.interrupted, "shutdown": out.shutdown}
+    parts = [tr(f"page.left_out.{name}", seconds=each) for name, each in seconds.items() if each]
+    return tr("page.time.left_out", parts=clauses(parts)) if parts else ""
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.005 or not share else "<1%"
+
+
 def rewards(run: RunSummary) -> Table:
     rows = []
     for reward in run.rewards:
@@ -93,11 +110,18 @@ def non_finite(run: RunSummary) -> list[str]:
 
 
 def requests(run: RunSummary) -> Table:
+    """The last column is there only if a request was never answered."""
     rows = []
     for each in run.requests[:_ENDPOINTS_SHOWN]:
-        mean = each.seconds / max(each.succeeded + each.failed, 1)
-        rows.append([each.endpoint, f"{each.succeeded:,}", f"{each.failed:,}", duration(mean), duration(each.longest)])
-    return Table(_headers("endpoint", "succeeded", "failed", "mean", "longest"), rows)
+        ended = each.succeeded + each.failed
+        times = [duration(each.seconds / ended), duration(each.longest)] if ended else ["-", "-"]
+        unanswered = tr("page.unanswered", count=each.unanswered, seconds=each.unanswered_seconds)
+        counts = f"{each.succeeded:,}", f"{each.failed:,}"
+        rows.append([each.endpoint, *counts, *times, unanswered if each.unanswered else ""])
+    headers = _headers("endpoint", "succeeded", "failed", "mean", "longest", "unanswered")
+    if any(each.unanswered for each in run.requests):
+        return Table(headers, rows)
+    return Table(headers[:-1], [row[:-1] for row in rows])
 
 
 def nodes(run: RunSummary) -> Table:
@@ -134,7 +158,7 @@ def overview(run: RunSummary) -> str:
     facts = [
         name_ranks(run.ranks) if run.ranks else tr("page.run.no_ranks"),
         tr("page.run.nodes", count=len(run.nodes)) if len(run.nodes) > 1 else "",
-        tr("page.run.steps", count=max((rank.steps for rank in run.ranks), default=0)),
+        tr("page.run.steps", count=run.steps),
         tr("page.run.attempts", count=run.attempts) if run.attempts > 1 else "",
         tr("page.run.span", seconds=run.last_seen - run.started, start=date_and_time(run.started)),
         _end(run) if run.ended else _last_heard(run.last_seen),

@@ -1,31 +1,27 @@
 """`grpo-trace report`: the verdict, then where the time went, what was learned, and the environment."""
 
 import textwrap
-from collections.abc import Mapping
-from statistics import fmean
+from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from grpo_trace.i18n import tr
 from grpo_trace.i18n.columns import WIDTH, labelled, wrapped
 from grpo_trace.i18n.description_text import labelled_facts
 from grpo_trace.i18n.finding_text import describe
+from grpo_trace.i18n.formats import duration
 from grpo_trace.ui.summary import sections
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, RunSummary, Seconds
+from grpo_trace.ui.summary.advice import WORTH_ADVICE
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES, PhaseCost, RunSummary, Seconds
 from grpo_trace.ui.table import Table
 from grpo_trace.ui.verdict import is_verdict, without_routine_waits
 
 _RANKS_SHOWN = 8
-# In a job with many roles, a table of only these would say nothing.
-_NO_WORK = {BETWEEN_PHASES, IDLE, "shutdown"}
 
 
 def render(run: RunSummary) -> str:
     environment = sections.environment(run.environment).items()
     findings = without_routine_waits(run.findings)
     left_out = len(run.findings) - len(findings)
-    times = []
-    for role, ranks in run.ranks_by_role().items():
-        times.append(_times(tr("page.title.in_steps"), role, {rank.rank: rank.phases for rank in ranks}))
-        times.append(_times(tr("page.title.before_steps"), role, {rank.rank: rank.startup for rank in ranks}))
     parts = [
         sections.headline(run),
         *map(describe, findings),
@@ -34,7 +30,8 @@ def render(run: RunSummary) -> str:
         _run(run),
         _section(tr("restart.title"), *sections.restarts(run)),
         _section(tr("page.title.nodes"), sections.nodes(run)),
-        *times,
+        _section(tr("page.time.advice"), *_advice(run)),
+        *_times(run),
         _section(tr("page.title.rewards"), sections.rewards(run)),
         _section(tr("page.title.learning"), sections.learning(run), *sections.non_finite(run)),
         _section(tr("page.title.requests"), sections.requests(run)),
@@ -57,26 +54,49 @@ def _earlier(run: RunSummary) -> str:
     return _section(tr("page.title.earlier", count=run.earlier_jobs), findings or otherwise)
 
 
-def _times(title: str, role: str | None, by_rank: Mapping[int, Mapping[str, Seconds]]) -> str:
-    by_rank = {rank: phases for rank, phases in by_rank.items() if phases}
-    names = {name for phases in by_rank.values() for name in phases}
-    cells = {name: {rank: phases.get(name, Seconds()) for rank, phases in by_rank.items()} for name in names}
-    means = {name: fmean(cell.own + cell.waited for cell in row.values()) for name, row in cells.items()}
-    total = sum(means.values())
-    if not total or (role and names <= _NO_WORK):
-        return ""
+def _times(run: RunSummary) -> Iterator[str]:
+    by_role = run.ranks_by_role()
+    for times in run.times:
+        if times.has_work:
+            ranks = by_role[times.role]
+            if times.phases or times.left_out.interrupted:
+                title, table = _phases("in_steps", times.role, times.phases, {rank.rank: rank.normal for rank in ranks})
+                about = [sections.step_time(times), sections.left_out(times)] if times is run.times[0] else []
+                yield _section(title, *(line for each in about for line in wrapped(each, WIDTH - 2)), table)
+            if any(cost.phase != BETWEEN_PHASES for cost in times.startup):
+                startups = {rank.rank: rank.startup for rank in ranks}
+                yield _section(*_phases("before_steps", times.role, times.startup, startups))
+
+
+def _phases(
+    when: Literal["in_steps", "before_steps"],
+    role: str | None,
+    costs: list[PhaseCost],
+    by_rank: Mapping[int, Mapping[str, Seconds]],
+) -> tuple[str, Table]:
     # The ranks that wait least are the ones that the others wait for.
-    waited = {rank: sum(seconds.waited for seconds in phases.values()) for rank, phases in by_rank.items()}
+    waited = {rank: sum(seconds.waited for seconds in phases.values()) for rank, phases in by_rank.items() if phases}
     shown = sorted(sorted(waited, key=waited.__getitem__)[:_RANKS_SHOWN])
     rows = []
-    for name in sorted(names, key=lambda name: (-means[name], name)):
-        if means[name]:
-            rows.append([name, f"{means[name] / total:.0%}", *(_cell(cells[name][rank]) for rank in shown)])
-    headers = [tr("page.column.phase"), tr("page.column.share"), *(sections.name_role(role, [rank]) for rank in shown)]
-    title = tr("page.times", title=title)
-    if len(shown) < len(by_rank):
-        title = tr("page.times_of_some", title=title, shown=len(shown), count=len(by_rank))
-    return _section(title, Table(headers, rows))
+    for cost in costs:
+        cells = (_cell(by_rank[rank].get(cost.phase, Seconds())) for rank in shown)
+        rows.append([cost.phase, sections.percent(cost.share), duration(cost.own + cost.waited), *cells])
+    mean = tr("page.column.per_step" if when == "in_steps" else "page.column.mean")
+    headers = [tr("page.column.phase"), tr("page.column.share"), mean]
+    headers += [sections.name_role(role, [rank]) for rank in shown]
+    title = tr("page.times", title=tr(f"page.title.{when}"))
+    if len(shown) < len(waited):
+        title = tr("page.times_of_some", title=title, shown=len(shown), count=len(waited))
+    return title, Table(headers, rows)
+
+
+def _advice(run: RunSummary) -> Iterator[str]:
+    for advice in run.advice:
+        text = " ".join([advice.text, tr("page.advice.flags", flags=" ".join(advice.flags)) if advice.flags else ""])
+        text = f"{advice.role}: {text}" if advice.role else text
+        yield from labelled(sections.percent(advice.share), text.rstrip(), 5, WIDTH - 2)
+    if not run.advice and run.times and run.times[0].steps:
+        yield tr("page.time.no_advice", share=WORTH_ADVICE)
 
 
 def _cell(seconds: Seconds) -> str:

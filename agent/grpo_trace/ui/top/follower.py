@@ -74,11 +74,11 @@ class Follower:
             advance(1)
         for report in overview.values():
             self._observe(report)
-        self._training.read(self._run.nodes)
         self._set_clock()
         findings = [each for each in self._run.findings(damaged.append) if not self._run.is_earlier(each)]
         names = sorted(str(origin(path)) for path in self._damaged.union(damaged))
-        return take_snapshot(self._job, by_importance(findings), names, self._now(), self._training.progress)
+        training = self._training.read(self._run.nodes, findings)
+        return take_snapshot(self._job, by_importance(findings), names, self._now(), training)
 
     def _reset(self) -> None:
         self._job = JobState(keeps_history=False)

@@ -7,10 +7,10 @@ from statistics import median_low
 from typing import Literal
 
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
-from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.diagnosis.scale_limits import overview_period
 from grpo_trace.diagnosis.verdict import message
 from grpo_trace.ui.stacks import waits_for_others
+from grpo_trace.ui.top.training import TrainingFigures
 from grpo_trace.ui.verdict import RunStatus, is_slow
 from grpo_trace_model.findings import Finding, Message
 from grpo_trace_model.gpu import GpuState
@@ -56,7 +56,7 @@ class Snapshot:
     """Seconds since then."""
     end: JobEnded | None
     killed: bool
-    progress: Progress
+    training: TrainingFigures
     attempt: int = 0
     is_restarting: bool = False
 
@@ -71,7 +71,7 @@ class Snapshot:
 
 
 def take_snapshot(
-    job: JobState, findings: list[Finding], damaged: list[str], now: float, progress: Progress
+    job: JobState, findings: list[Finding], damaged: list[str], now: float, training: TrainingFigures
 ) -> Snapshot:
     rows = []
     for role, ranks in job.roles.items():
@@ -97,7 +97,7 @@ def take_snapshot(
         age=max(now - _last_heard(job), 0.0),
         end=job.first_end if job.is_over else None,
         killed=job.is_being_killed,
-        progress=progress,
+        training=training,
         attempt=job.attempt,
         is_restarting=bool(job.restarts.prepared),
     )

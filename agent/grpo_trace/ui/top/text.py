@@ -50,6 +50,7 @@ def status(snapshot: Snapshot) -> str:
 
 def totals(snapshot: Snapshot) -> str:
     step = f"{snapshot.step}/{snapshot.total_steps}" if snapshot.total_steps else str(snapshot.step)
+    seconds = snapshot.training.seconds_a_step
     rankless = sum(not row.process.has_rank for row in snapshot.rows)
     facts = [
         tr("top.ranks", count=len(snapshot.rows) - rankless),
@@ -57,6 +58,7 @@ def totals(snapshot: Snapshot) -> str:
         tr("page.run.nodes", count=snapshot.nodes) if snapshot.nodes > 1 else "",
         tr("page.run.attempts", count=snapshot.attempt + 1) if snapshot.attempt else "",
         "" if snapshot.step is None else tr("top.step", step=step),
+        tr("page.time.waiting_each", seconds=seconds) if seconds else "",
         listing(f"{count:,} {phase or BETWEEN_PHASES}" for phase, count in snapshot.phases[:_PHASES_COUNTED]),
         tr("top.unseen", ranks=snapshot.unseen) if snapshot.unseen else "",
     ]
@@ -66,8 +68,9 @@ def totals(snapshot: Snapshot) -> str:
 def findings(snapshot: Snapshot) -> list[tuple[str, str]]:
     """Each with its severity, or `info` once it is resolved. Only the most important open ones are given in full."""
     lines = []
+    progress, sampled = snapshot.training.progress, snapshot.training.nodes
     code = snapshot.end.code if snapshot.end else None
-    headline = verdict.headline(snapshot.findings, snapshot.damaged, snapshot.status, code, snapshot.progress.verdict)
+    headline = verdict.headline(snapshot.findings, snapshot.damaged, snapshot.status, code, progress.verdict)
     if headline:
         lines.append(("" if verdict.is_reassuring(headline) else "warning", headline))
     listed = verdict.without_routine_waits(snapshot.findings)[:_FINDINGS_LISTED]
@@ -81,8 +84,10 @@ def findings(snapshot: Snapshot) -> list[tuple[str, str]]:
     if len(snapshot.findings) > len(listed):
         lines.append(("info", tr("page.verdict.more", count=len(snapshot.findings) - len(listed))))
     if snapshot.nodes:
-        tone = "warning" if snapshot.progress.verdict == "worse" else "info"
-        lines.append((tone, "\n".join(wrapped(describe_progress(snapshot.progress, snapshot.findings), WIDTH))))
+        text = describe_progress(progress, snapshot.findings)
+        if sampled and progress.reward:
+            text += " " + tr("top.sampled", count=sampled)
+        lines.append(("warning" if progress.verdict == "worse" else "info", "\n".join(wrapped(text, WIDTH))))
     damaged = [path for path in snapshot.damaged if not path.endswith(FINDINGS)][:_DAMAGED_LISTED]
     return lines + [("info", one_line(tr("page.damaged", path=path))) for path in damaged]
 

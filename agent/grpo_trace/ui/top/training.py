@@ -1,35 +1,44 @@
-"""Keeps the verdict on training up with a run directory. Unlike the ranks' state, it needs the run's whole past."""
+"""Keeps the figures of training up with a run directory. Unlike the ranks' state, they need the run's whole past."""
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from grpo_trace.diagnosis.learning.progress import Progress, progress_of
-from grpo_trace.diagnosis.learning.series import Series
+from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.store.run import StoredNode
 from grpo_trace.store.segments import SegmentLines, reports_in
 from grpo_trace.store.skimming import skimming
-from grpo_trace_model.observations import StepDigest
-from grpo_trace_model.signals import EvaluationSeen, RolloutSeen
+from grpo_trace.ui.summary.training import KINDS, Training
+from grpo_trace_model.findings import Finding
 
 _NODES_READ = 4
 """Their ranks are a fair sample of a larger job's."""
 
 
+@dataclass(frozen=True)
+class TrainingFigures:
+    progress: Progress = field(default_factory=Progress)
+    seconds_a_step: float | None = None
+    nodes: int | None = None
+    """How many nodes they are from, where that is not all."""
+
+
 class TrainingFollower:
     def __init__(self) -> None:
-        self.progress = Progress()
-        self._series = Series()
+        self._training = Training()
         self._lines: dict[Path, SegmentLines] = {}
         """The segment that each node's folder has been read up to."""
-        self._decode = skimming((RolloutSeen, EvaluationSeen, StepDigest))
+        self._decode = skimming(KINDS)
 
-    def read(self, nodes: Sequence[StoredNode]) -> None:
+    def read(self, nodes: Sequence[StoredNode], findings: Sequence[Finding]) -> TrainingFigures:
+        self._training.steps.note(findings)
         for node in nodes:
             if node.folder in self._lines or len(self._lines) < _NODES_READ:
                 with contextlib.suppress(OSError):  # the job may be clearing its output folder
                     self._read_node(node)
-        self.progress = progress_of(self._series)
+        sampled = _NODES_READ if len(nodes) > _NODES_READ else None
+        return TrainingFigures(self._training.progress(), self._training.seconds_a_step(), sampled)
 
     def _read_node(self, node: StoredNode) -> None:
         for segment in node.segments:
@@ -41,7 +50,7 @@ class TrainingFollower:
             # The follower of the ranks tells of damage.
             for report in reports_in(lines.read(_ignore), _ignore, _ignore, self._decode):
                 for observation in node.align(report).observations:
-                    self._series.observe(observation)
+                    self._training.observe(observation)
 
 
 def _ignore(*_: object) -> None:

@@ -1,0 +1,337 @@
+"""Where the time of each role's steps goes. Every view takes its step times and phase times from here."""
+
+import math
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from grpo_trace.i18n.finding_text import TERMINATED
+from grpo_trace.ui.summary.curves import Curve
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, SHUTDOWN, LeftOut, PhaseCost, RoleTimes, Seconds
+from grpo_trace.ui.verdict import is_slow
+from grpo_trace_model.findings import Finding
+from grpo_trace_model.observation import DEFAULT_ROLE
+from grpo_trace_model.observations import ScorerTime, StepDigest
+
+StepKey = tuple[int, int]
+"""An attempt and a step."""
+PhaseSums = dict[str, Seconds]
+
+_WARM_UP_FACTOR, _FEWEST_LATER_STEPS = 2, 3
+_SHORTEST_SECONDS = 1e-4
+
+
+@dataclass(slots=True)
+class PhaseSpread:
+    """One phase of one step, over the ranks."""
+
+    own: float = 0.0
+    waited: float = 0.0
+    highest: float = 0.0
+    second: float = 0.0
+    """The two largest times of own work."""
+    highest_rank: int = 0
+    least_waited: float = math.inf
+
+
+@dataclass(slots=True)
+class ScorerSpread:
+    """One endpoint in one step. The times are the slowest rank's, since the others wait for it."""
+
+    count: int = 0
+    late: int = 0
+    usual: float = 0.0
+    busy: float = 0.0
+    if_together: float = 0.0
+    if_on_time: float = 0.0
+
+    def add(self, time: ScorerTime) -> None:
+        self.count += time.count
+        self.late += time.late
+        self.usual = time.usual
+        self.busy = max(self.busy, time.busy)
+        self.if_together = max(self.if_together, time.busy - time.serial)
+        self.if_on_time = max(self.if_on_time, time.busy - time.tail)
+
+
+@dataclass(slots=True)
+class Step:
+    ranks: int = 0
+    """Those that have finished it."""
+    total: float = 0.0
+    phases: dict[str, PhaseSpread] = field(default_factory=lambda: defaultdict(PhaseSpread))
+    scorers: dict[str, ScorerSpread] = field(default_factory=lambda: defaultdict(ScorerSpread))
+
+    @property
+    def seconds(self) -> float:
+        return self.total / self.ranks
+
+
+class _RankSums(dict[int, PhaseSums]):
+    def __missing__(self, rank: int) -> PhaseSums:
+        sums = self[rank] = defaultdict(Seconds)
+        return sums
+
+
+@dataclass
+class _Interruptions:
+    """The steps that a stall or crash broke into."""
+
+    roles: dict[tuple[int, int | None], set[str | None]] = field(default_factory=dict)
+    """By attempt and step, whose they were. None stands for the whole job."""
+    are_shared: bool = False
+    """The job has workers, so its roles take part in the same steps, and one role's stall holds up the others."""
+
+
+class StepTimes:
+    """Of one role. A normal step is one that finished, that no stall or crash broke into, and that is no warm-up."""
+
+    def __init__(self, role: str, interruptions: _Interruptions) -> None:
+        self.work, self.waited = Curve(), Curve()
+        """Of the steps that were not interrupted."""
+        self.cut_at: dict[str, float] = {}
+        """When each stall or crash cut the traces."""
+        self.request_seconds: dict[str, float] = defaultdict(float)
+        """By endpoint, in the same steps."""
+        self.startup = _RankSums()
+        self.follows = False
+        self._role, self._interruptions = role, interruptions
+        self._steps: dict[StepKey, Step] = defaultdict(Step)
+        self._ends: dict[tuple[int, int | None], float] = {}
+        self._finished, self._broken, self._unfinished = _RankSums(), _RankSums(), _RankSums()
+        self._apart: dict[StepKey, _RankSums] = defaultdict(_RankSums)
+        """Steps that may turn out not to be normal: an attempt's first, and those that another role's fault hit."""
+        self._first: set[StepKey] = set()
+        self._closed: set[StepKey] = set()
+        """Interrupted steps whose last digest has come, whether they finished or the rank died."""
+        self._attempts: dict[int, int] = {}
+        self._segments: dict[int, list[StepDigest]] = {}
+        """By rank, those of the step that it has not finished."""
+
+    def middle(self, attempt: int, step: int) -> float | None:
+        end = self._ends.get((attempt, step))
+        if end is None:
+            return None
+        start = self._ends.get((attempt, step - 1 or None), end)
+        return (start + end) / 2
+
+    def is_interrupted(self, attempt: int, step: int | None) -> bool:
+        roles = self._interruptions.roles.get((attempt, step))
+        return roles is not None and (self._interruptions.are_shared or not roles.isdisjoint((None, self._role)))
+
+    def add(self, digest: StepDigest) -> None:
+        step, attempt, rank = digest.step, digest.attempt, digest.rank
+        if digest.time > self._ends.get((attempt, step), 0.0):
+            self._ends[attempt, step] = digest.time
+        if digest.finding:
+            self.cut_at[digest.finding] = min(digest.time, self.cut_at.get(digest.finding, digest.time))
+        if step is None:
+            _add_up(self.startup[rank], [digest])
+        elif self.is_interrupted(attempt, step):
+            _add_up(self._broken[rank], [digest])
+            if digest.whole:
+                self._closed.add((attempt, step))
+        else:
+            segments = self._segments.pop(rank, [])
+            if segments and (segments[0].attempt, segments[0].step) != (attempt, step):
+                _add_up(self._unfinished[rank], segments)
+                segments = []
+            segments.append(digest)
+            if digest.whole:
+                self._add_finished(attempt, step, rank, segments)
+            else:
+                self._segments[rank] = segments
+
+    def _add_finished(self, attempt: int, number: int, rank: int, segments: list[StepDigest]) -> None:
+        phases: PhaseSums = defaultdict(Seconds)
+        _add_up(phases, segments)
+        key = attempt, number
+        if self._attempts.get(rank) != attempt:
+            self._attempts[rank] = attempt
+            self._first.add(key)
+        is_apart = key in self._first or key in self._interruptions.roles
+        sums = self._apart[key][rank] if is_apart else self._finished[rank]
+        step = self._steps[key]
+        own = waited = 0.0
+        for name, seconds in phases.items():
+            sums[name].add(seconds.own, seconds.waited)
+            if name == SHUTDOWN:
+                continue
+            own += seconds.own
+            waited += seconds.waited
+            spread = step.phases[name]
+            spread.own += seconds.own
+            spread.waited += seconds.waited
+            if seconds.waited < spread.least_waited:
+                spread.least_waited = seconds.waited
+            if seconds.own > spread.highest:
+                spread.second, spread.highest, spread.highest_rank = spread.highest, seconds.own, rank
+            elif seconds.own > spread.second:
+                spread.second = seconds.own
+        step.ranks += 1
+        step.total += own + waited
+        self.work.add(number, attempt, rank, own - (phases[IDLE].own if IDLE in phases else 0.0))
+        self.waited.add(number, attempt, rank, waited)
+        self.follows = segments[0].follows
+        self._add_requests(step, segments)
+
+    def _add_requests(self, step: Step, segments: list[StepDigest]) -> None:
+        scorers: dict[str, ScorerTime] = {}
+        for segment in segments:
+            for each in segment.requests:
+                self.request_seconds[each.endpoint] += each.seconds
+                if each.scorer:
+                    before = scorers.get(each.endpoint)
+                    scorers[each.endpoint] = before.followed_by(each.scorer) if before else each.scorer
+        for endpoint, time in scorers.items():
+            step.scorers[endpoint].add(time)
+
+    def finished_steps(self, has_failed: bool) -> int:
+        """One that ran twice counts once. The step in which an attempt ended badly did not finish."""
+        last_attempt = max((attempt for attempt, _ in self._ends), default=0)
+        finished = set()
+        for attempt, step in (*self._steps, *self._closed):
+            went_on = (attempt, step + 1) in self._ends or (attempt == last_attempt and not has_failed)
+            if went_on or not self.is_interrupted(attempt, step):
+                finished.add(step)
+        return len(finished)
+
+    def normal_steps(self) -> dict[StepKey, Step]:
+        warm_ups = self._warm_ups()
+        steps = sorted(self._steps.items())
+        return {key: step for key, step in steps if not (key in warm_ups or self.is_interrupted(*key))}
+
+    def _warm_ups(self) -> set[StepKey]:
+        """A first step may compile kernels and capture graphs for minutes, which would swamp the mean."""
+        keys = self._steps.keys() - self._first
+        later = [self._steps[key].seconds for key in keys if not self.is_interrupted(*key)]
+        if len(later) < _FEWEST_LATER_STEPS:
+            return set()
+        limit = _WARM_UP_FACTOR * median(later)
+        return {key for key in self._first if self._steps[key].seconds > limit and not self.is_interrupted(*key)}
+
+    def seconds_a_step(self) -> float | None:
+        steps = self.normal_steps().values()
+        return sum(step.total for step in steps) / sum(step.ranks for step in steps) if steps else None
+
+    def busy_share(self) -> float:
+        total = sum(step.total for step in self._steps.values())
+        idle = sum(step.phases[IDLE].own for step in self._steps.values() if IDLE in step.phases)
+        return 1 - idle / total if total else 0.0
+
+    def of_ranks(self) -> tuple[dict[int, PhaseSums], dict[int, PhaseSums]]:
+        """Each rank's seconds in normal steps, and from its first step on."""
+        steps = self.normal_steps()
+        normal = _merged([self._finished, *(sums for key, sums in self._apart.items() if key in steps)])
+        for phases in normal.values():
+            phases.pop(SHUTDOWN, None)
+        whole = _merged([self._finished, *self._apart.values(), self._broken, self._unfinished])
+        for rank, segments in self._segments.items():
+            _add_up(whole[rank], segments)
+        return dict(normal), dict(whole)
+
+    def _interrupted_seconds(self) -> float:
+        groups = [self._broken, *(sums for key, sums in self._apart.items() if self.is_interrupted(*key))]
+        sums = _over_ranks(phases for group in groups for phases in group.values())
+        return sum(seconds.total for name, seconds in sums.items() if name != SHUTDOWN)
+
+    def summary(self, role: str | None, off_the_gpu: Container[str], still_open: Sequence[float]) -> RoleTimes:
+        """`still_open` has the seconds of each rank in an interrupted step that no digest has told of yet."""
+        steps, whole = self.normal_steps(), self.of_ranks()[1].values()
+        passes = sum(step.ranks for step in steps.values())
+        sums: PhaseSums = defaultdict(Seconds)
+        by_step: dict[str, dict[int, float]] = defaultdict(dict)
+        for (_, number), step in steps.items():
+            for name, spread in step.phases.items():
+                sums[name].add(spread.own, spread.waited)
+                by_step[name][number] = round((spread.own + spread.waited) / step.ranks, 4)
+        ranks = max(len(whole), len(self.startup), 1)
+        left_out = LeftOut(
+            warm_up=round(sum(self._steps[key].seconds for key in self._warm_ups()), 4),
+            interrupted=round((self._interrupted_seconds() + sum(still_open)) / ranks, 4),
+            shutdown=round(sum(phases[SHUTDOWN].total for phases in whole if SHUTDOWN in phases) / ranks, 4),
+        )
+        seconds = self.seconds_a_step()
+        return RoleTimes(
+            role=role,
+            ranks=ranks,
+            steps=len(steps),
+            seconds=seconds and round(seconds, 4),
+            median=round(median(step.seconds for step in steps.values()), 4) if steps else None,
+            phases=_costs(sums, passes, off_the_gpu, by_step),
+            by_step={number: round(step.seconds, 4) for (_, number), step in steps.items()},
+            startup=_costs(_over_ranks(self.startup.values()), len(self.startup), (), {}),
+            left_out=left_out,
+        )
+
+
+class StepTimesByRole(dict[str, StepTimes]):
+    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+        self._interruptions = _Interruptions()
+        self.note(findings)
+
+    def __missing__(self, role: str) -> StepTimes:
+        times = self[role] = StepTimes(role, self._interruptions)
+        return times
+
+    def note(self, findings: Iterable[Finding]) -> None:
+        roles = self._interruptions.roles = {}
+        for finding in filter(_interrupts, findings):
+            roles.setdefault((finding.attempt, finding.step), set()).add(finding.role)
+
+    def add(self, digest: StepDigest) -> None:
+        if digest.idle or digest.follows:
+            self._interruptions.are_shared = True
+        self[digest.rank_role].add(digest)
+
+    def leader(self) -> str | None:
+        """The role whose step is the job's: it counts the steps itself, and rests least. A controller never rests."""
+
+        def leads(role: str) -> tuple[bool, bool, float, bool]:
+            busy = self[role].busy_share()
+            return busy > 0, not self[role].follows, round(busy, 1), role == DEFAULT_ROLE
+
+        return max(sorted(self), key=leads, default=None)
+
+
+def _interrupts(finding: Finding) -> bool:
+    """A fault in the shutdown comes after the last step, though it has that step's number."""
+    is_grave = finding.is_alarm or is_slow(finding) or finding.cause == TERMINATED
+    return finding.kind in ("stall", "crash") and is_grave and finding.phase != SHUTDOWN
+
+
+def _add_up(sums: PhaseSums, digests: Iterable[StepDigest]) -> None:
+    for digest in digests:
+        for time in digest.outer_phases:
+            sums[time.phase or BETWEEN_PHASES].add(time.own, time.waited)
+        if digest.idle:
+            sums[IDLE].own += digest.idle
+
+
+def _over_ranks(by_rank: Iterable[PhaseSums]) -> PhaseSums:
+    sums: PhaseSums = defaultdict(Seconds)
+    for phases in by_rank:
+        for name, seconds in phases.items():
+            sums[name].add(seconds.own, seconds.waited)
+    return sums
+
+
+def _merged(groups: Sequence[_RankSums]) -> _RankSums:
+    merged = _RankSums()
+    for rank in {rank for group in groups for rank in group}:
+        merged[rank] = _over_ranks(group[rank] for group in groups if rank in group)
+    return merged
+
+
+def _costs(
+    sums: PhaseSums, passes: int, off_the_gpu: Container[str], by_step: Mapping[str, dict[int, float]]
+) -> list[PhaseCost]:
+    total = sum(seconds.total for seconds in sums.values())
+    costs = []
+    for name, seconds in sorted(sums.items(), key=lambda pair: (-pair[1].total, pair[0])):
+        if seconds.total / passes >= _SHORTEST_SECONDS:
+            idle = seconds.total if name in off_the_gpu else seconds.waited
+            own, waited, idle = (round(each / passes, 5) for each in (seconds.own, seconds.waited, idle))
+            costs.append(PhaseCost(name, round(seconds.total / total, 5), own, waited, idle, by_step.get(name, {})))
+    return costs
