@@ -40,11 +40,12 @@ lint: .venv/installed
 matrix: .venv/installed
 	tests/harmless/matrix.sh
 
-# Without numpy, which would hide the version that the machine's torch and pandas were built for.
+# Without numpy, which would hide the version that the machine's torch and pandas were built for, and without the large
+# wheels that only TensorBoard's own server needs.
 gpu-wheels:
 	rm -rf .gpu-wheels
 	$(download) . hatchling pytest pytest-timeout
-	rm .gpu-wheels/numpy-*.whl
+	rm .gpu-wheels/numpy-*.whl .gpu-wheels/pillow-*.whl .gpu-wheels/tensorboard_data_server-*.whl
 	$(download) --no-deps --requirement lab/gpu_check/swift-wheels.txt
 
 gpu-check:

@@ -65,6 +65,8 @@ class Finding(Record, frozen=True, omit_defaults=False):
     restart_helps: Prospect | None = None
     restart: Restart | None = None
     """What `--restarts` did about it."""
+    ended_job: bool = False
+    """`--on-stall kill` has ended the job for it."""
 
     @property
     def is_alarm(self) -> bool:

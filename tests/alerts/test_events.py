@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from grpo_trace.sinks.webhooks.events import SentAlerts
+from grpo_trace.sinks.webhooks.text import chat_text
 from tests.export.records import STALL
 
 
@@ -39,3 +40,13 @@ def test_a_webhook_for_critical_alarms_opens_at_the_escalation_and_is_silent_on_
         "opened",
         "resolved",
     ]
+
+
+def test_the_end_of_the_job_is_told_once_and_in_words():
+    sent, critical = SentAlerts("run"), replace(STALL, severity="critical")
+    assert "has ended the job" not in chat_text(sent.note(critical), 4000)
+    alert = sent.note(replace(critical, ended_job=True))
+    title, *lines = chat_text(alert, 4000).splitlines()
+    assert (alert.event, title) == ("killed", "⛔ grpo-trace: STALL (job ended)")
+    assert "done: grpo-trace has ended the job, as --on-stall kill asks." in lines
+    assert sent.note(replace(critical, ended_job=True, time=critical.time + 1)) is None

@@ -27,6 +27,8 @@ def assert_refused(folder, arguments, words, code=2, **variables):
         (("--stall-after", "soon", *JOB), "'soon' is not a valid"),
         (("--stall-after", "0", *JOB), "0 is not a positive number of seconds"),
         (("--stall-after", "nan", *JOB), "nan is not a positive number of seconds"),
+        (("--tensorboard", "s3://bucket/events", *JOB), "it needs a folder, not a URL"),
+        (("--tensorboard", "/dev/null/events", *JOB), "/dev/null is not a folder that can be written"),
         (("--stall-after", *JOB), "--stall-after"),
         (("--on-stall", "restart", *JOB), "'report', 'kill'"),
         (("--otlp-endpoint", "localhost:4318", *JOB), "http://collector:4318"),

@@ -11,6 +11,7 @@ from tests.harmless.comparison import unprivileged
 from tests.probe.traced import other_pythons
 from tests.support.jobs import GRPO_TRACE, STALL_AFTER, WORKER, grpo_trace, line_of, python, two_ranks
 from tests.support.otlp import OtlpReceiver
+from tests.support.tensorboard import read_events, texts
 from tests.support.webhook import WebhookReceiver
 
 LOCATION = {"file": str(WORKER), "line": line_of(WORKER, "# the hang"), "function": "score"}
@@ -40,6 +41,7 @@ def test_a_hang_is_shown_posted_resolved_and_replayed(jobs):
     causes = {change["cause"] for change in job.changes if change["severity"] != "info"}
     assert job.stderr.count("\nSTALL  ") == len(causes)
     assert job.stderr.count("\nRESOLVED  ") == 1
+    assert "the job is over" not in job.stderr
     assert "  more       grpo-trace report run\n" in job.stderr
     replayed = replay(alarm["id"].partition("-")[0], job.reports())
     assert b"".join(map(encode, replayed)) == (job.run_dir / "findings.jsonl").read_bytes()
@@ -54,6 +56,7 @@ def test_every_option_works_as_a_variable(jobs):
             "GRPO_TRACE_WEBHOOK": f"{first.url} {second.url}",
             "GRPO_TRACE_OTLP_ENDPOINT": otlp.url,
             "GRPO_TRACE_KEEP_TEXT": "true",
+            "GRPO_TRACE_TENSORBOARD": "events",
         }
         source = f"import logging, runpy; logging.warning('a completion'); runpy.run_path({str(WORKER)!r})"
         job = jobs(two_ranks(*python(source)), variables=variables, run_dir=None)
@@ -65,6 +68,12 @@ def test_every_option_works_as_a_variable(jobs):
     assert (alarm["status"], alarm["severity"], alarm["evidence"]["limit_seconds"]) == ("open", "critical", 3)
     assert first.events == second.events
     assert (first.events[0], first.alerts[-1]["severity"]) == ("opened", "critical")
+    assert (first.events[-2:], alarm["ended_job"]) == (["escalated", "killed"], True)
+    closing = job.stderr.rpartition("grpo-trace: the job is over. The verdict:\n")[2]
+    assert [line.split()[0] for line in closing.splitlines() if line[2] != " "] == [
+        *("STALL", "where", "next", "done", "restart", "more")
+    ]
+    assert "worker.py" in texts(read_events(job.folder / "events"), "alarms")[-1]
     assert otlp.find(attributes={"grpo.span": "request", "grpo.rank": 1, "grpo.finding.id": alarm["id"]})
     assert "a completion" in repr(job.stored(WarningLogged))
     assert "ended by --on-stall kill" in grpo_trace("report", job.run_dir).stdout

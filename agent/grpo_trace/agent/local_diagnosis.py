@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from grpo_trace.diagnosis.hub import Hub
 from grpo_trace.diagnosis.lost_nodes import last_step_began
+from grpo_trace.diagnosis.restarts.missing_nodes import most_restarts
 from grpo_trace.diagnosis.rules.crash import survivors_hang
 from grpo_trace.diagnosis.tracker import are_one_fault
 from grpo_trace.i18n import reworded
@@ -54,6 +55,9 @@ class LocalDiagnosis:
             kill = next((finding.id for finding in standing if finding.kind in ("stall", "crash")), kill)
         if self.job.kill_on_stall and survivors_hang(self.job):  # on a rank that died on a node which has since left
             kill = next((f.id for f in standing if (f.kind, f.severity) == ("crash", "critical")), kill)
+        if (known := self.inherited.get(kill)) and not (known.ended_job or self.job.ended or most_restarts(self.job)):
+            self.inherited[kill] = replace(known, time=round(now + alignment.clock_offset, 2), ended_job=True)
+            changes.append(self.inherited[kill])
         # The root spans are left to the hub, which gets the steps when it is back.
         return replace(reply, findings=tuple(changes), steps=(), kill=kill)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from grpo_trace.agent.checkpoint_watch import CheckpointWatch
+from grpo_trace.agent.closing_lines import repeat_the_verdict
 from grpo_trace.agent.cluster_node.command_side import VERDICT_SECONDS, CommandSide
 from grpo_trace.agent.hardware import Hardware
 from grpo_trace.agent.hub_state import load_hub_state
@@ -120,6 +121,8 @@ class Agent:
         self._sidecars.kill_all()
         self._sinks.close()
         self._drain_threads()
+        with self._contained():
+            repeat_the_verdict(self._sinks.findings, ended, self._settings)
         self._end_what_is_left()
 
     def _catch_up(self) -> Iterator[seen.ProcessSeen]:

@@ -1,4 +1,4 @@
-"""Where a node's reports and evidence go: the run directory, and OTLP."""
+"""Where a node's reports and evidence go: the run directory, OTLP and TensorBoard."""
 
 import os
 import time
@@ -33,6 +33,7 @@ from grpo_trace_model.traces import JobStep
 
 if TYPE_CHECKING:
     from grpo_trace.privacy.outbound import Outbound
+    from grpo_trace.sinks.tensorboard import TensorBoard
 
 _REPORTS_HELD = 2000
 _EVIDENCE_HELD = 20
@@ -43,11 +44,14 @@ _NO_RANK: _RoleAndRank = DEFAULT_ROLE, None
 
 def _outbound_for(settings: Settings, endpoints: Endpoints) -> "Outbound | None":
     """None where nothing leaves the machine, which spares the import."""
-    if not (endpoints.webhooks or settings.options.metrics_port or is_configured(endpoints.otlp, os.environ)):
+    options = settings.options
+    if not (
+        endpoints.webhooks or options.metrics_port or options.tensorboard or is_configured(endpoints.otlp, os.environ)
+    ):
         return None
     from grpo_trace.privacy.outbound import Outbound
 
-    outbound = Outbound(settings.options.keep_text)
+    outbound = Outbound(options.keep_text)
     outbound.learn(describe(settings))  # a restarted agent gets no start event
     return outbound
 
@@ -80,6 +84,12 @@ class ReportSinks:
         port = settings.options.metrics_port
         self.findings = FindingSinks(self._run_dir, self._file, *names, endpoints, port, notify, self._outbound)
         self._telemetry = self.findings.telemetry
+        self._tensorboard: TensorBoard | None = None
+        if settings.options.tensorboard and self._outbound:
+            from grpo_trace.sinks import tensorboard
+
+            folder = Path(settings.options.tensorboard)
+            self._tensorboard = tensorboard.TensorBoard(folder, self._outbound, partial(notify, "tensorboard"))
         self._is_aside = False
         self._held: deque[Report | JobStep] | None = None
         self._ranks: dict[int, _RoleAndRank] = {}
@@ -96,6 +106,8 @@ class ReportSinks:
     def note(self, observation: Observation) -> None:
         if self._outbound:
             self._outbound.learn(observation)
+        if self._tensorboard:
+            self._tensorboard.put(observation)
         match observation:
             case seen.ProcessSeen():
                 self._ranks[observation.pid] = observation.rank_role, observation.rank
@@ -175,6 +187,8 @@ class ReportSinks:
         deadline = time.monotonic() + _STORE_FLUSH_SECONDS
         for writer in (self._reports, self._evidence):
             writer.close(max(deadline - time.monotonic(), 0.1))
+        if self._tensorboard:
+            self._tensorboard.close(_STORE_FLUSH_SECONDS)
         self.findings.close()
 
     def _write(self, report: Report, alignment: Alignment | None) -> None:
@@ -186,6 +200,8 @@ class ReportSinks:
         before = self.findings.latest.get(finding.id)
         self._checkpoints.add_finding(finding, self._alignment)
         self.findings.publish(finding)
+        if self._tensorboard and finding != before:
+            self._tensorboard.put(finding)
         is_standing = finding.is_alarm and finding.status == "open"
         if is_standing and finding != before:
             snapshots = {

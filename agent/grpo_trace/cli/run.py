@@ -3,6 +3,7 @@
 import difflib
 import math
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -94,6 +95,16 @@ class _RunCommand(click.Command):
         return rest
 
 
+def _events_folder(folder: Path) -> str:
+    """It is made only with the first event, since a trainer may refuse an output folder that exists."""
+    if re.match(r"\w+:/", str(folder)):
+        raise click.BadParameter("it needs a folder, not a URL.", param_hint="'--tensorboard'")
+    nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise click.BadParameter(f"{nearest} is not a folder that can be written.", param_hint="'--tensorboard'")
+    return str(folder.absolute())
+
+
 def _default_folder() -> tuple[Path, str]:
     """With the line that announces it. A working directory that is read-only is no reason to refuse the job."""
     try:
@@ -161,6 +172,7 @@ Other commands:
     "Repeatable.",
 )
 @click.option("--metrics-port", type=click.IntRange(1, 65535), metavar="PORT", help="Serve /metrics for Prometheus.")
+@click.option("--tensorboard", type=FOLDER, help="Also write phase times and findings there, as TensorBoard's events.")
 @click.option("--hub", type=HOST_AND_PORT, help="The hub's address. Default: at MASTER_ADDR, in node 0's agent.")
 @click.option(
     "--guard",
@@ -186,6 +198,7 @@ def command(
     otlp_endpoint: str | None,
     webhook: tuple[str, ...],
     metrics_port: int | None,
+    tensorboard: Path | None,
     hub: str | None,
     guard: tuple[str, ...],
     keep_text: bool,
@@ -195,6 +208,7 @@ def command(
     job.check_command(job_command)
     options = Options(stall_after, on_stall == "kill", keep_text, guard, metrics_port, get_language(), hub or "")
     options = replace(options, restarts=restarts, resume=resume, name=name, ignored=ignore)
+    options = replace(options, tensorboard=_events_folder(tensorboard) if tensorboard else "")
     given = nesting.RunConfig(options, Endpoints(otlp_endpoint, webhook), str(run_dir or ""))
     config = nesting.with_outer_config(given)
     folder, greeting = (layout.create(Path(config.run_dir)), "") if config.run_dir else _default_folder()

@@ -13,6 +13,7 @@ from grpo_trace.diagnosis.limits import Limits
 from grpo_trace.diagnosis.lost_nodes import named
 from grpo_trace.diagnosis.remote_graph import RemoteGraph
 from grpo_trace.diagnosis.restarts.coordinator import KILL_WITHOUT_A_FINDING, Coordinator
+from grpo_trace.diagnosis.restarts.missing_nodes import most_restarts
 from grpo_trace.diagnosis.rules import SIGNAL_RULES, SignalRule
 from grpo_trace.diagnosis.rules.learning.normal import without_false_comfort
 from grpo_trace.diagnosis.tracker import Tracker
@@ -51,6 +52,8 @@ class Diagnosis:
         job.now = now
         judgement = self._judge_the_damage(now) if coordinator.is_under_way else self._judge_the_job(now)
         changed = job.problems.contain(coordinator.judge, judgement.kill) or []
+        if not (job.ended or most_restarts(job)):  # a restart, or the refusal of one, tells the rest
+            changed += self.tracker.note_kill(judgement.kill, now)
         job.open_findings = self.tracker.open_findings
         kill = judgement.kill or ("" if job.ended else coordinator.kill)
         job.is_being_killed = job.is_being_killed or bool(kill)

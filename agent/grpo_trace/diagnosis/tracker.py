@@ -83,6 +83,12 @@ class Tracker:
         fault.finding = msgspec.structs.replace(fault.finding, time=now, severity=severity, restart=restart)
         return [fault.finding]
 
+    def note_kill(self, finding: str, now: float) -> list[Finding]:
+        faults = [fault for fault in self._open if fault.finding.id == finding and not fault.finding.ended_job]
+        for fault in faults:
+            fault.finding = msgspec.structs.replace(fault.finding, time=now, ended_job=True)
+        return [fault.finding for fault in faults]
+
     def update(self, verdicts: Iterable[Verdict], now: float, job_attempt: int) -> list[Finding]:
         """Returns the findings that are new or have changed."""
         changed = []
@@ -103,7 +109,8 @@ class Tracker:
             if not is_ignored(verdict):
                 verdict = replace(verdict, severity=max(verdict.severity, fault.finding.severity, key=SEVERITIES.index))
             fault.verdict, fault.absent_since = verdict, None
-            latest = _finding(fault.finding.id, verdict, now, attempt, fault.finding.restart)
+            actions = {"restart": fault.finding.restart, "ended_job": fault.finding.ended_job}
+            latest = msgspec.structs.replace(_finding(fault.finding.id, verdict, now, attempt), **actions)
             if _is_worth_an_update(fault.finding, latest):
                 fault.finding = latest
                 changed.append(latest)
@@ -183,7 +190,7 @@ def _is_worth_an_update(old: Finding, new: Finding) -> bool:
     return len(new.wording.why) > len(old.wording.why) or (has_moved and new.time - old.time >= _MINOR_UPDATE_SECONDS)
 
 
-def _finding(identifier: str, verdict: Verdict, now: float, attempt: int, restart: Restart | None = None) -> Finding:
+def _finding(identifier: str, verdict: Verdict, now: float, attempt: int) -> Finding:
     frame = verdict.frame
     return Finding(
         id=identifier,
@@ -205,5 +212,4 @@ def _finding(identifier: str, verdict: Verdict, now: float, attempt: int, restar
         attempt=attempt,
         role=verdict.role,
         restart_helps=prospect_of(verdict),
-        restart=restart,
     )

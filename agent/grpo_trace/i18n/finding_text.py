@@ -4,6 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
+from msgspec.structs import replace
 from wcwidth import ljust
 
 from grpo_trace.i18n import clauses, reworded, sentences, tr
@@ -26,10 +27,17 @@ def describe(finding: Finding, run_dir: Path | None = None) -> str:
     lines += _paragraph("label.why", finding.why)
     lines += _paragraph("label.ruled_out", clauses(finding.ruled_out))
     lines += _paragraph("label.next", finding.advice)
+    lines += _paragraph("label.done", tr("kill.done") if finding.ended_job else "")
     lines += _paragraph("label.restart", about_restarting(finding))
     if run_dir:
         lines.append(_line("label.more", f"grpo-trace report {shlex.quote(short_path(str(run_dir)))}"))
     return "\n".join(lines)
+
+
+def describe_briefly(finding: Finding, run_dir: Path) -> str:
+    """Without the reasons."""
+    wording = replace(finding.wording, why=(), ruled_out=())
+    return describe(replace(finding, wording=wording, why="", ruled_out=()), run_dir)
 
 
 def headword(finding: Finding) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from grpo_trace.console import show
 from grpo_trace.diagnosis.tracker import MERGED_INTO
-from grpo_trace.i18n.finding_text import describe_change
+from grpo_trace.i18n.finding_text import describe, describe_change
 from grpo_trace.sinks.otlp.endpoint import is_configured
 from grpo_trace.sinks.unsent_alarms import UnsentAlarms
 from grpo_trace.sources.run_settings import Endpoints
@@ -43,6 +43,7 @@ class FindingSinks:
         self._run_dir, self._file = run_dir, file
         self._writer = Writer(_FINDINGS_HELD, partial(notify, "store"))
         self.latest = dict(file.latest)
+        self._last_shown: tuple[str, float] | None = None
         self.has_otlp, self.has_webhooks = is_configured(endpoints.otlp, os.environ), bool(endpoints.webhooks)
         self.telemetry: Telemetry | None = None
         self._webhooks: Webhooks | None = None
@@ -79,6 +80,12 @@ class FindingSinks:
         was_open = before is not None and before.status == "open" and MERGED_INTO not in finding.evidence
         if (finding.status == "open" or was_open) and (text := describe_change(before, finding, self._run_dir)):
             show("\n" + text)  # a progress bar has usually left the cursor in mid-line
+            is_in_full = text == describe(finding, self._run_dir)
+            self._last_shown = (finding.id, time.monotonic()) if is_in_full else None
+
+    def was_shown_last(self, finding: Finding, since: float) -> bool:
+        """In full, and later than that time of the monotonic clock."""
+        return self._last_shown is not None and self._last_shown[0] == finding.id and self._last_shown[1] > since
 
     def send_alarms(self, is_ours: Callable[[Finding], bool]) -> None:
         """Of a job's nodes, which all publish every finding, only some send it to the webhooks."""

@@ -38,6 +38,7 @@ class Options:
     resume: bool = False
     name: str = ""
     ignored: Sequence[str] = ()
+    tensorboard: str = ""
 
 
 @dataclass(frozen=True)

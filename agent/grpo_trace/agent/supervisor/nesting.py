@@ -50,6 +50,7 @@ def merged(own: RunConfig, outer: RunConfig) -> RunConfig:
         restarts=ours.restarts or theirs.restarts,
         resume=ours.resume or theirs.resume,
         name=ours.name or theirs.name,
+        tensorboard=ours.tensorboard or theirs.tensorboard,
         ignored=sorted({*ours.ignored, *theirs.ignored}),
     )
     webhooks = tuple(dict.fromkeys((*own.endpoints.webhooks, *outer.endpoints.webhooks)))

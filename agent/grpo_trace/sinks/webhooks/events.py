@@ -9,7 +9,7 @@ from grpo_trace_model.description import Description
 from grpo_trace_model.findings import SEVERITIES, Finding, Severity
 from grpo_trace_model.restarts import Restart
 
-Event = Literal["opened", "escalated", "restarted", "gave_up", "resolved"]
+Event = Literal["opened", "escalated", "killed", "restarted", "gave_up", "resolved"]
 
 
 class Alert(Record, frozen=True):
@@ -42,6 +42,8 @@ class SentAlerts:
                 alert = replace(alert, event="resolved")
             elif finding.restart and finding.restart != last.finding.restart and _is_news(finding.restart):
                 alert = replace(alert, event="gave_up" if finding.restart.refusal else "restarted")
+            elif finding.ended_job and not last.finding.ended_job:
+                alert = replace(alert, event="killed")
             elif level > SEVERITIES.index(last.severities[-1]):
                 alert = replace(alert, event="escalated", severities=(*last.severities, finding.severity))
             else:

@@ -99,6 +99,7 @@ def _parts(alert: Alert) -> dict[str, str]:
             site = tr("site", file=short_path(place.file), line=place.line, function=place.function)
             texts |= {"where": site, "source": finding.source}
         texts |= {"why": finding.why, "ruled_out": clauses(finding.ruled_out), "next": finding.advice}
+        texts["done"] = tr("kill.done") if finding.ended_job else ""
         texts["restart"] = about_restarting(finding)
     if alert.job:
         texts |= {"name": alert.job.name} if alert.event == "resolved" else facts(alert.job)

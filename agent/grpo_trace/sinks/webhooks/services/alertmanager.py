@@ -23,7 +23,7 @@ def payload(alert: Alert, secret: str) -> Post:
         "grpo_job_id": job_of_finding(finding),
         "grpo_finding_id": finding.id,
     }
-    parts = ("name", "where", "why", "next", "restart", "more")
+    parts = ("name", "where", "why", "next", "done", "restart", "more")
     description = "\n".join(texts[name] for name in parts if name in texts)
     if alert.event == "resolved":
         # Of two ends that are both ahead by its clock, it keeps the later. An alert of no length replaces the old one.
