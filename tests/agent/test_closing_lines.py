@@ -36,10 +36,10 @@ def last_lines(tmp_path, capfd):
 
 
 @pytest.mark.parametrize(("finding", "code", "word"), [(STALL, 1, "STALL"), (STALL, 0, "STALL"), (SLOW, -15, "SLOW")])
-def test_the_verdict_is_repeated_without_its_reasons(last_lines, finding, code, word):
+def test_the_verdict_is_repeated_in_brief(last_lines, finding, code, word):
     heading, first, *rest = last_lines([finding], code)
     assert (heading, first.split()[0], rest[0].split()[0], rest[-1].split()[0]) == (ONE, word, "where", "more")
-    assert not [line for line in rest if line.startswith(("  why", "  ruled"))]
+    assert not [line for line in rest if line.startswith("  ruled")]
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_every_option_works_as_a_variable(jobs):
     assert (first.events[-2:], alarm["ended_job"]) == (["escalated", "killed"], True)
     closing = job.stderr.rpartition("grpo-trace: the job is over. The verdict:\n")[2]
     assert [line.split()[0] for line in closing.splitlines() if line[2] != " "] == [
-        *("STALL", "where", "next", "done", "restart", "more")
+        *("STALL", "where", "why", "next", "done", "restart", "more")
     ]
     assert "worker.py" in texts(read_events(job.folder / "events"), "alarms")[-1]
     assert otlp.find(attributes={"grpo.span": "request", "grpo.rank": 1, "grpo.finding.id": alarm["id"]})

@@ -35,9 +35,9 @@ def describe(finding: Finding, run_dir: Path | None = None) -> str:
 
 
 def describe_briefly(finding: Finding, run_dir: Path) -> str:
-    """Without the reasons."""
-    wording = replace(finding.wording, why=(), ruled_out=())
-    return describe(replace(finding, wording=wording, why="", ruled_out=()), run_dir)
+    """With only its first reason."""
+    wording = replace(finding.wording, why=finding.wording.why[:1], ruled_out=())
+    return describe(replace(finding, wording=wording), run_dir)
 
 
 def headword(finding: Finding) -> str:

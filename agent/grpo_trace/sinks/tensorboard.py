@@ -55,6 +55,7 @@ class EventFile:
 @dataclass
 class _Step:
     end: float = 0.0
+    is_interrupted: bool = False
     by_rank: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     finished: set[int] = field(default_factory=set)
 
@@ -97,6 +98,7 @@ class TensorBoard:
         step = self._pending[public.rank_role].setdefault((digest.attempt, number), _Step())
         step.end = max(step.end, digest.time)
         step.by_rank[digest.rank].update(dict(_seconds(public)))
+        step.is_interrupted |= bool(digest.finding)
         if digest.whole:
             step.finished.add(digest.rank)
         self._flush(public.rank_role, _STEPS_PENDING, len(ranks))
@@ -107,7 +109,7 @@ class TensorBoard:
             if len(pending) <= keep and len(step.finished) < ranks:
                 return
             del pending[key]
-            if step.finished:
+            if step.finished and not step.is_interrupted:
                 self._write(step.end, key[1], _scalars([*_times(role, step), ("open_alarms", len(self._alarms))]))
 
     def _tell(self, finding: Finding) -> None:
