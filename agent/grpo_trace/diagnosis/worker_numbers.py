@@ -1,5 +1,6 @@
 """The job's numbers for workers that have no rank. Each node numbers its own from 0, so those of two nodes clash."""
 
+from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import TypeVar
 
@@ -28,6 +29,11 @@ class WorkerNumbers:
             return observation
         given = self._of_process.get((node, observation.pid))
         return replace(observation, rank_role=given.role, rank=given.number) if given else observation
+
+    def all_renumbered(self, node: str, observations: Sequence[_Seen]) -> Iterable[_Seen]:
+        if self._of_process or ProcessSeen in set(map(type, observations)):
+            return (self.renumbered(node, each) for each in observations)
+        return observations
 
     def _note(self, node: str, process: ProcessSeen) -> None:
         self._of_process.pop((node, process.pid), None)

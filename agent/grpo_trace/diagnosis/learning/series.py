@@ -88,7 +88,7 @@ class Series:
         self._first_steps: dict[int, int] = {}
         """By attempt."""
         self._attempt = 0
-        self._has_rollouts = False
+        self.has_rollouts = False
 
     def observe(self, observation: Observation) -> None:
         match observation:
@@ -98,9 +98,15 @@ class Series:
                 self._add_update(update)
             case EvaluationSeen(evaluation=evaluation) if not self._is_replaced(observation.attempt, evaluation.step):
                 self._add_evaluation(evaluation)
-            case StepDigest(step=int(step)) if observation.rewards and not self._has_rollouts:
+            case StepDigest(step=int(step)) if observation.rewards and not self.has_rollouts:
                 if self._stands(observation.attempt, step):
                     self._add_digest(step, observation)
+
+    def add_reward(self, attempt: int, step: int, mean: float, count: float) -> None:
+        """Of several rollouts at once, for a reader that wants no other figure of them."""
+        if self._stands(attempt, step):
+            self._prefer_rollouts()
+            self.reward.add(step, mean, count)
 
     def add_logged(self, line: LoggedStep) -> None:
         step, rewards = line.step, line.rewards
@@ -169,8 +175,8 @@ class Series:
         self.repetition.add(step, rollout.repetition)
 
     def _prefer_rollouts(self) -> None:
-        if not self._has_rollouts:
-            self._has_rollouts, self.reward, self.functions = True, Track(), {}
+        if not self.has_rollouts:
+            self.has_rollouts, self.reward, self.functions = True, Track(), {}
 
     def _add_digest(self, step: int, digest: StepDigest) -> None:
         """A loop of the user's own has no rollouts, but may have marked its reward functions."""

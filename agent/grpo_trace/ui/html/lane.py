@@ -1,18 +1,23 @@
 """One rank's row of the timeline. It holds a bounded amount, by summing up more steps at a time as the run grows."""
 
-from array import array
 from collections import deque
-from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from grpo_trace.store.skimming import PackedTrace
 from grpo_trace.ui.stacks import waits_for_others
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE
+from grpo_trace.ui.summary.batches import Digests
+from grpo_trace.ui.summary.columns import Ints, ints
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES
 from grpo_trace_model.observations import Heartbeat, StepDigest
 
-Marked = Container[tuple[int, int | None]]
+Times = NDArray[np.float32]
+Marked = Collection[tuple[int, int | None]]
 """Attempts and steps that are never merged with others, nor lose their spans."""
 
 _CHANGES_KEPT = 200
@@ -54,48 +59,43 @@ class StepRange:
     last: int | None
     start: float
     end: float
-    seconds: "array[float]" = field(default_factory=lambda: array("f"))
-    """For each phase by its number: own work, then waiting."""
-
-    def add(self, digest: StepDigest, phases: Numbering) -> None:
-        self.last, self.end = digest.step, digest.time
-        seconds = self.seconds
-        for time in digest.phases:
-            place = 2 * phases[time.phase or BETWEEN_PHASES]
-            if place >= len(seconds):
-                self._grow(2 * len(phases))
-            seconds[place] += time.own
-            if time.waited:
-                seconds[place + 1] += time.waited
-        if digest.idle:
-            place = 2 * phases[IDLE]
-            self._grow(2 * len(phases))
-            seconds[place] += digest.idle
+    seconds: Times
+    """For each phase by its number: own work, then waiting. It lacks the phases that were first seen later."""
 
     def merge(self, other: "StepRange") -> None:
         self.last, self.start, self.end = other.last, min(self.start, other.start), max(self.end, other.end)
-        self._grow(len(other.seconds))
-        for place, seconds in enumerate(other.seconds):
-            if seconds:
-                self.seconds[place] += seconds
+        shorter, longer = self.seconds, other.seconds
+        if len(shorter) != len(longer):
+            shorter, longer = sorted((shorter, longer), key=len)
+            shorter = np.pad(shorter, (0, len(longer) - len(shorter)))
+        self.seconds = shorter + longer
 
     def apart_from(self, last_phase: int | None) -> list["StepRange"]:
         """That phase, which came last, as a range of its own."""
         if last_phase is None or self.last is None:
             return [self]
         cells = slice(2 * last_phase, 2 * last_phase + 2)
-        share = sum(self.seconds[cells]) / (sum(self.seconds) or 1.0)
-        if not 0 < share < 1:
+        if not self.seconds[cells].any():
             return [self]
-        turn = self.end - share * (self.end - self.start)
-        before = StepRange(self.attempt, self.first, self.last, self.start, turn, self.seconds[:])
-        after = StepRange(self.attempt, self.last, self.last, turn, self.end)
-        after._grow(len(self.seconds))
-        before.seconds[cells], after.seconds[cells] = after.seconds[cells], before.seconds[cells]
-        return [before, after]
+        before, after = self.seconds.copy(), np.zeros_like(self.seconds)
+        before[cells], after[cells] = 0.0, self.seconds[cells]
+        if not before.sum() > 0 < after.sum():
+            return [self]
+        turn = self.start + float(before.sum() / self.seconds.sum()) * (self.end - self.start)
+        return [
+            StepRange(self.attempt, self.first, self.last, self.start, turn, before),
+            StepRange(self.attempt, self.last, self.last, turn, self.end, after),
+        ]
 
-    def _grow(self, length: int) -> None:
-        self.seconds.extend([0.0] * (length - len(self.seconds)))
+
+def times_of(batch: Digests, numbering: Numbering) -> Times:
+    """For each digest, the `seconds` of a `StepRange`."""
+    times = batch.phases
+    numbers = ints([numbering[name] for name in times.names])
+    shape = len(batch.records), len(numbering)
+    cells = times.rows * shape[1] + numbers[times.phases]
+    both = [np.bincount(cells, seconds, shape[0] * shape[1]) for seconds in (times.own, times.waited)]
+    return np.stack(both, axis=1, dtype=np.float32).reshape(shape[0], 2 * shape[1])
 
 
 class Lane:
@@ -108,26 +108,42 @@ class Lane:
         self.changes: deque[Heartbeat] = deque(maxlen=_CHANGES_KEPT)
         """The heartbeats at which the phase changed. They are all that is known of a step under way."""
         self.last_beat: Heartbeat | None = None
-        self.trace: PackedTrace | None = None
-        """One whose digest has not been read yet."""
         self._marked, self._bytes = marked, 0
 
-    def add_digest(self, digest: StepDigest, phases: Numbering, most: int) -> None:
-        if not (self.ranges and self._belongs_to(self.ranges[-1], digest.attempt, digest.step)):
-            self.ranges.append(StepRange(digest.attempt, digest.step, digest.step, digest.start, digest.time))
-        self.ranges[-1].add(digest, phases)
-        while len(self.changes) > 1 and self.changes[1].time <= digest.time:
+    def add_digests(self, batch: Digests, rows: Ints, times: Times, most: int) -> None:
+        """Those rows of the batch. Neighbours that are sure to share a range are summed up first."""
+        steps = batch.steps[rows]
+        is_apart = (~batch.in_steps | batch.are_in(self._marked))[rows]
+        is_border = is_apart[1:] | is_apart[:-1] | (steps[1:] // self.width != steps[:-1] // self.width)
+        firsts = np.flatnonzero(np.append(True, is_border))
+        lasts = np.append(firsts[1:], len(rows)) - 1
+        sums = np.add.reduceat(times[rows], firsts)
+        for first_row, last_row, seconds in zip(rows[firsts].tolist(), rows[lasts].tolist(), sums, strict=True):
+            first, last = batch.records[first_row], batch.records[last_row]
+            self._append(StepRange(batch.attempt, first.step, last.step, first.start, last.time, seconds))
+        while len(self.changes) > 1 and self.changes[1].time <= batch.ends[rows[-1]]:
             self.changes.popleft()
-        if len(self.ranges) > most:
-            self.shrink(most)
+        self.shrink(most)
+
+    def is_marked(self, trace: PackedTrace) -> bool:
+        return trace.step is None or (trace.attempt, trace.step) in self._marked
+
+    def worth_keeping(self, traces: Sequence[PackedTrace], most_bytes: int) -> list[PackedTrace]:
+        """The marked ones, and the last as far as there is room."""
+        place = len(traces)
+        while place and most_bytes >= 0:
+            place -= 1
+            if not self.is_marked(traces[place]):
+                most_bytes -= len(traces[place].spans) + _BYTES_BESIDE_SPANS
+        steps = {None, *(step for _, step in self._marked)}
+        return [*(each for each in traces[:place] if each.step in steps and self.is_marked(each)), *traces[place:]]
 
     def keep(self, step: StepTrace, most_bytes: int) -> None:
-        trace = step.trace
-        if trace.step is None or (trace.attempt, trace.step) in self._marked:
+        if self.is_marked(step.trace):
             self.marked.append(step)
             return
         self.recent.append(step)
-        self._bytes += len(trace.spans) + _BYTES_BESIDE_SPANS
+        self._bytes += len(step.trace.spans) + _BYTES_BESIDE_SPANS
         while self._bytes > most_bytes and len(self.recent) > 1:
             self._bytes -= len(self.recent.popleft().trace.spans) + _BYTES_BESIDE_SPANS
 
@@ -148,10 +164,13 @@ class Lane:
             narrow = self.ranges
             self.width, self.ranges = width, []
             for steps in narrow:
-                if self.ranges and self._belongs_to(self.ranges[-1], steps.attempt, steps.first):
-                    self.ranges[-1].merge(steps)
-                else:
-                    self.ranges.append(steps)
+                self._append(steps)
+
+    def _append(self, steps: StepRange) -> None:
+        if self.ranges and self._belongs_to(self.ranges[-1], steps.attempt, steps.first):
+            self.ranges[-1].merge(steps)
+        else:
+            self.ranges.append(steps)
 
     def _belongs_to(self, steps: StepRange, attempt: int, step: int | None) -> bool:
         if steps.attempt != attempt:
@@ -172,6 +191,9 @@ def summed(lanes: Iterable[Lane]) -> list[StepRange]:
     sums: dict[tuple[int, int | None], StepRange] = {}
     for lane in lanes:
         for each in lane.ranges:
-            blank = StepRange(each.attempt, each.first, each.last, each.start, each.end)
-            sums.setdefault((each.attempt, each.first), blank).merge(each)
+            total = sums.get((each.attempt, each.first))
+            if total:
+                total.merge(each)
+            else:
+                sums[each.attempt, each.first] = replace(each)
     return sorted(sums.values(), key=lambda steps: steps.start)

@@ -5,7 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
+import numpy as np
+
 from grpo_trace.i18n import tr
+from grpo_trace.ui.summary.batches import Digests
+from grpo_trace.ui.summary.columns import floats
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import RunTotals
@@ -127,7 +131,7 @@ class Gauges:
         self._host, self._allocated, self._reserved = Curve(), Curve(), Curve()
         self._gpus = {name: Curve() for name in _GPU_FIELDS}
         self._unused_gpus = {name: Curve() for name in _GPU_FIELDS}
-        reader.on(StepDigest, self._add_step)
+        reader.on_batch(StepDigest, self._add_steps)
         reader.on(GpuSample, self._add_gpu)
 
     def of_scorers(self) -> list[Plot]:
@@ -146,24 +150,30 @@ class Gauges:
         host = _plot(tr("page.plot.host_memory"), {"": self._host}, "MiB")
         return _not_empty([*states, _plot(tr("page.plot.torch_memory"), torch, "MiB"), host])
 
-    def _add_step(self, digest: StepDigest) -> None:
-        step, attempt, rank = digest.step, digest.attempt, digest.rank
-        if step is None:
-            return
-        for each in digest.requests:
-            count = each.succeeded + each.failed
-            if count and (each.endpoint in self._latency or len(self._latency) < _MOST_ENDPOINTS):
-                curve = self._latency[each.endpoint]
-                curve.add_many(step, attempt, rank, each.seconds, count, each.seconds / count, each.longest)
-        if not self._steps[digest.rank_role].is_interrupted(attempt, step):
-            for reward in digest.rewards:
-                self._reward_time[reward.name].add(step, attempt, rank, reward.seconds)
-        if digest.memory:
-            memory = digest.memory[-1]
-            self._host.add(step, attempt, rank, memory.host)
-            if memory.gpu_allocated is not None and memory.gpu_reserved is not None:
-                self._allocated.add(step, attempt, rank, memory.gpu_allocated)
-                self._reserved.add(step, attempt, rank, memory.gpu_reserved)
+    def _add_steps(self, batch: Digests) -> None:
+        steps, attempt, ranks = batch.steps, batch.attempt, batch.ranks
+        for endpoint, parts in batch.requests.items():
+            counts = floats([each.succeeded + each.failed for each in parts.items]) * batch.in_steps[parts.rows]
+            if counts.any() and (endpoint in self._latency or len(self._latency) < _MOST_ENDPOINTS):
+                seconds = floats([each.seconds for each in parts.items])
+                longest = floats([each.longest for each in parts.items])
+                where = steps[parts.rows], attempt, ranks[parts.rows]
+                self._latency[endpoint].add_sums(*where, seconds, counts, seconds / counts, longest)
+        times = self._steps[batch.role]
+        interrupted = [step for step in batch.by_step.keys.tolist() if times.is_interrupted(attempt, step)]
+        is_normal = batch.in_steps & ~np.isin(steps, interrupted)
+        for name, rewards in batch.rewards.items():
+            seconds = np.where(is_normal[rewards.rows], floats([each.seconds for each in rewards.items]), np.nan)
+            self._reward_time[name].add_all(steps[rewards.rows], attempt, ranks[rewards.rows], seconds)
+        self._add_memory(batch)
+
+    def _add_memory(self, batch: Digests) -> None:
+        rows = np.flatnonzero(batch.in_steps & np.array([bool(each.memory) for each in batch.records]))
+        last = [batch.records[row].memory[-1] for row in rows.tolist()]
+        where = batch.steps[rows], batch.attempt, batch.ranks[rows]
+        self._host.add_all(*where, floats([each.host for each in last]))
+        self._allocated.add_all(*where, floats([each.gpu_allocated for each in last]))
+        self._reserved.add_all(*where, floats([each.gpu_reserved for each in last]))
 
     def _add_gpu(self, sample: GpuSample) -> None:
         curves, rank = (self._gpus, sample.ranks[0]) if sample.ranks else (self._unused_gpus, None)

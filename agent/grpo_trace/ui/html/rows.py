@@ -84,12 +84,12 @@ class RowEncoder:
     def blocks(self, ranges: Iterable[StepRange]) -> list[Block]:
         blocks = []
         for each in (part for steps in ranges for part in steps.apart_from(self.phases.get(_SHUTDOWN))):
-            scale = _WHOLE / (sum(each.seconds) or 1.0)
+            seconds = each.seconds.tolist()
+            scale = _WHOLE / (sum(seconds) or 1.0)
             shares: list[int] = []
-            for phase in range(len(each.seconds) // 2):
-                own, waited = round(each.seconds[2 * phase] * scale), round(each.seconds[2 * phase + 1] * scale)
-                if own or waited:
-                    shares += (phase, own, waited)
+            for phase, (own, waited) in enumerate(zip(seconds[::2], seconds[1::2], strict=True)):
+                if (own + waited) * scale >= 0.5:
+                    shares += (phase, round(own * scale), round(waited * scale))
             blocks.append(Block(self._time(each.start), self._time(each.end), each.first, each.last, shares))
         return blocks
 

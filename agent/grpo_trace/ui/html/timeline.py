@@ -10,8 +10,9 @@ from grpo_trace.i18n import tr
 from grpo_trace.store.skimming import PackedTrace
 from grpo_trace.ui.html.blame import Blame
 from grpo_trace.ui.html.cut_steps import joined
-from grpo_trace.ui.html.lane import Lane, PhaseNumbering, StepRange, StepTrace, summed
+from grpo_trace.ui.html.lane import Lane, PhaseNumbering, StepRange, StepTrace, summed, times_of
 from grpo_trace.ui.html.rows import Row, RowEncoder
+from grpo_trace.ui.summary.batches import Digests
 from grpo_trace.ui.summary.figures import RankSummary, RunSummary
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.sections import name_ranks
@@ -35,8 +36,10 @@ class Timeline:
         self.phases = PhaseNumbering()
         self._reader, self._steps = reader, steps
         self._roles: dict[str, _RoleLanes] = {}
-        reader.on(PackedTrace, lambda trace: self._role(trace.rank_role).add_trace(trace))
-        reader.on(StepDigest, lambda digest: self._role(digest.rank_role).add_digest(digest))
+        self._traces: list[PackedTrace] = []
+        """Those whose digests have not come yet."""
+        reader.on(PackedTrace, self._traces.append)
+        reader.on_batch(StepDigest, self._add_digests)
         reader.on(Heartbeat, self._add_heartbeat)
 
     def rows(self, run: RunSummary, encoder: RowEncoder) -> list[Row]:
@@ -50,6 +53,17 @@ class Timeline:
         if role not in self._roles:
             self._roles[role] = _RoleLanes(role, self._reader, self._steps[role], self.phases)
         return self._roles[role]
+
+    def _add_digests(self, batch: Digests) -> None:
+        """A trace's digest comes next from the same sidecar, though another's may get in between."""
+        by_rank: dict[int, list[PackedTrace]] = defaultdict(list)
+        others = []
+        for trace in self._traces:
+            if trace.rank_role == batch.role and trace.attempt == batch.attempt:
+                by_rank[trace.rank].append(trace)
+            else:
+                others.append(trace)
+        self._traces[:] = others + self._role(batch.role).add_digests(batch, by_rank)
 
     def _add_heartbeat(self, beat: Heartbeat) -> None:
         process = self._reader.process_of(beat)
@@ -72,6 +86,8 @@ class _RoleLanes:
         named = dict.fromkeys(rank for finding in alarms for rank in finding.ranks)
         self._pinned = {0, *islice(named, _CULPRITS)}
         self._lanes: dict[int, Lane] = {}
+        self._width = 1
+        """All lanes end up with the widest one's, so a new one begins with it."""
         self._busiest: dict[int, StepTrace] = {}
         """By step, of the rank that had the most work in it."""
 
@@ -80,27 +96,43 @@ class _RoleLanes:
             self._lanes[rank] = Lane(self._marked)
         return self._lanes[rank]
 
-    def add_trace(self, trace: PackedTrace) -> None:
-        """Its digest comes next from the same sidecar, though another's may get in between."""
-        self.lane(trace.rank).trace = trace
-
-    def add_digest(self, digest: StepDigest) -> None:
-        lane = self.lane(digest.rank)
+    def add_digests(self, batch: Digests, traces: dict[int, list[PackedTrace]]) -> list[PackedTrace]:
+        """`traces` are by rank. Returns those whose digests may still come."""
         world = max(self._reader.job.world_size, len(self._reader.ranks))
-        lane.add_digest(digest, self._phases, max(_RANGES_HELD // world, _FEWEST_RANGES))
-        trace, lane.trace = lane.trace, None
-        if trace is None or trace.start != digest.start:
-            return
-        sharing = min(world, 2 * _CULPRITS) if digest.rank in self._pinned else world
-        # Without the copy it would hold on to the whole report.
-        step = StepTrace(replace(trace, spans=trace.spans.copy()), digest, self._reader.segment)
-        lane.keep(step, _SPAN_BYTES_HELD // sharing)
-        if world > MOST_RANKS_IN_FULL and digest.whole and digest.step is not None:
-            spread = self._steps.work.spreads.get(digest.step)
-            if spread and spread.high_rank == digest.rank and spread.attempt == digest.attempt:
-                self._busiest[digest.step] = step
-                if len(self._busiest) > _BUSIEST_STEPS:
-                    del self._busiest[min(self._busiest)]
+        times = times_of(batch, self._phases)
+        busiest = self._busiest_in(batch) if world > MOST_RANKS_IN_FULL else {}
+        for rank, rows in zip(batch.by_rank.keys.tolist(), batch.by_rank.rows(), strict=True):
+            lane = self.lane(rank)
+            lane.widen(self._width)
+            lane.add_digests(batch, rows, times, max(_RANGES_HELD // world, _FEWEST_RANGES))
+            self._width = lane.width
+            places = dict(zip(batch.starts[rows].tolist(), rows.tolist(), strict=True))
+            paired = [trace for trace in traces[rank] if trace.start in places]
+            most_bytes = _SPAN_BYTES_HELD // (min(world, 2 * _CULPRITS) if rank in self._pinned else world)
+            for trace in lane.worth_keeping(paired, most_bytes):
+                lane.keep(self._kept(trace, batch.records[places[trace.start]]), most_bytes)
+            if rank in busiest:
+                for trace in paired:
+                    digest = batch.records[places[trace.start]]
+                    if digest.whole and digest.step is not None and digest.step in busiest[rank]:
+                        self._busiest[digest.step] = self._kept(trace, digest)
+            traces[rank] = [trace for trace in traces[rank][-1:] if trace.start not in places]
+        for step in sorted(self._busiest)[:-_BUSIEST_STEPS]:
+            del self._busiest[step]
+        return [trace for unpaired in traces.values() for trace in unpaired[-1:]]
+
+    def _busiest_in(self, batch: Digests) -> dict[int | None, set[int]]:
+        """By rank, the batch's steps in which it has had the most work so far."""
+        steps = defaultdict(set)
+        for step in batch.by_step.keys.tolist():
+            spread = self._steps.work.spreads.get(step)
+            if spread and spread.attempt == batch.attempt:
+                steps[spread.high_rank].add(step)
+        return dict(steps)
+
+    def _kept(self, trace: PackedTrace, digest: StepDigest) -> StepTrace:
+        """Without the copy it would hold on to the whole report."""
+        return StepTrace(replace(trace, spans=trace.spans.copy()), digest, self._reader.segment)
 
     def rows(
         self, summaries: list[RankSummary], blame: Blame, encoder: RowEncoder, has_nodes: bool, roles: int
@@ -157,10 +189,11 @@ class _RoleLanes:
 
     def _busiest_row(self, encoder: RowEncoder, spans: int) -> Row:
         """The job's critical path."""
-        ranges = []
-        for _, (_, digest, _) in sorted(self._busiest.items()):
-            ranges.append(StepRange(digest.attempt, digest.step, digest.step, digest.start, digest.time))
-            ranges[-1].add(digest, self._phases)
+        digests = [step.digest for _, step in sorted(self._busiest.items())]
+        ranges = [
+            StepRange(digest.attempt, digest.step, digest.step, digest.start, digest.time, seconds)
+            for digest, seconds in zip(digests, times_of(Digests(digests), self._phases), strict=True)
+        ]
         closeups = encoder.closeups(self._busiest_first(), spans)
         label, note = tr("page.lane.busiest"), tr("page.lane.busiest_note")
         return Row(label, note, "", encoder.blocks(ranges), closeups, is_mixed=True)

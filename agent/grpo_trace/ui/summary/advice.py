@@ -16,7 +16,8 @@ from grpo_trace.diagnosis.verdict import message
 from grpo_trace.i18n import sentences
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, Advice
-from grpo_trace.ui.summary.step_times import PhaseSpread, ScorerSpread, StepTimes
+from grpo_trace.ui.summary.step_spreads import PhaseSpread, ScorerSpread
+from grpo_trace.ui.summary.step_times import StepTimes
 from grpo_trace_model.findings import Message
 from grpo_trace_model.observations import LATE_FACTOR
 

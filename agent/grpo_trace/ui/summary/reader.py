@@ -19,10 +19,12 @@ from grpo_trace.store.bundle import origin
 from grpo_trace.store.run import open_run
 from grpo_trace.store.segments import read_segment, size_of
 from grpo_trace.store.skimming import skimming
+from grpo_trace.ui.summary.batches import Batcher
 from grpo_trace.ui.verdict import by_importance
 from grpo_trace_model import observations as seen
 from grpo_trace_model.findings import Finding
-from grpo_trace_model.observation import Observation, ProcessObservation
+from grpo_trace_model.messages import Report
+from grpo_trace_model.observation import Observation, ProcessObservation, RankObservation
 from grpo_trace_model.restarts import JobRestarted
 
 RankKey = tuple[str, int]
@@ -71,6 +73,9 @@ class RunReader:
         self.findings = [each for each in findings if not self.run.is_earlier(each)]
         self.earlier_findings = [each for each in findings if self.run.is_earlier(each)]
         self._handlers: dict[type[Observation], list[Callable[[Any], None]]] = defaultdict(list)
+        self._batcher = Batcher()
+        # Batches go first, since a new process may take the place of the one that they are from.
+        self.on(seen.ProcessSeen, lambda _: self._batcher.flush())
         self.track(seen.NodeStarted, seen.GpusFound, seen.GpuSample, seen.JobEnded, JobRestarted)
         self.track(seen.ProcessSeen, seen.ProcessFacts, seen.Heartbeat, seen.ProcessEnded)
         self.on(seen.ProcessSeen, self._add_rank)
@@ -90,6 +95,12 @@ class RunReader:
         """Handlers are called in the order in which they subscribed."""
         self._handlers[kind].append(handler)
 
+    def on_batch(self, kind: type[RankObservation], handler: Callable[[Any], None]) -> None:
+        """The handler is given a `Batch`, some time after those of `on` have had its records."""
+        if kind not in self._batcher.pending:
+            self.on(kind, self._batcher.pending.setdefault(kind, []).append)
+        self._batcher.on(kind, handler)
+
     def process_of(self, observation: ProcessObservation) -> ProcessState:
         """For a kind that is tracked."""
         return self.job.processes[self.node, observation.pid]
@@ -102,7 +113,7 @@ class RunReader:
         return sorted(str(origin(path)) for path in self.damaged)
 
     def read(self) -> None:
-        handlers, decode = self._handlers, skimming(self._handlers)
+        decode = skimming(self._handlers)
         total = sum(node.size for node in self.run.nodes)
         with _without_garbage_collection(), progress(tr("page.reading"), total) as advance:
             for node in self.run.nodes:
@@ -110,15 +121,20 @@ class RunReader:
                     self.node, self.segment = node.name, segment
                     reports = read_segment(segment, self.damaged.add, self.unknown_kinds.add, decode)
                     for report in map(node.align, reports):
-                        self.job.hear(node.name, report.time)
-                        for stored in report.observations:
-                            observation = self._numbers.renumbered(node.name, stored)
-                            for handler in handlers[type(observation)]:
-                                handler(observation)
+                        self._handle(report)
+                    self._batcher.flush()
                     advance(size_of(segment))
                 if self.job.attempt:  # its restarts were known already, so they dropped none of its processes
                     self.job.forget_ended_processes()
         self._drop_presumed_roles()
+
+    def _handle(self, report: Report) -> None:
+        handlers = self._handlers
+        self.job.hear(self.node, report.time)
+        for observation in self._numbers.all_renumbered(self.node, report.observations):
+            for handler in handlers[type(observation)]:
+                handler(observation)
+        self._batcher.flush_if_full()
 
     def _drop_presumed_roles(self) -> None:
         """A driver passes for rank 0 until its workers appear. That makes no role beside theirs."""
@@ -153,7 +169,8 @@ class RunReader:
         return ranks + [self._places[process] for process in workers if process in self._places]
 
     def _identify(self, digest: seen.StepDigest) -> None:
-        if digest.attempt > self.attempt_of((digest.rank_role, digest.rank)):
+        known = self.ranks.get((digest.rank_role, digest.rank))
+        if known is None or digest.attempt > known.identity.attempt:
             identity = implied_identity(self.job, self.node, digest)
             if identity:
                 for handler in self._handlers[seen.ProcessSeen]:

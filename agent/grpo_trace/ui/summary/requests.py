@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from grpo_trace.ui.summary.batches import Digests
 from grpo_trace.ui.summary.figures import Endpoint
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace_model.evidence import Evidence
@@ -32,7 +33,7 @@ class Endpoints:
         self._reader = reader
         self._endpoints: dict[str, Endpoint] = {}
         self._waiting: dict[tuple[str, int], _Waiting] = {}
-        reader.on(StepDigest, self._add_step)
+        reader.on_batch(StepDigest, self._add_steps)
         reader.on(Evidence, self._add_evidence)
         reader.on(Heartbeat, self._add_heartbeat)
 
@@ -51,16 +52,18 @@ class Endpoints:
     def _endpoint(self, name: str) -> Endpoint:
         return self._endpoints.get(name) or self._endpoints.setdefault(name, Endpoint(name))
 
-    def _add_step(self, digest: StepDigest) -> None:
-        waiting = self._waiting.get((self._reader.node, digest.pid)) if self._waiting else None
-        for requests in digest.requests:
-            endpoint = self._endpoint(requests.endpoint)
-            endpoint.succeeded += requests.succeeded
-            endpoint.failed += requests.failed
-            endpoint.seconds += requests.seconds
-            endpoint.longest = max(endpoint.longest, requests.longest)
-            if waiting and digest.time > waiting.seen:
-                waiting.drop_ended(requests)
+    def _add_steps(self, batch: Digests) -> None:
+        for name, parts in batch.requests.items():
+            endpoint, requests = self._endpoint(name), parts.items
+            endpoint.succeeded += sum([each.succeeded for each in requests])
+            endpoint.failed += sum([each.failed for each in requests])
+            endpoint.seconds += sum([each.seconds for each in requests])
+            endpoint.longest = max(endpoint.longest, *[each.longest for each in requests])
+        waiting = {pid: each for (node, pid), each in self._waiting.items() if node == self._reader.node}
+        for digest in batch.records if waiting else ():
+            if digest.pid in waiting and digest.time > waiting[digest.pid].seen:
+                for ended in digest.requests:
+                    waiting[digest.pid].drop_ended(ended)
 
     def _add_evidence(self, evidence: Evidence) -> None:
         calls = [call for process in evidence.processes for call in process.calls if call.kind == "request"]

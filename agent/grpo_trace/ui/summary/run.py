@@ -1,9 +1,9 @@
 """The summary of a run: the job's state at its end, and sums over its steps."""
 
-import math
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import asdict, replace
 
 from grpo_trace import frameworks
@@ -16,7 +16,9 @@ from grpo_trace.i18n.formats import listing
 from grpo_trace.store.bundle import origin
 from grpo_trace.ui.summary import training
 from grpo_trace.ui.summary.advice import Setting, advise
+from grpo_trace.ui.summary.batches import Digests, Parts
 from grpo_trace.ui.summary.checkpoints import Checkpoints
+from grpo_trace.ui.summary.columns import floats
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.figures import (
     IDLE,
@@ -66,10 +68,10 @@ class RunTotals:
         self._checkpoints = Checkpoints(reader)
         self._attempts = attempt_log.AttemptLog()
         for kind in attempt_log.KINDS:
-            reader.on(kind, lambda observation: self._attempts.observe(reader.node, observation))
-        for each in training.KINDS:
-            reader.on(each, self._training.observe)
-        reader.on(seen.StepDigest, self._add_step)
+            if kind is not seen.StepDigest:
+                reader.on(kind, lambda observation: self._attempts.observe(reader.node, observation))
+        self._training.subscribe(reader.on_batch)
+        reader.on_batch(seen.StepDigest, self._add_steps)
         self.describer = description.Describer()
         for described in description.KINDS:
             reader.on(described, self.describer.observe)
@@ -192,28 +194,35 @@ class RunTotals:
             reward.mean = sum(spread.total / weight for spread in spreads.values())
         return reward
 
-    def _add_step(self, digest: seen.StepDigest) -> None:
-        key = digest.rank_role, digest.rank
-        rank = self._ranks.get(key) or self._ranks.setdefault(key, RankSummary(digest.rank))
-        rank.steps += digest.whole and digest.step is not None
-        rank.tokens += digest.tokens
-        if digest.step and digest.attempt == self._reader.attempt_of(key):
-            self._last_digests[key] = digest
-        for part in digest.rewards:
-            self._add_reward(digest, part)
+    def _add_steps(self, batch: Digests) -> None:
+        for number, rows in zip(batch.by_rank.keys.tolist(), batch.by_rank.rows(), strict=True):
+            key = batch.role, number
+            rank = self._ranks.setdefault(key, RankSummary(number))
+            rank.steps += int((batch.are_whole[rows] & batch.in_steps[rows]).sum())
+            rank.tokens += sum([batch.records[row].tokens for row in rows.tolist()])
+            in_steps = rows[batch.steps[rows] != 0]
+            if len(in_steps) and batch.attempt == self._reader.attempt_of(key):
+                self._last_digests[key] = batch.records[in_steps[-1]]
+        for name, parts in batch.rewards.items():
+            self._add_rewards(batch, self._reward_names.shown(batch.role, name), parts)
+        # The log of attempts keeps only each step's earliest start, and the latest end.
+        latest = np.where(batch.steps > 0, batch.ends, 0).argmax()
+        for row in (*batch.by_step.row_of_min(batch.starts).tolist(), latest):
+            self._attempts.observe(self._reader.node, batch.records[row])
 
-    def _add_reward(self, digest: seen.StepDigest, part: seen.RewardSummary) -> None:
-        name = self._reward_names.shown(digest.rank_role, part.name)
-        reward = self._rewards.get(name) or self._rewards.setdefault(name, Reward(name))
-        reward.seconds += part.seconds
-        reward.missing += part.missing
-        if part.count > 0:
-            total = part.mean * part.count
-            reward.count += part.count
-            if math.isinf(total):
-                self._overflowed[name] += part.low, part.high
-            curve = self.reward_curves[name]
-            curve.add_many(digest.step or 0, digest.attempt, digest.rank, total, part.count, part.low, part.high)
+    def _add_rewards(self, batch: Digests, name: str, parts: Parts[seen.RewardSummary]) -> None:
+        reward = self._rewards.setdefault(name, Reward(name))
+        reward.seconds += sum([each.seconds for each in parts.items])
+        reward.missing += sum([each.missing for each in parts.items])
+        counts = floats([each.count for each in parts.items]).clip(0)
+        if not counts.any():
+            return
+        reward.count += int(counts.sum())
+        totals = floats([each.mean for each in parts.items]) * counts
+        lows, highs = floats([each.low for each in parts.items]), floats([each.high for each in parts.items])
+        self._overflowed[name] += *lows[np.isinf(totals)].tolist(), *highs[np.isinf(totals)].tolist()
+        where = batch.steps[parts.rows], batch.attempt, batch.ranks[parts.rows]
+        self.reward_curves[name].add_sums(*where, totals, counts, lows, highs)
 
 
 def _rounded(phases: PhaseSums) -> PhaseSums:

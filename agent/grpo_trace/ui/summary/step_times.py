@@ -1,18 +1,23 @@
 """Where the time of each role's steps goes. Every view takes its step times and phase times from here."""
 
-import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+import numpy as np
+from msgspec.structs import replace
+
 from grpo_trace.i18n.finding_text import TERMINATED
+from grpo_trace.ui.summary.batches import Digests
+from grpo_trace.ui.summary.columns import Groups, Ints, Mask, in_rows
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, SHUTDOWN, LeftOut, PhaseCost, RoleTimes, Seconds
+from grpo_trace.ui.summary.step_spreads import Step, add_phases
 from grpo_trace.ui.verdict import is_slow
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.observation import DEFAULT_ROLE
-from grpo_trace_model.observations import ScorerTime, StepDigest
+from grpo_trace_model.observations import PhaseTime, RequestSummary, StepDigest
 
 StepKey = tuple[int, int]
 """An attempt and a step."""
@@ -20,52 +25,6 @@ PhaseSums = dict[str, Seconds]
 
 _WARM_UP_FACTOR, _FEWEST_LATER_STEPS = 2, 3
 _SHORTEST_SECONDS = 1e-4
-
-
-@dataclass(slots=True)
-class PhaseSpread:
-    """One phase of one step, over the ranks."""
-
-    own: float = 0.0
-    waited: float = 0.0
-    highest: float = 0.0
-    second: float = 0.0
-    """The two largest times of own work."""
-    highest_rank: int = 0
-    least_waited: float = math.inf
-
-
-@dataclass(slots=True)
-class ScorerSpread:
-    """One endpoint in one step. The times are the slowest rank's, since the others wait for it."""
-
-    count: int = 0
-    late: int = 0
-    usual: float = 0.0
-    busy: float = 0.0
-    if_together: float = 0.0
-    if_on_time: float = 0.0
-
-    def add(self, time: ScorerTime) -> None:
-        self.count += time.count
-        self.late += time.late
-        self.usual = time.usual
-        self.busy = max(self.busy, time.busy)
-        self.if_together = max(self.if_together, time.busy - time.serial)
-        self.if_on_time = max(self.if_on_time, time.busy - time.tail)
-
-
-@dataclass(slots=True)
-class Step:
-    ranks: int = 0
-    """Those that have finished it."""
-    total: float = 0.0
-    phases: dict[str, PhaseSpread] = field(default_factory=lambda: defaultdict(PhaseSpread))
-    scorers: dict[str, ScorerSpread] = field(default_factory=lambda: defaultdict(ScorerSpread))
-
-    @property
-    def seconds(self) -> float:
-        return self.total / self.ranks
 
 
 class _RankSums(dict[int, PhaseSums]):
@@ -120,12 +79,34 @@ class StepTimes:
         roles = self._interruptions.roles.get((attempt, step))
         return roles is not None and (self._interruptions.are_shared or not roles.isdisjoint((None, self._role)))
 
-    def add(self, digest: StepDigest) -> None:
+    def add(self, batch: Digests) -> None:
+        self._note_times(batch)
+        # Nearly every step is in one digest, and is counted as it stands.
+        is_plain, joined = np.ones(len(batch.records), bool), []
+        attempt, interrupted, begun = batch.attempt, self._interruptions.roles, self._segments
+        for row, digest in enumerate(batch.records):
+            if not digest.whole or digest.step is None or digest.rank in begun or (attempt, digest.step) in interrupted:
+                is_plain[row] = False
+                joined += self._add_segment(digest)
+        self._note_first_steps(batch, is_plain, joined)
+        self._add_finished(batch, is_plain)
+        if joined:
+            self._add_finished(Digests(joined), np.ones(len(joined), bool))
+
+    def _note_times(self, batch: Digests) -> None:
+        rows = np.flatnonzero(batch.in_steps)
+        steps = Groups(batch.steps[rows])
+        ends: list[tuple[int | None, float]] = list(in_rows(steps.keys, steps.max(batch.ends[rows])))
+        ends += [(None, end) for end in batch.ends[~batch.in_steps].tolist()]
+        for step, end in ends:
+            if end > self._ends.get((batch.attempt, step), 0.0):
+                self._ends[batch.attempt, step] = end
+        for cut in [digest for digest in batch.records if digest.finding]:
+            self.cut_at[cut.finding] = min(cut.time, self.cut_at.get(cut.finding, cut.time))
+
+    def _add_segment(self, digest: StepDigest) -> list[StepDigest]:
+        """Gives the step as one digest, if this finishes it."""
         step, attempt, rank = digest.step, digest.attempt, digest.rank
-        if digest.time > self._ends.get((attempt, step), 0.0):
-            self._ends[attempt, step] = digest.time
-        if digest.finding:
-            self.cut_at[digest.finding] = min(digest.time, self.cut_at.get(digest.finding, digest.time))
         if step is None:
             _add_up(self.startup[rank], [digest])
         elif self.is_interrupted(attempt, step):
@@ -139,53 +120,62 @@ class StepTimes:
                 segments = []
             segments.append(digest)
             if digest.whole:
-                self._add_finished(attempt, step, rank, segments)
-            else:
-                self._segments[rank] = segments
+                return [_joined(segments)]
+            self._segments[rank] = segments
+        return []
 
-    def _add_finished(self, attempt: int, number: int, rank: int, segments: list[StepDigest]) -> None:
-        phases: PhaseSums = defaultdict(Seconds)
-        _add_up(phases, segments)
-        key = attempt, number
-        if self._attempts.get(rank) != attempt:
-            self._attempts[rank] = attempt
-            self._first.add(key)
-        is_apart = key in self._first or key in self._interruptions.roles
-        sums = self._apart[key][rank] if is_apart else self._finished[rank]
-        step = self._steps[key]
-        own = waited = 0.0
-        for name, seconds in phases.items():
-            sums[name].add(seconds.own, seconds.waited)
-            if name == SHUTDOWN:
-                continue
-            own += seconds.own
-            waited += seconds.waited
-            spread = step.phases[name]
-            spread.own += seconds.own
-            spread.waited += seconds.waited
-            if seconds.waited < spread.least_waited:
-                spread.least_waited = seconds.waited
-            if seconds.own > spread.highest:
-                spread.second, spread.highest, spread.highest_rank = spread.highest, seconds.own, rank
-            elif seconds.own > spread.second:
-                spread.second = seconds.own
-        step.ranks += 1
-        step.total += own + waited
-        self.work.add(number, attempt, rank, own - (phases[IDLE].own if IDLE in phases else 0.0))
-        self.waited.add(number, attempt, rank, waited)
-        self.follows = segments[0].follows
-        self._add_requests(step, segments)
+    def _note_first_steps(self, batch: Digests, is_plain: Mask, joined: list[StepDigest]) -> None:
+        rows = np.flatnonzero(is_plain)
+        earliest = [batch.records[row] for row in rows[Groups(batch.ranks[rows]).first_rows]]
+        for digest in sorted([*earliest, *joined], key=lambda digest: digest.time):
+            if self._attempts.get(digest.rank) != batch.attempt:
+                self._attempts[digest.rank] = batch.attempt
+                self._first.add((batch.attempt, digest.step or 0))
 
-    def _add_requests(self, step: Step, segments: list[StepDigest]) -> None:
-        scorers: dict[str, ScorerTime] = {}
-        for segment in segments:
-            for each in segment.requests:
-                self.request_seconds[each.endpoint] += each.seconds
+    def _add_finished(self, batch: Digests, is_finished: Mask) -> None:
+        rows = np.flatnonzero(is_finished)
+        if not len(rows):
+            return
+        self._add_to_ranks(batch, is_finished)
+        times = batch.phases.where(is_finished[batch.phases.rows] & ~batch.phases.are(SHUTDOWN))
+        own, waited, idle = (
+            np.bincount(times.rows, seconds, len(is_finished))[rows].astype(float)
+            for seconds in (times.own, times.waited, times.own * times.are(IDLE))
+        )
+        where = batch.steps[rows], batch.attempt, batch.ranks[rows]
+        self.work.add_all(*where, own - idle)
+        self.waited.add_all(*where, waited)
+        by_step = Groups(batch.steps[rows])
+        steps = [self._steps[batch.attempt, number] for number in by_step.keys.tolist()]
+        for step, ranks, total in zip(steps, by_step.sizes.tolist(), by_step.sum(own + waited).tolist(), strict=True):
+            step.ranks += ranks
+            step.total += total
+        places = np.full(len(is_finished), -1)
+        places[rows] = by_step.numbers()
+        add_phases(steps, places[times.rows], batch.ranks[times.rows], times)
+        self._add_requests(batch, steps, places)
+        self.follows = batch.records[rows[-1]].follows
+
+    def _add_to_ranks(self, batch: Digests, is_finished: Mask) -> None:
+        is_apart = batch.are_in((*self._first, *self._interruptions.roles))
+        for row in np.flatnonzero(is_finished & is_apart):
+            digest = batch.records[row]
+            _add_up(self._apart[batch.attempt, digest.step or 0][digest.rank], [digest])
+        times = batch.phases.where((is_finished & ~is_apart)[batch.phases.rows])
+        groups = Groups(batch.ranks[times.rows] * len(times.names) + times.phases)
+        columns = *np.divmod(groups.keys, len(times.names) or 1), groups.sum(times.own), groups.sum(times.waited)
+        for rank, phase, own, waited in in_rows(*columns):
+            self._finished[rank][times.names[phase]].add(own, waited)
+
+    def _add_requests(self, batch: Digests, steps: list[Step], places: Ints) -> None:
+        """`places` has each digest's place in `steps`, or -1."""
+        for endpoint, parts in batch.requests.items():
+            finished = [pair for pair in zip(places[parts.rows].tolist(), parts.items, strict=True) if pair[0] >= 0]
+            if finished:
+                self.request_seconds[endpoint] += sum([each.seconds for _, each in finished])
+            for place, each in finished:
                 if each.scorer:
-                    before = scorers.get(each.endpoint)
-                    scorers[each.endpoint] = before.followed_by(each.scorer) if before else each.scorer
-        for endpoint, time in scorers.items():
-            step.scorers[endpoint].add(time)
+                    steps[place].scorers[endpoint].add(each.scorer)
 
     def finished_steps(self, has_failed: bool) -> int:
         """One that ran twice counts once. The step in which an attempt ended badly did not finish."""
@@ -280,10 +270,9 @@ class StepTimesByRole(dict[str, StepTimes]):
         for finding in filter(_interrupts, findings):
             roles.setdefault((finding.attempt, finding.step), set()).add(finding.role)
 
-    def add(self, digest: StepDigest) -> None:
-        if digest.idle or digest.follows:
+    def note_workers(self, batch: Digests) -> None:
+        if IDLE in batch.phases.names or batch.records[-1].follows:
             self._interruptions.are_shared = True
-        self[digest.rank_role].add(digest)
 
     def leader(self) -> str | None:
         """The role whose step is the job's: it counts the steps itself, and rests least. A controller never rests."""
@@ -307,6 +296,23 @@ def _add_up(sums: PhaseSums, digests: Iterable[StepDigest]) -> None:
             sums[time.phase or BETWEEN_PHASES].add(time.own, time.waited)
         if digest.idle:
             sums[IDLE].own += digest.idle
+
+
+def _joined(segments: list[StepDigest]) -> StepDigest:
+    """As far as the times of phases and requests go."""
+    phases: PhaseSums = defaultdict(Seconds)
+    _add_up(phases, segments)
+    requests: dict[str, RequestSummary] = {}
+    for later in (each for segment in segments for each in segment.requests):
+        before = requests.get(later.endpoint)
+        if before:
+            scorer = before.scorer or later.scorer
+            if before.scorer and later.scorer:
+                scorer = before.scorer.followed_by(later.scorer)
+            later = replace(later, seconds=before.seconds + later.seconds, scorer=scorer)
+        requests[later.endpoint] = later
+    times = tuple(PhaseTime(name, each.own, each.waited, 0.0) for name, each in phases.items())
+    return replace(segments[0], phases=times, folded=(), idle=0.0, requests=tuple(requests.values()))
 
 
 def _over_ranks(by_rank: Iterable[PhaseSums]) -> PhaseSums:

@@ -1,16 +1,19 @@
 """How fast a run trains and whether it learns. The report and `top` both feed this."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
 
 from grpo_trace.diagnosis.learning.progress import Progress, progress_of
 from grpo_trace.diagnosis.learning.series import Series
+from grpo_trace.ui.summary.batches import Batch, Digests, Rollouts
+from grpo_trace.ui.summary.columns import Groups, in_rows
 from grpo_trace.ui.summary.step_times import StepTimesByRole
 from grpo_trace_model.findings import Finding
-from grpo_trace_model.observation import Observation
+from grpo_trace_model.observation import RankObservation
 from grpo_trace_model.observations import StepDigest
 from grpo_trace_model.signals import EvaluationSeen, RolloutSeen
-
-KINDS = (RolloutSeen, EvaluationSeen, StepDigest)
 
 
 class Training:
@@ -18,10 +21,11 @@ class Training:
         self.steps = StepTimesByRole(findings)
         self._series = Series()
 
-    def observe(self, observation: Observation) -> None:
-        self._series.observe(observation)
-        if type(observation) is StepDigest:
-            self.steps.add(observation)
+    def subscribe(self, on_batch: Callable[[type[RankObservation], Callable[[Any], None]], None]) -> None:
+        on_batch(RolloutSeen, self._add_rollouts)
+        on_batch(StepDigest, self.steps.note_workers)
+        on_batch(StepDigest, self._add_digests)
+        on_batch(EvaluationSeen, self._add_evaluations)
 
     def progress(self) -> Progress:
         return progress_of(self._series)
@@ -29,3 +33,27 @@ class Training:
     def seconds_a_step(self) -> float | None:
         leader = self.steps.leader()
         return None if leader is None else self.steps[leader].seconds_a_step()
+
+    def _add_rollouts(self, batch: Rollouts) -> None:
+        totals, is_scored = np.zeros(len(batch.records)), np.zeros(len(batch.records), bool)
+        for rewards in batch.rewards.values():
+            counts = batch.counts[rewards.rows]
+            is_whole = (rewards.scores.lengths == counts) & (counts > 0)
+            totals += np.bincount(rewards.rows[is_whole], rewards.weighted[is_whole], len(totals))
+            is_scored[rewards.rows[is_whole]] = True
+        rows = np.flatnonzero(is_scored & np.isfinite(totals))
+        steps = Groups(batch.steps[rows])
+        counts_by_step = steps.sum(batch.counts[rows])
+        means = steps.sum(totals[rows]) / counts_by_step
+        for step, mean, count in in_rows(steps.keys, means, counts_by_step):
+            self._series.add_reward(batch.attempt, step, mean, count)
+
+    def _add_digests(self, batch: Digests) -> None:
+        self.steps[batch.role].add(batch)
+        if not self._series.has_rollouts and batch.rewards:
+            for digest in batch.records:
+                self._series.observe(digest)
+
+    def _add_evaluations(self, batch: Batch[EvaluationSeen]) -> None:
+        for evaluation in batch.records:
+            self._series.observe(evaluation)

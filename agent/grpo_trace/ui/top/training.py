@@ -9,7 +9,8 @@ from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.store.run import StoredNode
 from grpo_trace.store.segments import SegmentLines, reports_in
 from grpo_trace.store.skimming import skimming
-from grpo_trace.ui.summary.training import KINDS, Training
+from grpo_trace.ui.summary.batches import Batcher
+from grpo_trace.ui.summary.training import Training
 from grpo_trace_model.findings import Finding
 
 _NODES_READ = 4
@@ -29,7 +30,9 @@ class TrainingFollower:
         self._training = Training()
         self._lines: dict[Path, SegmentLines] = {}
         """The segment that each node's folder has been read up to."""
-        self._decode = skimming(KINDS)
+        self._batcher = Batcher()
+        self._training.subscribe(self._batcher.on)
+        self._decode = skimming(self._batcher.pending)
 
     def read(self, nodes: Sequence[StoredNode], findings: Sequence[Finding]) -> TrainingFigures:
         self._training.steps.note(findings)
@@ -37,6 +40,7 @@ class TrainingFollower:
             if node.folder in self._lines or len(self._lines) < _NODES_READ:
                 with contextlib.suppress(OSError):  # the job may be clearing its output folder
                     self._read_node(node)
+                self._batcher.flush()
         sampled = _NODES_READ if len(nodes) > _NODES_READ else None
         return TrainingFigures(self._training.progress(), self._training.seconds_a_step(), sampled)
 
@@ -50,7 +54,8 @@ class TrainingFollower:
             # The follower of the ranks tells of damage.
             for report in reports_in(lines.read(_ignore), _ignore, _ignore, self._decode):
                 for observation in node.align(report).observations:
-                    self._training.observe(observation)
+                    self._batcher.pending[type(observation)].append(observation)
+                self._batcher.flush_if_full()
 
 
 def _ignore(*_: object) -> None:
