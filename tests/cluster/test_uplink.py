@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -96,3 +97,16 @@ def test_without_a_hub_the_culprits_node_and_node_ranks_0_and_1_send(cut_off, no
 @pytest.mark.parametrize(("rank", "sends"), [(0, True), (2, False), (4, True)])
 def test_without_a_hub_or_node_ranks_the_nodes_of_the_first_and_the_last_rank_send(cut_off, rank, sends):
     assert cut_off(None, rank) == ["opened"] * sends
+
+
+def test_under_restarts_a_node_that_was_alone_at_its_hub_still_ends_a_job_that_hangs_without_it(node):
+    uplink, welcomed = node
+    uplink.place(Placement("127.0.0.1:29500", nodes=2, node_rank=1))
+    welcomed()
+    uplink.flush(is_last=False)
+    uplink.end_flush()  # it gets no answer
+    start, *rank = start_of(1, world_size=2, stall_after=3, kill=True)
+    uplink.report(Report("a", 0, 0, (replace(start, restarts=1), *rank)))
+    now = time.monotonic() + 200
+    uplink.report(Report("a", 1, now, (Doing().heartbeat(now, 0, 200, 1), Doing().evidence(now, 0, 200))))
+    wait_for(lambda: uplink.report(Report("a", 2, now, ())) or uplink._local.job.is_being_killed, "the kill")

@@ -159,7 +159,9 @@ class Uplink:
             return
         job = self._local.job
         job.hub_lost = self.outage.lost if self.outage and not self._is_alone else None
-        job.restarts.last_hub = LastHub(self._state.nodes, job.hub_lost.time) if job.hub_lost else LastHub()
+        job.restarts.last_hub = LastHub()
+        if job.hub_lost and self._state.alignment:  # we may have been the first at a new hub, and heard of no other
+            job.restarts.last_hub = LastHub(max(self._state.nodes, 2), job.hub_lost.time)
         self._apply(self._local.judge(self._node, now, self._state.alignment))
         self._send_alarms()
 

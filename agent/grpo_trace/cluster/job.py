@@ -188,7 +188,7 @@ class HostedJob:
         update = hub_protocol.Update(
             reply,
             expects=self.hub.expects(member.name),
-            nodes=len(self.members),
+            nodes=max(len(self.members), self._returning),
             host=self._host.name if self._host else "",
             sends_alarms=member is self._sender and not self.sinks.sends_webhooks,
             attempts=tuple(attempts.items()),
