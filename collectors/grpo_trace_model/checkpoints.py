@@ -27,7 +27,9 @@ class Identity(Record, frozen=True):
     """The checkpoint that the user told it to resume from, if any."""
 
 
-class Checkpoint(Record, frozen=True):
+class Checkpoint(Record, frozen=True, omit_defaults=False):
+    """The probe reads its JSON too, and knows no defaults."""
+
     path: str
     step: Int64 | None = None
     """The last step whose update it holds."""
@@ -86,6 +88,19 @@ class Began(Record, frozen=True):
     training: str
 
 
+class Resuming(Record, frozen=True):
+    """A process is about to load the checkpoint that it was handed."""
+
+    time: Time
+    checkpoint: Checkpoint
+    earlier: Checkpoint | None = None
+    """The good one before it, if `--resume` has found them in another run."""
+
+
+class ResumeBegan(ProcessObservation, frozen=True, kw_only=True, tag="ResumeBegan"):
+    resuming: Resuming
+
+
 class CheckpointWritten(ProcessObservation, frozen=True, kw_only=True, tag="CheckpointWritten"):
     written: Written
 
@@ -103,5 +118,5 @@ class CheckpointLost(Observation, frozen=True, kw_only=True, tag="CheckpointLost
     """Of a loop's file, whose path may hold the next one by now."""
 
 
-Event = Written | Began
-AnyOfCheckpoints = CheckpointWritten | TrainingBegan | CheckpointLost
+Event = Written | Began | Resuming
+AnyOfCheckpoints = CheckpointWritten | TrainingBegan | CheckpointLost | ResumeBegan

@@ -237,6 +237,8 @@ class Facts(Record, frozen=True):
     """It starts a node of a cluster, and is no job."""
     has_background_work: bool | None = None
     """One of its remote calls has left a thread or a task behind."""
+    has_loaded_state: bool | None = None
+    """A user's own loop has loaded what looks like a checkpoint, and not the one that it was handed."""
 
     def merged_with(self, later: "Facts") -> "Facts":
         fields = asdict(self)

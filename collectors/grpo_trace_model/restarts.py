@@ -27,6 +27,7 @@ Refusal = Literal[
     "hub_lost",
     "not_ended",
     "checkpoint_unseen",
+    "cannot_resume",
 ]
 
 
@@ -50,6 +51,8 @@ class Restart(Record, frozen=True, omit_defaults=False):
     refusal: Refusal | None = None
     nodes: tuple[str, ...] = ()
     """Those that the refusal is about."""
+    unloadable: str = ""
+    """The path of a newer checkpoint, which is passed over because the last attempt failed to load it."""
 
 
 class Resumption(Record, frozen=True, omit_defaults=False):

@@ -6,6 +6,7 @@ import os
 import sys
 
 from grpo_trace_probe import calls, events, exits, guards, imports, journal, stack_access, user_api
+from grpo_trace_probe.checkpoints import HANDED_OVER
 from grpo_trace_probe.error_boundary import attempt
 from grpo_trace_probe.training import TRAINING
 
@@ -31,6 +32,14 @@ def start(journals: str, is_asleep: bool) -> None:
     attempt("sys:excepthook", exits.watch)
     attempt("sys", user_api.install)
     attempt("importlib", imports.watch)
+    if not is_asleep and HANDED_OVER in os.environ:
+        attempt("checkpoints of a user's own loop", _begin_own_loop)
+
+
+def _begin_own_loop() -> None:
+    from grpo_trace_probe.checkpoints import own_loops
+
+    own_loops.process_begins()
 
 
 def _forked() -> None:

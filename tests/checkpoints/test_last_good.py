@@ -3,7 +3,6 @@
 import pytest
 from msgspec.structs import replace
 
-from grpo_trace.diagnosis import checkpoints
 from grpo_trace.i18n import rendered
 from grpo_trace.privacy.outbound import Outbound
 from grpo_trace_model import observations as seen
@@ -62,8 +61,8 @@ class Saving(Training):
 
     @property
     def good(self):
-        checkpoint = checkpoints.last_good(self.diagnosis.job)
-        return checkpoint and checkpoint.path
+        save = self.diagnosis.job.checkpoints.last_good()
+        return save and save.path
 
 
 def test_a_stall_names_the_checkpoint_its_flags_and_the_work_that_is_lost():
@@ -140,7 +139,7 @@ def test_each_training_of_a_script_has_its_own():
     job.observe(TrainingBegan(time=job.now, pid=pid_of(0), training="second"))
     assert job.good is None
     job.steps(2).save().steps(1, RUINS).save()
-    points = checkpoints.resume_points(job.diagnosis.job)
+    points = job.diagnosis.job.checkpoints.resume_points()
     assert [(each.training, each.step) for each in points] == [("first", 5), ("second", 7)]
 
 

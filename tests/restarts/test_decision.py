@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from grpo_trace.diagnosis.hub import Hub
 from grpo_trace.diagnosis.restarts.state import LastHub
 from grpo_trace_model import observations as seen
-from grpo_trace_model.checkpoints import Checkpoint, CheckpointLost, CheckpointWritten, Written
+from grpo_trace_model.checkpoints import Checkpoint, CheckpointLost, CheckpointWritten, ResumeBegan, Resuming, Written
 from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.host import Host
 from grpo_trace_model.journal import Raised
@@ -92,6 +92,11 @@ class Cluster:
         self.now += 1
         written = Written(self.now, Checkpoint(f"/out/{step}", step, way="variable"))
         self.send("node-0", CheckpointWritten(time=self.now, pid=100 + self.attempt, written=written))
+
+    def load(self, checkpoint=None, earlier=None):
+        """As a rank tells it after a restart."""
+        resuming = Resuming(self.now, checkpoint or self.job.restarts.history[-1].checkpoint, earlier)
+        self.send("node-0", ResumeBegan(time=self.now, pid=100 + self.attempt, resuming=resuming))
 
     def die(self, step, error=None, code=-signal.SIGKILL, node="node-0", exit_code=1):
         self.now += 10
@@ -272,6 +277,64 @@ def test_a_new_hub_that_knows_no_checkpoint_resumes_from_the_last_restarts():
     cluster.replace_the_hub()
     cluster.die(step=8)
     assert cluster.order.plan.restart.checkpoint.step == 5
+
+
+def after_failed_starts(errors, saves=(5, 10, 15)):
+    """The step from which each start went on, and at the end the refusal, if any."""
+    cluster, chosen = Cluster(restarts=(9,)), []
+    for step in saves:
+        cluster.save(step)
+    cluster.die(step=17)
+    for error in errors:
+        cluster.restart()
+        cluster.load()
+        cluster.die(step=None, error=error)
+        chosen.append(cluster.refusal or cluster.order.plan.restart.checkpoint.step)
+    return chosen
+
+
+@pytest.mark.parametrize(
+    ("errors", "chosen"),
+    [
+        (["SafetensorError"], [10]),
+        (["KeyError", "KeyError"], [15, 10]),  # it may have been chance
+        (["SafetensorError", "SafetensorError"], [10, "repeats"]),  # so it may be the base model
+        (["KeyError"] * 3, [15, 10, "repeats"]),
+    ],
+)
+def test_a_checkpoint_that_fails_to_load_gives_way_to_the_one_before_but_to_no_earlier_one(errors, chosen):
+    assert after_failed_starts(errors) == chosen
+
+
+def test_the_only_checkpoint_is_not_given_up_for_a_new_beginning():
+    assert after_failed_starts(["SafetensorError"] * 2, saves=(5,)) == [5, "repeats"]
+
+
+def test_an_error_in_training_says_nothing_of_the_checkpoint_that_was_loaded():
+    cluster = Cluster()
+    for step in (5, 10):
+        cluster.save(step)
+    cluster.die(step=12)
+    cluster.restart()
+    cluster.load()
+    cluster.die(step=11, error="UnpicklingError")
+    assert cluster.order.plan.restart.checkpoint.step == 10
+
+
+@pytest.mark.parametrize(("error", "outcome"), [("ValueError", "cannot_help"), ("OSError", 10), ("UnpicklingError", 5)])
+def test_a_first_start_from_an_earlier_runs_checkpoint(error, outcome):
+    cluster = Cluster()
+    cluster.load(*(Checkpoint(f"/out/{step}", step, way="variable") for step in (10, 5)))
+    cluster.die(step=None, error=error)
+    assert (cluster.refusal or cluster.order.plan.restart.checkpoint.step) == outcome
+
+
+def test_a_training_that_cannot_resume_from_its_checkpoint_is_not_begun_again_over_it():
+    cluster = Cluster()
+    written = Written(cluster.now, Checkpoint("/out/5", 5, has_optimizer=False, training="one", way="argument"))
+    cluster.send("node-0", CheckpointWritten(time=cluster.now, pid=100, written=written))
+    cluster.die(step=7)
+    assert cluster.refusal == "cannot_resume"
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP
+from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP, UNLOADABLE
 from grpo_trace.sources.run_settings import Settings
 from grpo_trace.store import checkpoint_log
 from grpo_trace.store.checkpoint_log import Line, OnDisk, Owner
@@ -35,8 +35,8 @@ class CheckpointRecords:
             self._add(alignment, observation=observation)
 
     def add_finding(self, finding: Finding, alignment: Alignment | None) -> None:
-        if FIRST_BAD_STEP in finding.evidence:
-            self._add(alignment, finding=replace(finding, evidence={FIRST_BAD_STEP: finding.evidence[FIRST_BAD_STEP]}))
+        if evidence := {key: finding.evidence[key] for key in (FIRST_BAD_STEP, UNLOADABLE) if key in finding.evidence}:
+            self._add(alignment, finding=replace(finding, evidence=evidence))
 
     def add_contents(self, path: str, contents: Contents, alignment: Alignment | None) -> None:
         time = self._settings.clock() + (alignment.clock_offset if alignment else 0.0)

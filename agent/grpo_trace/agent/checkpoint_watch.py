@@ -8,7 +8,7 @@ from functools import partial
 
 from grpo_trace.store.writer import Writer
 from grpo_trace_collectors import checkpoint_files
-from grpo_trace_model.checkpoints import CheckpointLost, CheckpointWritten, Contents
+from grpo_trace_model.checkpoints import CheckpointLost, CheckpointWritten, Contents, ResumeBegan
 from grpo_trace_model.observation import Observation
 from grpo_trace_model.observations import ProcessEnded
 
@@ -43,9 +43,9 @@ class CheckpointWatch:
 
     def note(self, observation: Observation) -> None:
         if isinstance(observation, CheckpointWritten):
-            self._looks = self._looks or Writer(_LOOKS_HELD, lambda _: None)
-            self._looks.submit(partial(self._add, observation.written.checkpoint.path, observation.written.file_id))
-            self._next_look = time.monotonic() + _SETTLE_SECONDS
+            self._submit(partial(self._add, observation.written.checkpoint.path, observation.written.file_id))
+        elif isinstance(observation, ResumeBegan) and observation.resuming.earlier:
+            self._submit(partial(self._add, observation.resuming.earlier.path, 0))
         elif isinstance(observation, ProcessEnded):
             self._has_lost_a_process = True
 
@@ -61,6 +61,11 @@ class CheckpointWatch:
             deadline = time.monotonic() + _FLUSH_SECONDS
             while not self._looks.is_idle and time.monotonic() < deadline:
                 time.sleep(0.01)
+
+    def _submit(self, work: Callable[[], None]) -> None:
+        self._looks = self._looks or Writer(_LOOKS_HELD, lambda _: None)
+        self._looks.submit(work)
+        self._next_look = time.monotonic() + _SETTLE_SECONDS
 
     def _add(self, path: str, file_id: int) -> None:
         self._watched.pop(path, None)

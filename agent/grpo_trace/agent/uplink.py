@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from grpo_trace.agent.checkpoint_offer import CheckpointOffer
 from grpo_trace.agent.hub_host import HubHost, hub_address
 from grpo_trace.agent.hub_state import HubState
 from grpo_trace.agent.local_diagnosis import LocalDiagnosis
@@ -45,6 +46,7 @@ class Uplink:
         self.backlog = Backlog()
         self.outage: Outage | None = None
         self._local = LocalDiagnosis(self._settings.job)
+        self._offer = CheckpointOffer(runtime)
         self._hub_host: HubHost | None = None
         self._link: HubLink | None = None
         self._connection: Connection | None = None
@@ -114,6 +116,7 @@ class Uplink:
             self._judge(report.time)
         if self._state.alignment:
             self._local.hub.roots.discard()
+        self._offer.update(self._local.job.checkpoints)
 
     def tick(self, now: float) -> None:
         while self._link and not self._link.events.empty():

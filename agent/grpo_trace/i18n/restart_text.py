@@ -22,13 +22,15 @@ def describe_restart(restart: Restart) -> str:
 
 
 def _resumption(restart: Restart) -> list[Message]:
-    heading = Message("restart.made", {"number": restart.number, "most": restart.most, "cause": restart.cause})
+    heading = [Message("restart.made", {"number": restart.number, "most": restart.most, "cause": restart.cause})]
+    if restart.unloadable:
+        heading.append(Message("checkpoint.unloadable", {"path": restart.unloadable}))
     checkpoint = restart.checkpoint
     if checkpoint is None:
-        return [heading, Message("restart.from_the_start")]
+        return [*heading, Message("restart.from_the_start")]
     if checkpoint.step is None:
-        return [heading, Message("restart.from_path", {"path": checkpoint.path})]
-    return [heading, Message("restart.from_step", {"path": checkpoint.path, "step": checkpoint.step})]
+        return [*heading, Message("restart.from_path", {"path": checkpoint.path})]
+    return [*heading, Message("restart.from_step", {"path": checkpoint.path, "step": checkpoint.step})]
 
 
 def _refusal(restart: Restart) -> list[Message]:

@@ -183,7 +183,7 @@ _FIELDS: dict[Rule, str] = {
     _listed_frame: "stack callers frames site hot",
     _given_name: """phase outer_phase after until thread description logger ThreadStack.name Task.name
         actor.thread.name actor.thread_of.name mark.inside.name Worker.name actor_name""",
-    _paths: "path files checkpoint last_good_checkpoint moved_to OpenCall.lock",
+    _paths: "path files checkpoint last_good_checkpoint unloadable moved_to OpenCall.lock",
     _resume_flags: "resume Checkpoint.flags",
     _role: "rank_role Finding.role Facts.role Lag.role role.*.role",
     _run_name: "NodeStarted.name Description.name",

@@ -6,6 +6,8 @@ HANDED_OVER = "GRPO_TRACE_CHECKPOINTS"
 """Only the supervisor sets it. Without it the probe changes no argument of a trainer."""
 RESUME_FROM = "GRPO_TRACE_RESUME_FROM"
 """For a user's own loop."""
+LAST_GOOD_FILE = "last-good-checkpoint.json"
+"""Among the journals. The agent keeps it for an own loop, and only under those options."""
 
 
 def file_id(path: str) -> int:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from _thread import get_native_id
+from contextlib import suppress
 from time import monotonic
 
 from grpo_trace_probe import events
-from grpo_trace_probe.checkpoints import choice, file_id
+from grpo_trace_probe.checkpoints import HANDED_OVER, LAST_GOOD_FILE, RESUME_FROM, choice, file_id
 from grpo_trace_probe.training import TRAINING
 
 TYPE_CHECKING = False
@@ -21,12 +22,45 @@ _MOST_ITEMS, _DEEPEST = 64, 2
 _names_its_own = False
 
 
+def process_begins() -> None:
+    if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0":
+        _take_the_newest()
+    for point in choice.handed_over() if RESUME_FROM in os.environ else ():
+        if point["way"] == "variable" and point["path"] == os.environ[RESUME_FROM]:
+            earlier = point.get("earlier") and _as_handed(point["earlier"])
+            events.write("Resuming", time=monotonic(), checkpoint=_as_handed(point), earlier=earlier)
+
+
+def _take_the_newest() -> None:
+    """torchrun gives each attempt the environment of its first, and going back there would overwrite later saves.
+
+    The first rank to come decides for all. Ranks on several nodes could not agree, so they keep what they have.
+    """
+    if os.environ.get("WORLD_SIZE") != os.environ.get("LOCAL_WORLD_SIZE"):
+        return
+    journals, offered = os.environ["GRPO_TRACE_JOURNALS"], "null"
+    with suppress(OSError), open(f"{journals}/{LAST_GOOD_FILE}", encoding="utf-8") as file:
+        offered = file.read()
+    logs = os.environ.get("TORCHELASTIC_ERROR_FILE", "").rsplit("/", 2)[0]
+    attempt = choice.digest(logs, os.environ["TORCHELASTIC_RESTART_COUNT"], os.environ.get(HANDED_OVER))
+    decision = f"{journals}/checkpoint-{attempt}.newest"
+    with suppress(FileExistsError):
+        os.symlink(offered, decision)
+    if (decided := os.readlink(decision)) != "null":
+        import json
+
+        point = json.loads(decided)
+        others = [each for each in choice.handed_over() if each["way"] != "variable"]
+        os.environ.update({RESUME_FROM: point["path"], HANDED_OVER: json.dumps([point, *others])})
+
+
 def named(path: str, step: object) -> None:
     """By `sys.grpo_trace_checkpoint`. From then on, only what the loop names counts."""
     global _names_its_own
     _names_its_own = True
     given = step if isinstance(step, int) else None
-    _write(path, _steps_done() if TRAINING.step else given, None)
+    checkpoint = _described(path, _steps_done() if TRAINING.step else given, None)
+    events.write("Written", time=monotonic(), checkpoint=checkpoint)
 
 
 def saved(state: object, path: str) -> None:
@@ -46,13 +80,17 @@ def saved(state: object, path: str) -> None:
         Check(weights).report({**written, "stands_alone": stands_alone})
 
 
-def loaded(path: str) -> None:
+def loaded(state: object, path: str) -> None:
     """A loop that loads the checkpoint that it was handed counts its steps on from there."""
     for point in choice.handed_over():
         is_within = (os.path.abspath(path) + "/").startswith(point["path"] + "/")
         if point["way"] == "variable" and is_within and not TRAINING.resumed_at:
             TRAINING.resumed_at = point["step"] or 0
-            _write(point["path"], point["step"], point["has_optimizer"], is_resumed=True)
+            events.write("Written", time=monotonic(), checkpoint=_as_handed(point), is_resumed=True)
+        elif point["way"] == "variable" and not is_within:
+            is_beside_it = os.path.dirname(os.path.abspath(path)) == os.path.dirname(point["path"])
+            if is_beside_it or set(_parts_of(state, _DEEPEST)) - {"model"}:
+                events.facts(has_loaded_state=True)
 
 
 def _steps_done() -> int:
@@ -64,8 +102,8 @@ def _described(path: str, step: int | None, has_optimizer: bool | None) -> dict[
     return {"path": os.path.abspath(path), "step": step, "has_optimizer": has_optimizer, "way": "variable"}
 
 
-def _write(path: str, step: int | None, has_optimizer: bool | None, **more: object) -> None:
-    events.write("Written", time=monotonic(), checkpoint=_described(path, step, has_optimizer), **more)
+def _as_handed(point: choice.Point) -> dict[str, object]:
+    return _described(point["path"], point["step"], point["has_optimizer"])
 
 
 def _is_model(state: object) -> bool:

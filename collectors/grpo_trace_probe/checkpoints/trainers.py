@@ -48,9 +48,17 @@ class Plan:
         if point and changes:
             what = "this training was finished before; loading" if self.is_finished else "resuming from"
             _say(f"{what} {point['path']} (step {point['step']})")
+            self._tell_of_the_resume(point)
         elif choice.handed_over():
             _say("no checkpoint with this training's model, dataset and folder can be resumed, so it starts as given")
         return changes
+
+    def _tell_of_the_resume(self, point: choice.Point) -> None:
+        def described(each: choice.Point, is_final: bool) -> dict[str, object]:
+            return self._described(each["path"], each["step"], each["has_optimizer"] is not False, is_final)
+
+        earlier = point.get("earlier") and described(point["earlier"], False)
+        events.write("Resuming", time=monotonic(), checkpoint=described(point, self.is_finished), earlier=earlier)
 
     def rotates(self, keeps: object, every: object) -> None:
         if isinstance(keeps, int) and keeps > 0:

@@ -8,7 +8,8 @@ import torch
 model = torch.nn.Linear(2, 2)
 optimizer = torch.optim.Adam(model.parameters())
 done = 0
-if path := os.environ.get("GRPO_TRACE_RESUME_FROM"):
+path = os.environ.get("GRPO_TRACE_RESUME_FROM")
+if path and not os.environ.get("IGNORES_THE_PATH"):
     state = torch.load(path)
     model.load_state_dict(state["model"])
     optimizer.load_state_dict(state["optimizer"])

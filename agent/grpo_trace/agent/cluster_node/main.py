@@ -38,6 +38,13 @@ _LAST_AGENTS_SECONDS = 20.0
 _SWEEP_SECONDS = 60.0
 
 
+def _loop_of(command: Runtime | None) -> str:
+    """`--resume` knows a user's own loop by its driver's command, and not by the node's."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # it may be of another release
+        return command.settings.loop if command else ""
+    return ""
+
+
 def main(folder: str, starters_folder: str, starter: str) -> None:
     limit_blas_threads()
     runtime, endpoints = Runtime(Path(folder)), Endpoints(**json.load(sys.stdin))
@@ -146,6 +153,7 @@ class NodeSupervisor:
             lacks_parent=False,
             cluster_job=name,
             cluster_run=run_name,
+            loop=_loop_of(command),
         )
         with contextlib.suppress(OSError):  # in the command's own run, it is the same node and not a second one
             if command and command.settings.run_dir == settings.run_dir:

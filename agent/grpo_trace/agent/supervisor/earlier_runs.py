@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from grpo_trace.diagnosis.checkpoints.save import Save
-from grpo_trace.diagnosis.checkpoints.state import CheckpointState
+from grpo_trace.diagnosis.checkpoints.save import Save, preferred
+from grpo_trace.diagnosis.checkpoints.state import UNLOADABLE, CheckpointState
 from grpo_trace.store import checkpoint_log, layout
 from grpo_trace.store.checkpoint_log import Line, OnDisk, Owner
 from grpo_trace_collectors import checkpoint_files
@@ -26,6 +26,8 @@ class _Run:
     owner: Owner
     state: CheckpointState
     on_disk: list[OnDisk]
+    failed_loads: list[tuple[float, str]]
+    """When, and of which path."""
 
     @property
     def last_save(self) -> float:
@@ -48,21 +50,32 @@ def find(run_dir: Path, name: str, loop: str) -> Found:
     writers = {save.path: save for save, _ in reversed(saves) if not save.first.is_resumed}
     # A run that resumed from a checkpoint may have shown it to be unfit.
     unfit = {s.path: s.time for s, run in reversed(saves) if s.first.is_resumed and run.state.is_unfit(s)}
-    chosen: dict[str, tuple[Save, _Run]] = {}
+    loaded = {save.path: save.time for save, _ in reversed(saves) if save.first.is_resumed}
+    unloadable = {path: time for time, path in sorted(failure for run in runs for failure in run.failed_loads)}
+    good: defaultdict[str, list[Save]] = defaultdict(list)
     passed_over: dict[str, tuple[str, str]] = {}
     for save, run in saves:
         is_ours = run.owner.name == name and bool(save.training or run.owner.command == loop)
         is_current = writers.get(save.path, save) is save or save.path not in save.files  # or a folder of many
-        if not is_ours or not is_current or save.training in chosen:
+        newer = good[save.training]
+        if not is_ours or not is_current or len(newer) > 1 or any(each.path == save.path for each in newer):
             continue
-        if flaw := _flaw(save, run, unfit.get(save.path, 0.0) > save.time):
+        if not (flaw := _flaw(save, run, unfit.get(save.path, 0.0) > save.time)):
+            save.is_unloadable = unloadable.get(save.path, 0.0) > max(save.time, loaded.get(save.path, 0.0))
+            newer.append(save)
+        elif not newer:
             passed_over.setdefault(save.training, (save.path, flaw))
-        else:
-            chosen[save.training] = save, run
-    in_order = sorted(chosen.values(), key=lambda pair: (-pair[1].last_save, pair[0].time))
-    source = "named_run" if name else "run"
-    points = [{**msgspec.to_builtins(save.checkpoint), "from": source} for save, _ in in_order]
-    return Found(points, list(passed_over.values()))
+    run_of, points = dict(saves), {}
+    for training, candidates in good.items():
+        if (chosen := preferred(candidates)) is None:
+            continue
+        points[chosen] = {**msgspec.to_builtins(chosen.checkpoint), "from": "named_run" if name else "run"}
+        if chosen is not candidates[0]:
+            passed_over[training] = candidates[0].path, "the job has failed to start from it"
+        elif candidates[1:] and not candidates[1].is_unloadable:
+            points[chosen]["earlier"] = msgspec.to_builtins(candidates[1].checkpoint)
+    in_order = sorted(points, key=lambda save: (-run_of[save].last_save, save.time))
+    return Found([points[save] for save in in_order], list(passed_over.values()))
 
 
 def _flaw(save: Save, run: _Run, was_unfit_later: bool) -> str:
@@ -100,4 +113,6 @@ def _runs(run_dir: Path) -> list[_Run]:
 def _run_of(lines: list[tuple[str, Line]]) -> _Run:
     events = ((node, event) for node, line in lines if (event := line.observation or line.finding))
     on_disk = [line.on_disk for _, line in lines if line.on_disk]
-    return _Run(lines[-1][1].owner, CheckpointState.replayed(events), on_disk)
+    findings = (line.finding for _, line in lines if line.finding and line.finding.status == "open")
+    failed_loads = [(each.time, str(each.evidence[UNLOADABLE])) for each in findings if UNLOADABLE in each.evidence]
+    return _Run(lines[-1][1].owner, CheckpointState.replayed(events), on_disk, failed_loads)

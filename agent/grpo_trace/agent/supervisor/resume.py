@@ -17,16 +17,8 @@ Environment = dict[bytes, bytes]
 Point = Mapping[str, Any]
 """A `Checkpoint`, as its JSON has it."""
 
-_DEFAULTS: Point = {
-    "step": None,
-    "has_optimizer": None,
-    "training": "",
-    "way": "unknown",
-    "is_final": False,
-    "identity": {},
-}
 # A variable holds 128 KiB.
-_MOST_POINTS = 64
+_MOST_POINTS = 48
 _MOST_TOLD = 3
 _OF_THE_SOURCE = re.compile(r"model|data(?!.*(worker|parallel))|config", re.IGNORECASE)
 _OF_THE_JOB = re.compile(rf"{_OF_THE_SOURCE.pattern}|(?<![a-z])out|(save|ckpt|checkpoint)s?([-_](dir|path|to))?$", re.I)
@@ -38,6 +30,9 @@ _LONGEST_SCRIPT = 1 << 20
 
 def at_launch(environment: Environment, options: Options, run_dir: Path, loop: str) -> None:
     """Without `--resume` the job gets no checkpoint, whatever its environment holds."""
+    if not (options.resume or options.restarts):
+        environment.pop(HANDED_OVER.encode(), None)
+        return
     points: list[Point] = []
     if options.resume:
         from grpo_trace.agent.supervisor import earlier_runs  # Other runs are spared msgspec and the diagnosis.
@@ -49,7 +44,7 @@ def at_launch(environment: Environment, options: Options, run_dir: Path, loop: s
         if not points:
             say("no earlier run of this job has a good checkpoint, so it starts from the beginning")
         for point in points:
-            if point.get("way") == "variable":
+            if point["way"] == "variable":
                 say(f"{RESUME_FROM} is {point['path']}")
     _set(environment, (), points)
 
@@ -100,18 +95,16 @@ def hand_over(environment: Environment, points: Sequence[Point]) -> None:
 
 
 def _set(environment: Environment, points: Sequence[Point], earlier: Sequence[Point]) -> None:
-    known = {point.get("training", "") for point in points}
+    known = {point["training"] for point in points}
     own = [{**point, "from": "attempt"} for point in points]
-    others = [point for point in earlier if point.get("training", "") not in known]
+    others = [point for point in earlier if point["training"] not in known]
     handed = [_for_the_probe(point) for point in (*own, *others)][:_MOST_POINTS]
-    environment.pop(HANDED_OVER.encode(), None)
-    if handed:
-        environment[HANDED_OVER.encode()] = json.dumps(handed).encode()
+    environment[HANDED_OVER.encode()] = json.dumps(handed).encode()
     # Whether a trainer's checkpoint of an earlier run is this job's is known only once that trainer has started.
-    loops = [point for point in others if point.get("way") == "variable"]
+    loops = [point for point in others if point["way"] == "variable"]
     if path := next((point["path"] for point in (*reversed(own), *loops)), None):
         environment[RESUME_FROM.encode()] = os.fsencode(path)
 
 
 def _for_the_probe(point: Point) -> dict[str, Any]:
-    return {**_DEFAULTS, **point, "flags": bool(point.get("flags")), "claim": os.urandom(6).hex()}
+    return {**point, "flags": bool(point["flags"]), "claim": os.urandom(6).hex()}

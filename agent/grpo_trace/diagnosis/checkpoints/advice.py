@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
+from grpo_trace.diagnosis.checkpoints.loading import failed_to_load, not_resumed
 from grpo_trace.diagnosis.checkpoints.save import Save
-from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP, CheckpointState
+from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP, UNLOADABLE, CheckpointState
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace_model.checkpoints import Checkpoint, Way
@@ -29,7 +30,7 @@ def with_checkpoints(job: JobState, verdicts: Iterable[Verdict]) -> list[Verdict
     told = [_told(job, each, min(sure, _first_bad_step(each))) if _needs_one(job, each) else each for each in verdicts]
     if damage and not job.ended:
         told += _at_risk(state, min(damage, key=lambda each: (each.severity == "info", _first_bad_step(each))))
-    return [*told, *_resumed_from_unfit(state)]
+    return [*told, *_resumed_from_unfit(state), *not_resumed(job)]
 
 
 def described(checkpoint: Checkpoint, lost_steps: int | None, lost_seconds: float | None) -> dict[str, Any]:
@@ -59,6 +60,8 @@ def names_another_checkpoint(old: Finding, new: Finding) -> bool:
     """A job that trains on after a harmless NaN saves many more, and none of them is news."""
     if old.evidence.get(FIRST_BAD_STEP) != new.evidence.get(FIRST_BAD_STEP):
         return new.kind == "numerics"  # The date of a collapse wavers with each new step, and the first one stands.
+    if old.evidence.get(UNLOADABLE) != new.evidence.get(UNLOADABLE):
+        return True
     is_needed = new.kind in ("stall", "crash") or FIRST_BAD_STEP in new.evidence
     has_changed = old.evidence.get("last_good_checkpoint") != new.evidence.get("last_good_checkpoint")
     return is_needed and has_changed and (new.is_alarm or new.kind == "crash")
@@ -79,7 +82,8 @@ def _needs_one(job: JobState, verdict: Verdict) -> bool:
 
 def _told(job: JobState, verdict: Verdict, before: float) -> Verdict:
     state = job.checkpoints
-    save = state.last_good(before)
+    failed = failed_to_load(job, verdict)
+    save = state.last_good(before, failed)
     evidence = {**verdict.evidence, "last_good_checkpoint": save.path if save else None}
     advice: tuple[Message, ...] = ()
     if save:
@@ -88,10 +92,25 @@ def _told(job: JobState, verdict: Verdict, before: float) -> Verdict:
         advice = (*_resume_from(save.checkpoint, steps, seconds), *_warnings(state, save, before))
     elif state.is_followed or FIRST_BAD_STEP in verdict.evidence:
         advice = (_none_left(job, before),)
+    if failed:
+        evidence[UNLOADABLE] = failed.path
+        advice = _after_failing_to_load(state, failed, save, advice)
+    elif state.handed and state.is_first_stint and not verdict.step:
+        evidence["is_first_start"] = True
     if not _is_advised(job, verdict):
         advice = ()
     wording = msgspec.structs.replace(verdict.wording, advice=(*verdict.wording.advice, *advice))
     return replace(verdict, wording=wording, evidence=evidence)
+
+
+def _after_failing_to_load(
+    state: CheckpointState, failed: Save, chosen: Save | None, advice: tuple[Message, ...]
+) -> tuple[Message, ...]:
+    if any(save.is_unloadable and save is not failed for save in state.good()[:2]):
+        return message("checkpoint.neither_loads"), *advice
+    if chosen is failed:
+        return (message("checkpoint.only_unloadable", path=failed.path),)
+    return message("checkpoint.unloadable", path=failed.path), *advice
 
 
 def _is_advised(job: JobState, verdict: Verdict) -> bool:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -28,6 +29,8 @@ class Save:
     """The loop has gone on to finish another step, so it has no more files to write."""
     is_finite: bool = True
     is_lost: bool = False
+    is_unloadable: bool = False
+    """A resume from it has failed, and it may be the cause."""
 
     @property
     def step(self) -> int | None:
@@ -81,3 +84,12 @@ class Save:
         if len(self.writers) > 1:
             return []
         return [path for path, written in self.files.items() if written.stands_alone]
+
+
+def preferred(good: Sequence[Save], failed: Save | None = None) -> Save | None:
+    """The newest comes first. If the one before it is as unloadable, the cause lies elsewhere.
+
+    So a wrong setting never leads back by more than one checkpoint. `failed` counts as unloadable.
+    """
+    loadable = (save for save in good[:2] if not (save.is_unloadable or save is failed))
+    return next(loadable, good[0] if good else None)

@@ -10,19 +10,29 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from grpo_trace.diagnosis.checkpoints.save import Save
+from grpo_trace.diagnosis.checkpoints.save import Save, preferred
 from grpo_trace_model import observations as seen
-from grpo_trace_model.checkpoints import Checkpoint, CheckpointLost, CheckpointWritten, TrainingBegan, Written
+from grpo_trace_model.checkpoints import (
+    Checkpoint,
+    CheckpointLost,
+    CheckpointWritten,
+    ResumeBegan,
+    TrainingBegan,
+    Written,
+)
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.observation import Observation
 from grpo_trace_model.restarts import JobRestarted
 
 FIRST_BAD_STEP = "first_bad_step"
 """In a finding's evidence: the first step whose checkpoint holds the damage."""
-KINDS = (CheckpointWritten, TrainingBegan, CheckpointLost, seen.CheckpointSaved)
+UNLOADABLE = "unloadable"
+"""In a finding's evidence: the path of the checkpoint that the job has failed to load."""
+KINDS = (CheckpointWritten, TrainingBegan, ResumeBegan, CheckpointLost, seen.CheckpointSaved)
 """What tells of checkpoints. `ProcessSeen`, `StepDigest` and `JobEnded` add to it."""
 
 _SAVES_KEPT = 512
+_EARLIER_RUN = -1
 _NUMBERED = re.compile(r"(?:checkpoint|step)[-_](\d{1,9})$")
 
 
@@ -41,6 +51,10 @@ class CheckpointState:
         """The probe tells of checkpoints, so that none means none."""
         self.resumed_from: Save | None = None
         """In this stint."""
+        self.handed: Save | None = None
+        """The one that this stint was told to resume from."""
+        self._failed_starts: set[int] = set()
+        """The stints that were handed one, and ended before their first step."""
         self._attempt = 0
         self._stints: list[float] = []
         """When each but the first began."""
@@ -73,6 +87,11 @@ class CheckpointState:
                 self._begin_stint(observation.time)
             case TrainingBegan():
                 self._follow(observation.training, observation.time)
+            case ResumeBegan(resuming=resuming, time=time):
+                self._follow(resuming.checkpoint.training, time)
+                if resuming.earlier:
+                    self._known(resuming.earlier, math.nextafter(time, 0))
+                self.handed = self._known(resuming.checkpoint, time)
             case CheckpointWritten():
                 self._follow(observation.written.checkpoint.training, observation.time)
                 self._add((node, observation.pid), observation.written, observation.time)
@@ -91,6 +110,17 @@ class CheckpointState:
                 del self._damage[finding.id]
         elif finding.is_alarm and isinstance(step, int):
             self._damage[finding.id] = _Damage(known.stint if known else stint, step)
+        if finding.status == "open" and finding.kind == "crash" and not finding.step and self.handed:
+            self._failed_starts.add(stint)
+            self.handed.is_unloadable |= finding.evidence.get(UNLOADABLE) == self.handed.path
+
+    @property
+    def is_first_stint(self) -> bool:
+        return not self._stints
+
+    @property
+    def follows_a_failed_start(self) -> bool:
+        return len(self._stints) - 1 in self._failed_starts
 
     @property
     def has_damage(self) -> bool:
@@ -111,13 +141,24 @@ class CheckpointState:
         """The oldest first."""
         return sorted((save for save in self.saves if save.training == self.training), key=lambda save: save.time)
 
-    def last_good(self, before: float = math.inf) -> Save | None:
-        earlier = (save for save in reversed(self.of_training()) if (save.step or 0) < before)
-        return next(filter(self.is_good, earlier), None)
+    def good(self) -> list[Save]:
+        """Of the training that ran last. The newest comes first."""
+        return list(filter(self.is_good, reversed(self.of_training())))
+
+    def last_good(self, before: float = math.inf, failed: Save | None = None) -> Save | None:
+        return preferred([save for save in self.good() if (save.step or 0) < before], failed)
+
+    def passed_over(self) -> Save | None:
+        """The one that this stint has failed to load, if the one before takes its place."""
+        failed, chosen = self.handed, self.last_good()
+        return failed if failed and failed.is_unloadable and chosen and chosen.time < failed.time else None
 
     def resume_points(self) -> list[Save]:
-        good = sorted(filter(self.is_good, self.saves), key=lambda save: save.time)
-        return list({save.training: save for save in good}.values())
+        """The last good one of each training of the command, in their order."""
+        by_training: dict[str, list[Save]] = {}
+        for save in sorted(filter(self.is_good, self.saves), key=lambda save: save.time):
+            by_training.setdefault(save.training, []).insert(0, save)
+        return list(filter(None, map(preferred, by_training.values())))
 
     def _reaches(self, damage: _Damage, save: Save) -> bool:
         """An own loop may count its steps from 1 again in each attempt."""
@@ -136,7 +177,16 @@ class CheckpointState:
     def _begin_stint(self, time: float) -> None:
         self._stints.append(time)
         self._trainings.append(self.training)
-        self._unconfirmed, self.resumed_from = [], None
+        self._unconfirmed, self.resumed_from, self.handed = [], None, None
+
+    def _known(self, checkpoint: Checkpoint, time: float) -> Save:
+        for save in reversed(self.saves):
+            if save.path == checkpoint.path:
+                return save
+        save = Save(Written(time, checkpoint, is_resumed=True), time, _EARLIER_RUN, trained_since=time)
+        save.add(("", 0), save.first)
+        self.saves.append(save)
+        return save
 
     def _add(self, writer: tuple[str, int], written: Written, time: float) -> None:
         path, stint = written.checkpoint.path, len(self._stints)
@@ -150,7 +200,7 @@ class CheckpointState:
             if holder is not save:
                 holder.lose(path)
         if written.is_resumed:
-            self.resumed_from, save.trained_since = save, time
+            self.resumed_from, save.trained_since, save.is_unloadable = save, time, False
             save.is_finite = save.is_finite and written.is_finite
         if not (written.is_resumed and save.files):
             save.add(writer, written)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from grpo_trace.diagnosis import checkpoints
 from grpo_trace.diagnosis.ignoring import is_ignored
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.limits import PROOF_SECONDS
@@ -79,10 +78,11 @@ def decide(job: JobState, failure: Finding | None) -> RestartPlan:
 def with_checkpoints(job: JobState, plan: RestartPlan) -> RestartPlan:
     points, history = _resume_points(job), job.restarts.history
     of_the_last = (point for point in points if job.checkpoints.training in ("", point.training))
-    usable = (point for point in of_the_last if point.flags or point.way == "variable")
-    checkpoint = max(usable, key=lambda point: point.time, default=None)
+    checkpoint = max(filter(_can_be_resumed, of_the_last), key=lambda point: point.time, default=None)
+    failed = job.checkpoints.passed_over()
     tries = history[-1].tries + 1 if history and not _is_newer(checkpoint, history[-1].checkpoint) else 1
     restart = replace(plan.restart, attempt=job.attempt + 1, checkpoint=checkpoint, tries=tries)
+    restart = replace(restart, unloadable=failed.path if failed else "")
     return replace(plan, restart=restart, resume_points=points)
 
 
@@ -91,7 +91,7 @@ def refused(plan: RestartPlan, refusal: Refusal, nodes: Iterable[str] = ()) -> R
 
 
 def refusal_by_history(restart: Restart, history: Sequence[Restart]) -> Refusal | None:
-    if history and _is_the_same_failure(restart, history[-1]):
+    if history and _is_the_same_failure(restart, history[-1]) and not restart.unloadable:
         return "repeats"
     if restart.step is not None and any(_is_the_same_failure(restart, earlier) for earlier in history):
         return "repeats"
@@ -106,11 +106,13 @@ def nodes_that_left(job: JobState) -> list[str]:
 
 def _resume_points(job: JobState) -> tuple[Checkpoint, ...]:
     """A hub that has started anew knows little of earlier attempts, so of their checkpoints the last choice holds."""
-    points, last = checkpoints.resume_points(job), job.restarts.made.get(job.restarts.launch)
+    state, last = job.checkpoints, job.restarts.made.get(job.restarts.launch)
+    points = tuple(save.checkpoint for save in state.resume_points())
     if last is None:
         return points
-    state = job.checkpoints
     spoilt = {save.path for save in state.saves if save.is_lost or state.is_unfit(save)}
+    if failed := state.passed_over():
+        spoilt.add(failed.path)
     before = {point.training: point for point in last.plan.resume_points}
     chosen = {training: point for training, point in before.items() if point.path not in spoilt}
     for point in points:
@@ -129,6 +131,8 @@ def _refusal(job: JobState, failure: Finding | None, restart: Restart) -> tuple[
         return "faulty_gpu", faulty
     if failure and failure.restart_helps == "no":
         return "cannot_help", ()
+    if restart.checkpoint is None and (good := job.checkpoints.last_good()) and good.checkpoint.way != "unknown":
+        return "cannot_resume", ()  # a new beginning would overwrite it, or rotate it away
     if refusal := refusal_by_history(restart, job.restarts.history):
         return refusal, ()
     if not all(node.start and node.start.restarts for node in job.nodes.values()):
@@ -203,6 +207,10 @@ def has_every_node(job: JobState) -> bool:
     if expected := max(placement.nodes or 0 for placement in placements):
         return len(nodes) >= max(expected, 2)
     return len(nodes) > 1 and sum(placement.ranks_here or 0 for placement in placements) >= job.world_size
+
+
+def _can_be_resumed(point: Checkpoint) -> bool:
+    return bool(point.flags) or point.way == "variable"
 
 
 def _is_newer(checkpoint: Checkpoint | None, before: Checkpoint | None) -> bool:

@@ -53,7 +53,8 @@ def ends_training(evidence: Mapping[str, object]) -> bool:
 def _is_a_false_start(fault: Verdict) -> bool:
     """A job that has never finished a step, and fails as a mistake in its settings or its code would make it."""
     evidence = fault.evidence
-    if (fault.step or 0) > 1 or evidence.get("last_good_checkpoint"):
+    has_trained = evidence.get("last_good_checkpoint") and not evidence.get("is_first_start")
+    if (fault.step or 0) > 1 or has_trained:
         return False
     raised = evidence.get("exception")
     if isinstance(raised, dict) and str(raised.get("type")).rpartition(".")[2] in _MISTAKES:

@@ -78,6 +78,8 @@ class EventReader:
                 )
             case checkpoints.Written():
                 yield checkpoints.CheckpointWritten(time=self._clock(event.time), pid=pid, written=event)
+            case checkpoints.Resuming():
+                yield checkpoints.ResumeBegan(time=self._clock(event.time), pid=pid, resuming=event)
             case checkpoints.Began():
                 yield checkpoints.TrainingBegan(time=self._clock(event.time), pid=pid, training=event.training)
             case journal.Exiting():

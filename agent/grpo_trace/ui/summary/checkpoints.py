@@ -1,9 +1,10 @@
 """A run's last good checkpoint, as it is when the report is made."""
 
 import os
+from itertools import islice
 
 from grpo_trace.diagnosis.checkpoints import advice
-from grpo_trace.diagnosis.checkpoints.save import Save
+from grpo_trace.diagnosis.checkpoints.save import Save, preferred
 from grpo_trace.diagnosis.checkpoints.state import KINDS, CheckpointState
 from grpo_trace.privacy.paths import exists
 from grpo_trace.store.bundle import origin
@@ -33,8 +34,8 @@ class Checkpoints:
         lines = [*(line for folder in run.directories for line in read_changes(folder)), *self._reader.findings]
         changes = [("", finding) for finding in lines if not run.is_earlier(finding)]
         state = CheckpointState.replayed([*self._events, *changes])
-        good = filter(state.is_good, reversed(state.of_training()))
-        save = next(filter(_is_on_disk, good) if self._is_here() else good, None)
+        good = filter(_is_on_disk, state.good()) if self._is_here() else state.good()
+        save = preferred(list(islice(good, 2)))
         if save is None:
             return None
         steps, seconds = advice.lost_work(job, save)

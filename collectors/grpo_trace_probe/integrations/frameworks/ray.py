@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from grpo_trace_probe import failures, remote_calls, roles
 from grpo_trace_probe.hooks import Watch, version_of
-from grpo_trace_probe.integrations import ray_cluster, ray_errors, ray_workers
+from grpo_trace_probe.integrations import ray_checkpoints, ray_cluster, ray_errors, ray_workers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def _connected(*_: object) -> None:
 ROWS: Rows = {
     **ray_cluster.ROWS,
     "ray": version_of("ray"),
-    "ray._private.worker:connect": Watch(after=_connected),
+    "ray._private.worker:connect": Watch(ray_checkpoints.connecting, _connected),
     f"{_FUNCTIONS}.load_actor_class": ray_workers.ActorCreation(),
     f"{_FUNCTIONS}.fetch_and_register_remote_function": Watch(after=ray_workers.task_loaded),
     f"{_FUNCTIONS}._load_function_from_local": Watch(after=ray_workers.task_loaded),
