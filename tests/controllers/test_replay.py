@@ -7,9 +7,11 @@ import pytest
 from grpo_trace.demo.expected import alarms_among
 from grpo_trace.diagnosis.hub import Hub
 from grpo_trace.i18n import rendered
+from grpo_trace.ui.summary.run import summarise
 from grpo_trace_model.observations import StepDigest
 from lab.faults_in_turn import SERIES
 from lab.recording import SUFFIX, recorded_reports, replay_recording
+from tests.support.recorded import store
 
 RECORDING = Path(__file__).parents[1] / "data" / "controllers" / f"verl-faults{SUFFIX}"
 SERVER_HANGS, *LATER_FAULTS = SERIES["verl"].faults
@@ -53,6 +55,15 @@ def test_each_step_has_one_root_with_the_controllers_times_and_its_groups(report
     roots = [step for reply in replies for step in reply.steps if step.step]
     assert sorted(root.step for root in roots) == list(range(1, 9))
     assert [(root.start, root.end, root.groups) for root in roots if root.step == 2] == [(second.start, second.time, 4)]
+
+
+def test_the_report_times_the_controllers_normal_steps_and_advises_on_the_reward_worker(reports, replies, tmp_path):
+    findings = [rendered(finding) for reply in replies for finding in reply.findings]
+    run = summarise([store(tmp_path, "job", reports, findings)])
+    assert (run.times[0].role, run.steps, list(run.times[0].by_step)) == ("TaskRunnerV1", 7, [3, 6, 7])
+    advice = [(each.role, each.topic) for each in run.advice]
+    assert advice[:2] == [("TaskRunnerV1", "engine"), ("RewardLoopWorker", "scorer")]
+    assert [reward.count for reward in run.rewards] == [8 * 16]
 
 
 def test_ms_swifts_hung_scorer_and_its_failed_method_get_one_alarm_each():

@@ -1,7 +1,5 @@
 """What the page holds, read from its data without a browser."""
 
-import html
-import json
 import re
 from pathlib import Path
 
@@ -23,17 +21,17 @@ from grpo_trace_model.journal import Facts, Raised
 from grpo_trace_model.stacks import Frame, ThreadStack
 from grpo_trace_model.traces import RankTrace, Span
 from tests.support.stored_runs import IN_GATHER, IN_REWARD, START, TRAINER, Node, hung_job, stall
+from tests.support.views import page_data, page_text
 
 
 class Built:
     def __init__(self, run_dir):
         self.source = build_page([run_dir])
-        self.data = json.loads(re.search('id="data">(.*?)</script>', self.source)[1])
+        self.data = page_data(self.source)
         self.phases = [name for name, _ in self.data["phases"]]
 
     def text(self, section):
-        inner = re.search(f'<section id="{section}">(.*?)</section>', self.source, re.DOTALL)[1]
-        return " ".join(html.unescape(re.sub("<[^>]*>", " ", inner)).split())
+        return page_text(self.source, section)
 
     def segments(self, closeup):
         flat = closeup[4]

@@ -41,7 +41,7 @@ def latest_sample(process: ProcessState) -> Sample | None:
     """Where it died, or else where it was last seen. Evidence holds while the phase and the main stack last."""
     if process.fatal:
         return process.fatal
-    if process.exit_snapshot and process.exit_snapshot.frames_from in ("crash", "exit"):
+    if process.exit_snapshot and process.exit_snapshot.frames_from in ("crash", "exit", "call"):
         return process.exit_snapshot
     evidence, sample = process.last_evidence, process.sample
     if evidence and (sample is None or sample.time <= evidence.time + _ROUNDING_SECONDS):
@@ -60,6 +60,9 @@ def stack_view(sample: Sample, blame: Finding | None = None) -> StackView:
     """With `blame`, the finding's line is the place, even one off the chain: an earlier exception, a dead worker."""
     threads = [thread for thread in _chain_of(sample) if thread.frames]
     place = code.locate(thread.frames for thread in threads)
+    if blame and blame.kind == "crash" and _is_from_before(blame, sample, threads):
+        place = None
+        threads = [TitledStack(tr("page.stack.earlier", time=sample.time), thread.frames) for thread in threads]
     if isinstance(sample, Evidence):
         sources = {(line.file, line.line): line.text for line in sample.sources}
     else:
@@ -79,6 +82,14 @@ def stack_view(sample: Sample, blame: Finding | None = None) -> StackView:
     return StackView(tuple(threads), place, sources)
 
 
+def _is_from_before(crash: Finding, sample: Sample, threads: list[TitledStack]) -> bool:
+    """A process that is killed leaves no stack. Its last sample counts only if the finding names a line of it."""
+    if not isinstance(sample, StackSample | Evidence):
+        return False
+    lines = {(frame.file, frame.line) for thread in threads for frame in thread.frames}
+    return crash.location is None or (crash.location.file, crash.location.line) not in lines
+
+
 def _chain_of(sample: Sample) -> Iterator[TitledStack]:
     match sample:
         case Evidence() if sample.processes:
@@ -90,11 +101,13 @@ def _chain_of(sample: Sample) -> Iterator[TitledStack]:
         case StackSample():
             key = "page.stack.in_collective" if sample.in_collective else "page.stack.main"
             main = working_thread(sample)
-            yield from (TitledStack(tr(key), thread.frames) for thread in sample.threads if thread.tid == main)
+            sampled = tr(key, time=sample.time)
+            yield from (TitledStack(sampled, thread.frames) for thread in sample.threads if thread.tid == main)
         case ExceptionSeen():
             yield _traceback(sample.raised)
         case ExitSnapshot():
-            yield TitledStack(tr("page.stack.last"), sample.frames)
+            key = "page.stack.open_call" if sample.frames_from == "call" else "page.stack.last"
+            yield TitledStack(tr(key), sample.frames)
 
 
 def working_thread(sample: StackSample) -> int:

@@ -44,9 +44,11 @@ class Snapshot:
     port: PortAnswer | None = None
     child_memory: tuple[tuple[int, int], ...] = ()
     """Bytes by pid, once in a step."""
+    window: tuple[float, float] = (0.0, 0.0)
+    """The stacks were read at some moment in it, and the phase at its end."""
 
-    def as_sample(self, time: float, pid: int, main_tid: int, working: set[int]) -> StackSample:
-        """`working` are the threads with an open call."""
+    def as_sample(self, time: float, traced: TracedProcess) -> StackSample:
+        pid, main_tid, working = traced.pid, traced.main_tid, {call.tid for call in traced.calls}
         threads = [thread for thread in self.threads if thread.active or thread.tid in {main_tid, *working}]
         return StackSample(
             time=time,
@@ -56,6 +58,7 @@ class Snapshot:
             phase=self.phase,
             in_collective=self.in_collective,
             source=self.source,
+            phase_changed=traced.may_have_changed_phase(*self.window),
         )
 
     def as_child_memory(self, time: float, pid: int) -> ChildMemory | None:
@@ -110,6 +113,7 @@ class SnapshotReader:
     def _sample_stacks(self, asks_probe: bool) -> Snapshot:
         journals, pid = self._traced.journals, self._traced.pid
         found: Stacks | Unavailable
+        began = time.monotonic()
         if asks_probe and (answer := ask_probe(journals, pid, stacks_only=True)):
             found = Stacks("inspector", answer.threads)
         else:
@@ -117,20 +121,21 @@ class SnapshotReader:
         if isinstance(found, Unavailable):
             is_lasting = found.reason in ("denied", "missing") and bool(self.stacks.denied)
             return Snapshot(time.monotonic(), problem=self.stacks.denied if is_lasting else "")
-        snapshot = self._with_phase(found.threads, time.monotonic())
+        snapshot = self._with_phase(found.threads, time.monotonic(), began)
         self._traced.timers.note_lines(found.threads, snapshot.time)
         return snapshot
 
     def _follow_chain(self, last_progress: float, asks_probe: bool) -> Snapshot:
         now = time.monotonic()
         processes, chain = self.collector.gather(last_progress, asks_probe)
-        return replace(self._with_phase(processes[0].threads, now), processes=tuple(processes), chain=chain)
+        return replace(self._with_phase(processes[0].threads, now, now), processes=tuple(processes), chain=chain)
 
-    def _with_phase(self, threads: tuple[ThreadStack, ...], now: float) -> Snapshot:
+    def _with_phase(self, threads: tuple[ThreadStack, ...], now: float, began: float) -> Snapshot:
         """The phase is read right after the sample, since the last tick's may be several phases old."""
         traced = self._traced.refreshed()
+        window = began, time.monotonic()
         source = source_of(locate(thread.frames for thread in threads if thread.tid == traced.main_tid))
-        snapshot = Snapshot(now, threads, source, traced.step, traced.phase, traced.in_collective)
+        snapshot = Snapshot(now, threads, source, traced.step, traced.phase, traced.in_collective, window=window)
         if not threads or traced.step in (None, self._child_memory_step):
             return snapshot
         memory = process.memory_of_children(traced.pid)
@@ -190,7 +195,8 @@ def exit_snapshot(
     callers = next((call.callers for call in reversed(traced.main_calls) if call.callers), ())
     if callers:
         return taken(callers, "call")
-    if sample and (sample.step, sample.phase) == (traced.step, phase):
+    is_same_phase = sample and (sample.step, sample.phase) == (traced.step, phase)
+    if sample and is_same_phase and not traced.may_have_changed_phase(*sample.window):
         return taken(frames, "sample", end - sample.time)
     return taken((), "nowhere")
 

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import time
+from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,10 +16,11 @@ from grpo_trace_collectors.activity import Activity
 from grpo_trace_collectors.journal import JournalReader, read_state
 from grpo_trace_collectors.stacks import read_crash
 from grpo_trace_model.evidence import DeadChild
-from grpo_trace_model.journal import Call, Event, JournalState, Raised
+from grpo_trace_model.journal import Call, CallEnded, Event, JournalState, Raised, StepBegan
 from grpo_trace_model.workers import ServedCall
 
 _SERVED_CALLS_KEPT = 32
+_PHASE_CHANGES_KEPT = 512
 _LONGEST_POLL_SECONDS = 0.5
 
 
@@ -32,17 +34,34 @@ class TracedProcess:
         self.activity = Activity(pid)
         self._reader: JournalReader | None = None
         self._start_times: dict[int, float] = {}
+        self._phase_changes: deque[float] = deque(maxlen=_PHASE_CHANGES_KEPT)
+        self._read_at = 0.0
 
     def read(self) -> list[Event]:
         try:
             self._reader = self._reader or JournalReader(self.journals, self.pid)
         except OSError:
             return []
+        self._read_at = time.monotonic()
         state, events = self._reader.state(), self._reader.events()
         self.state = state
         for event in events:
             self.errors.take(event)
+            if isinstance(event, StepBegan):
+                self._phase_changes.append(event.time)
+            elif isinstance(event, CallEnded) and event.call.kind == "phase" and self._is_main(event.call):
+                self._phase_changes += event.call.start, event.end
         return events
+
+    def may_have_changed_phase(self, start: float, end: float) -> bool:
+        """Between those two times. A whole phase may have begun and ended in them."""
+        if self.state is None:
+            return False
+        changes = (*self._phase_changes, *(call.start for call in self.phases))
+        return self._read_at < end or any(start <= change <= end for change in changes)
+
+    def _is_main(self, call: Call) -> bool:
+        return call.tid in (self.pid, self.main_tid)
 
     def refreshed(self) -> "TracedProcess":
         """A copy with the present state, for another thread."""
@@ -60,7 +79,7 @@ class TracedProcess:
 
     @property
     def main_calls(self) -> list[Call]:
-        return [call for call in self.calls if call.tid in (self.pid, self.main_tid)]
+        return [call for call in self.calls if self._is_main(call)]
 
     @property
     def phases(self) -> list[Call]:

@@ -303,10 +303,11 @@ class Watcher:
         if self._assignment.rank is None:
             return
         traced = self._traced
-        if self._tracer:
-            self._tracer.backlog.stacks.append((snapshot.time, self._stacks()))
         time = round(self._clock(snapshot.time), 2)
-        self._emit(snapshot.as_sample(time, traced.pid, traced.main_tid, working={call.tid for call in traced.calls}))
+        sample = snapshot.as_sample(time, traced)
+        if self._tracer and not sample.phase_changed:
+            self._tracer.backlog.stacks.append((snapshot.time, self._stacks()))
+        self._emit(sample)
         if memory := snapshot.as_child_memory(time, traced.pid):
             self._emit(memory)
 

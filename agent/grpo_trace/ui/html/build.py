@@ -95,7 +95,7 @@ def build_page(run_dirs: list[Path]) -> str:
     for number, finding in enumerate(findings, 1):
         if is_verdict(finding) or finding.step:
             marks.append(_mark(number, finding, steps[finding.role or reader.job.role], origin))
-    flame_graphs = flames.finish(directory)
+    flame_graphs = flames.finish(run)
     sampled = [graph.phase for graph in flame_graphs.graphs]
     colours = PhaseColours([*timeline.phases, *sampled])
     step_plots = {}

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from grpo_trace.diagnosis import code
 from grpo_trace.ui.stacks import owner, short_file, working_thread
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES, RunSummary
 from grpo_trace.ui.summary.reader import RunReader
+from grpo_trace.ui.summary.sections import percent
 from grpo_trace_model.base import Record
 from grpo_trace_model.observations import StackSample
 from grpo_trace_model.stacks import Frame, Stack
@@ -17,8 +18,8 @@ _NARROWEST = 0.002
 _LONGEST_GAP_SECONDS = 5.0
 _LONGEST_QUIET_GAP_SECONDS = 25.0
 
-_Place = tuple[str, str]
-"""A role and a phase."""
+_Place = tuple[str, str, bool]
+"""A role, a phase, and whether that is before the first step."""
 _StackKey = tuple[_Place, bool, bool, Stack]
 """Where, whether it is the main thread, whether it waits in a collective, and its frames."""
 
@@ -32,6 +33,8 @@ class Flame(Record, frozen=True, omit_defaults=False):
     """Callers first: the depth, the frame's number, its seconds, and those of them in a collective."""
     role: str = ""
     """Empty in a job with one world."""
+    share: str = ""
+    """The phase's share of a normal step, as measured. The samples are too few to tell it."""
 
 
 class Flames(Record, frozen=True, omit_defaults=False):
@@ -55,14 +58,22 @@ class FlameGraphs:
         self._last: dict[tuple[str, int], StackSample] = {}
         reader.on(StackSample, self._add)
 
-    def finish(self, directory: str) -> Flames:
-        roots: dict[tuple[_Place, bool], _Box] = defaultdict(_Box)
-        has_roles = self._reader.has_roles
-        samples: Counter[tuple[_Place, bool]] = Counter()
-        for ((role, phase), is_main), count in self._samples.items():
-            samples[(role if has_roles else "", phase), is_main] += count
-        for ((role, phase), is_main, is_waiting, stack), seconds in self._seconds.items():
-            path = [roots[(role if has_roles else "", phase), is_main]]
+    def finish(self, run: RunSummary) -> Flames:
+        directory, has_roles = run.environment.directory, self._reader.has_roles
+        shares = {(times.role or "", cost.phase): cost.share for times in run.times for cost in times.phases}
+
+        def graph_of(place: _Place) -> tuple[str, str]:
+            """Preparing a dataset at start-up has nothing to do with the steps' phase of that name."""
+            role, phase, is_start_up = place
+            role = role if has_roles else ""
+            return role, "startup" if is_start_up and (role, phase) in shares else phase
+
+        roots: dict[tuple[tuple[str, str], bool], _Box] = defaultdict(_Box)
+        samples: Counter[tuple[tuple[str, str], bool]] = Counter()
+        for (place, is_main), count in self._samples.items():
+            samples[graph_of(place), is_main] += count
+        for (place, is_main, is_waiting, stack), seconds in self._seconds.items():
+            path = [roots[graph_of(place), is_main]]
             for frame in filter(code.has_source, reversed(stack)):
                 # A library's function is one box. The user's is split by line, since that is what they can change.
                 path.append(path[-1].callees[frame if code.is_users(frame) else Frame(frame.file, 0, frame.function)])
@@ -71,9 +82,11 @@ class FlameGraphs:
                 box.waited += seconds * is_waiting
         numbers: dict[Frame, int] = {}
         graphs = []
-        for (place, is_main), root in sorted(roots.items(), key=lambda pair: -pair[1].seconds):
-            boxes = _boxes(root, _BOXES_SHOWN // len(roots), numbers)
-            graphs.append(Flame(place[1], is_main, samples[place, is_main], round(root.seconds, 2), boxes, place[0]))
+        for key in sorted(roots, key=lambda key: (-shares.get(key[0], 0.0), -roots[key].seconds)):
+            (role, phase), is_main = key
+            boxes = _boxes(roots[key], _BOXES_SHOWN // len(roots), numbers)
+            share = percent(shares[role, phase]) if (role, phase) in shares else ""
+            graphs.append(Flame(phase, is_main, samples[key], round(roots[key].seconds, 2), boxes, role, share))
         frames = []
         for frame in numbers:
             file = short_file(frame.file, directory)
@@ -92,9 +105,14 @@ class FlameGraphs:
             self._trim()
 
     def _count(self, sample: StackSample, seconds: float, samples: int) -> None:
+        if sample.phase_changed:
+            return
         process = self._reader.job.processes.get((self._reader.node, sample.pid))
         is_presumed = process is not None and process.identity is not None and process.identity.presumed
-        place = process.role if process and not is_presumed else "", sample.phase or BETWEEN_PHASES
+        role = process.role if process and not is_presumed else ""
+        # A worker that follows a controller's steps counts none of its own.
+        is_start_up = sample.step is None and not (process and process.serves_calls)
+        place = role, sample.phase or BETWEEN_PHASES, is_start_up
         main = working_thread(sample)
         for thread in sample.threads:
             if thread.frames and not code.is_idle_actor(thread.frames):

@@ -62,7 +62,9 @@ class StackGrouper:
         self._is_crash = self._finding is not None and self._finding.kind == "crash"
         self._at_crash: dict[RankKey, ProcessState] = {}
         """The ranks of the attempt that crashed, which the job's state forgets at a restart."""
+        self._with_frames: dict[ProcessState, StackSample] = {}
         reader.track(StackSample, Evidence)
+        reader.on(StackSample, self._add_sample)
         if self._is_crash:
             reader.track(ExceptionSeen, ExitSnapshot)
             reader.on(ProcessSeen, self._keep)
@@ -74,7 +76,8 @@ class StackGrouper:
         waiting = [(role, rank) for rank in finding.waiting] if finding else []
         latest, saved = self._latest(), self._saved(role)
         # What was saved as a rank died is from before its death.
-        deaths = {rank: latest[rank] for rank in culprits if self._is_crash and rank in latest}
+        failed = [rank for rank in waiting if isinstance(latest.get(rank), ExceptionSeen | ExitSnapshot)]
+        deaths = {rank: latest[rank] for rank in (*culprits, *failed) if self._is_crash and rank in latest}
         samples = saved or latest
         samples.update(deaths.items())
         if len(samples) > 1:
@@ -91,6 +94,20 @@ class StackGrouper:
         del groups[_GROUPS_SHOWN - 1 : -1]
         return Stacks(finding if saved or deaths else None, groups, sum(len(group.ranks) for group in left_out))
 
+    def _add_sample(self, sample: StackSample) -> None:
+        if any(thread.frames for thread in sample.threads):
+            self._with_frames[self._reader.process_of(sample)] = sample
+
+    def _last_seen(self, process: ProcessState) -> Sample | None:
+        """An interpreter that is shutting down has no frames left, so the last sample with any stands in.
+
+        Not at a fault, where an old stack would mislead.
+        """
+        sample = latest_sample(process)
+        if self._finding or (sample and stack_view(sample).threads):
+            return sample
+        return self._with_frames.get(process, sample)
+
     def _keep(self, identity: ProcessSeen) -> None:
         if identity.rank is not None and self._finding and identity.attempt == self._finding.attempt:
             self._at_crash[identity.rank_role, identity.rank] = self._reader.process_of(identity)
@@ -101,7 +118,7 @@ class StackGrouper:
         samples = sorted(filter(None, map(latest_sample, others)), key=lambda sample: sample.time)
         latest: dict[RankKey | None, Sample] = {None: samples[-1]} if samples else {}
         for rank, (_, process) in self._reader.ranks.items():
-            sample = latest_sample(self._at_crash.get(rank, process))
+            sample = self._last_seen(self._at_crash.get(rank, process))
             if sample:
                 latest[rank] = sample
         return latest

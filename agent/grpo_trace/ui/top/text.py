@@ -23,6 +23,7 @@ from grpo_trace_model.gpu import GpuState
 _COLUMNS = {"rank": 4, "note": 8, "step": 5, "phase": 11, "in_phase": 8, "silence": 8, "collective": 10}
 _NUMBERS = ("rank", "step", "in_phase", "silence")
 _PHASES_COUNTED = 4
+_MOVING_SECONDS = 2
 _ALARMS_IN_FULL = 2
 _FINDINGS_LISTED = 8
 _DAMAGED_LISTED = 3
@@ -119,6 +120,11 @@ def _cells(row: RankRow) -> dict[str, str]:
         cells["in_phase"] = _seconds(beat.time - process.phase_began)
         cells["silence"] = _seconds(beat.silence)
         cells["collective"] = _collective(process)
+    last = process.fatal or process.exit_snapshot
+    was_moving = beat is not None and not beat.at_rest and beat.silence < _MOVING_SECONDS
+    if process.ended and last and was_moving:  # its last heartbeat may be several phases before its end
+        cells |= {"step": str(last.step or "-"), "phase": last.phase or BETWEEN_PHASES}
+        cells |= dict.fromkeys(("in_phase", "silence", "collective"), "-")
     return cells
 
 

@@ -151,12 +151,10 @@ function mountFlames(chips, holder) {
   const main = data.flames.graphs.filter((graph) => graph.is_main);
   const hues = new Map(Object.entries(data.hues));
   main.sort((one, other) => one.role.localeCompare(other.role));
-  for (const { role, phase, seconds } of main) {
-    const total = main.reduce((sum, graph) => sum + (graph.role === role ? graph.seconds : 0), 0);
+  for (const { role, phase, share } of main) {
     const name = role ? `${role}: ${phase}` : phase;
-    const share = element("span", "aside", `${Math.round((100 * seconds) / total) || "<1"}%`);
     const chip = chips.appendChild(
-      element("button", "", element("i", `swatch ${hues.get(phase)}`), name, share),
+      element("button", "", element("i", `swatch ${hues.get(phase)}`), name, element("span", "aside", share)),
     );
     chip.onclick = () => {
       for (const other of chips.children) other.ariaPressed = other === chip;
