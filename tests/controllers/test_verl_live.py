@@ -54,6 +54,12 @@ def test_each_fault_gets_one_alarm_with_its_role_rank_step_and_line(work):
     assert all(map(faults_in_turn.Fault.is_told_by, SERIES.faults[1:], alarms[1:])), said
 
 
+def test_the_run_is_described_by_its_hydra_config(work):
+    run = summarise([work / "run"])
+    assert (run.output_dir, run.settings["algorithm.adv_estimator"]) == (str(work / "out"), "grpo")
+    assert run.name == f"{run.model.rpartition('/')[2]}@out"
+
+
 def test_nothing_is_unseen(seen):
     assert [(notice.topic, notice.detail) for notice in seen[Notice] if notice.topic != "no_gpu"] == []
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import os
 import pickle
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import zstandard
 
@@ -42,11 +44,17 @@ def read_in_every_way(chance, job):
         ("report", *directories),
         ("report", *directories, "--html", job / "page.html"),
         ("top", one),
+        ("diff", one, kept_jobs()[0] / "run-0"),
         ("export", *directories, "--perfetto", job / "trace.pb"),
         ("bundle", one, "-o", job / "bundle.zip"),
     ]:
         with contextlib.suppress(GrpoTraceError):
             assert command(*arguments, language=language)
+    with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(job)):
+        assert "Error at " not in command("list", job, language=language)
+        strict_json(command("list", job, "--json"))
+    with contextlib.suppress(GrpoTraceError):
+        strict_json(command("diff", one, one, "--json"))
     with contextlib.suppress(GrpoTraceError):
         strict_json(command("report", *directories, "--json"))
         snapshot = Follower(one).refresh()

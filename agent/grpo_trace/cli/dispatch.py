@@ -14,7 +14,7 @@ from grpo_trace.isolation import limit_blas_threads
 from grpo_trace.language import LANGUAGES, Language, set_language
 
 # Each is a module with a `command`, imported only when it is wanted: the job's start must not wait for the others.
-_SUBCOMMANDS = ("report", "top", "attach", "explain", "doctor", "bundle", "export", "hub", "demo")
+_SUBCOMMANDS = ("report", "list", "diff", "top", "attach", "explain", "doctor", "bundle", "export", "hub", "demo")
 
 
 def dispatch() -> NoReturn:

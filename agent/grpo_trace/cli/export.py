@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from grpo_trace.cli.runs import RUN, one_job
 from grpo_trace.console import progress, say
 from grpo_trace.errors import GrpoTraceError, RunDirectoryError
 from grpo_trace.i18n import tr
@@ -21,7 +22,7 @@ from grpo_trace.store.run import open_run
 
 
 @click.command()
-@click.argument("runs", metavar="[RUN]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
+@click.argument("runs", metavar="[RUN]...", nargs=-1, type=RUN)
 @click.option("--otlp-endpoint", metavar="URL", help="Send its spans and metrics there. OTEL_* works too.")
 @click.option("--perfetto", type=click.Path(path_type=Path, dir_okay=False), help="Write a trace for ui.perfetto.dev.")
 @click.option(
@@ -33,12 +34,13 @@ from grpo_trace.store.run import open_run
 def command(runs: tuple[Path, ...], otlp_endpoint: str | None, perfetto: Path | None, keep_text: bool) -> None:
     """Send a stored run to an OTLP endpoint, or write it for Perfetto.
 
-    RUN defaults to the latest in ./grpo-trace-runs/. Several are the nodes of one job.
+    RUN is a run directory, a bundle, or a run's name, id or output folder. It defaults to the latest in
+    ./grpo-trace-runs/. Several are the nodes of one job.
     """
     if perfetto and otlp_endpoint is not None:
         raise click.UsageError("give --otlp-endpoint or --perfetto, not both")
     traces, metrics = (None, None) if perfetto else _targets(otlp_endpoint)
-    run = open_run(layout.find(each) for each in runs or [None])
+    run = open_run(one_job(runs))
     if not any(node.began for node in run.nodes):
         raise RunDirectoryError(
             f"{origin(run.directories[0])} holds no reports of any node, so there is nothing to export"

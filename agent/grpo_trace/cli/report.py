@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from grpo_trace.cli.answers import as_json_text, exit_code, fail_on_option, json_option
+from grpo_trace.cli.runs import RUN, one_job
 from grpo_trace.console import inert, say
 from grpo_trace.errors import GrpoTraceError
 from grpo_trace.i18n import tr
-from grpo_trace.store import layout
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import summarise
 from grpo_trace.ui.text.report import render
@@ -17,7 +17,7 @@ from grpo_trace_model.findings import Severity
 
 
 @click.command()
-@click.argument("runs", metavar="[RUN]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
+@click.argument("runs", metavar="[RUN]...", nargs=-1, type=RUN)
 @json_option
 @click.option(
     "--html",
@@ -30,13 +30,14 @@ from grpo_trace_model.findings import Severity
 def command(runs: tuple[Path, ...], as_json: bool, page: Path | None, fail_on: Severity | None) -> int:
     """Print a run's verdict and where its time went.
 
-    RUN is a run directory or a bundle, by default the latest in ./grpo-trace-runs/. Several are the nodes of one job.
+    RUN is a run directory, a bundle, or a run's name, id or output folder. It defaults to the latest in
+    ./grpo-trace-runs/. Several are the nodes of one job.
     """
     if as_json and page:
         raise click.UsageError("--json and --html cannot be given together")
     if page:
         _check(page)
-    run_dirs = list(dict.fromkeys(layout.find(run) for run in runs or [None]))
+    run_dirs = one_job(runs)
     if page:
         _write(page, run_dirs)
         return exit_code(RunReader(run_dirs).findings, fail_on) if fail_on else 0

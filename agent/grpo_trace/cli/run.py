@@ -127,6 +127,8 @@ Each option is also a variable: GRPO_TRACE_STALL_AFTER and so on.
 \b
 Other commands:
   grpo-trace report [RUN...]    the verdict of a run, and where its time went
+  grpo-trace list [FOLDER]      the runs, with their state, speed, reward and verdict
+  grpo-trace diff RUN RUN       what has changed from one run to another
   grpo-trace top [RUN]          a live view of its ranks
   grpo-trace attach PID         diagnose a running job that was started without us
   grpo-trace explain LOG...     diagnose a job from its saved logs

@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from grpo_trace.frameworks import TRAINERS, any_of
 from grpo_trace.frameworks.settings import Settings, parse_flags
@@ -45,8 +46,7 @@ class _Process:
 
 class Describer:
     def __init__(self) -> None:
-        self.output_dirs: dict[str, None] = {}
-        """Of every training and attempt."""
+        self._output_dirs: dict[str, None] = {}
         self._start: NodeStarted | None = None
         self._processes: dict[tuple[str, int], _Process] = {}
         """Of the lowest rank that has been seen."""
@@ -76,6 +76,16 @@ class Describer:
             given = _given(self._start.command)
         return given | leader.parsed | leader.described
 
+    def other_words(self) -> list[str]:
+        """The program and its arguments ahead of any flag, which are no settings by name."""
+        command = self._start.command if self._start else ()
+        arguments = (word for word in _leading(self._leader.arguments) if word not in command)
+        return [*_leading(command), *arguments]
+
+    def output_dirs(self) -> list[str]:
+        """Of every training and attempt."""
+        return list(filter(None, [*self._output_dirs, self.description().output_dir]))
+
     def description(self) -> Description:
         settings = Settings(self.settings())
         model, output_dir = _first(settings, _MODEL), self._output_dir(settings)
@@ -100,7 +110,7 @@ class Describer:
         else:
             process.described.update(record.settings)
         if folder := self._output_dir(Settings(dict(record.settings))):
-            self.output_dirs[folder] = None
+            self._output_dirs[folder] = None
 
     def _output_dir(self, settings: Settings) -> str | None:
         folder = _first(settings, _OUTPUT)
@@ -124,6 +134,10 @@ def _given(words: Sequence[str]) -> dict[str, str]:
     assignments = [match for word in words if (match := _ASSIGNMENT.fullmatch(word))]
     flags = parse_flags([word for word in words if not _ASSIGNMENT.fullmatch(word)])
     return {match[1]: match[2] for match in assignments} | {name: values[-1] for name, values in flags.items()}
+
+
+def _leading(words: Sequence[str]) -> list[str]:
+    return [word for word in takewhile(lambda word: word[:2] != "--", words) if not _ASSIGNMENT.fullmatch(word)]
 
 
 def _first(settings: Settings, names: Sequence[str]) -> str | None:

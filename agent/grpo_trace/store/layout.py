@@ -146,6 +146,21 @@ def _find(given: Path | None) -> Path:
     return folder
 
 
+def runs_in(folder: Path) -> list[Path]:
+    """The folder itself if it is a run, and else those in it, with any folder that is closed to us."""
+    if os.path.exists(folder / _MARKER):
+        jobs = os.path.exists(folder / _CLUSTER_MARK) and sorted(each.parent for each in folder.glob(f"*/{_MARKER}"))
+        return jobs or [folder]
+    found = []
+    with contextlib.suppress(OSError):
+        for child in folder.iterdir():
+            if os.path.exists(child / _MARKER):
+                found += runs_in(child)
+            elif os.path.isdir(child) and not os.access(child, os.X_OK):
+                found.append(child)
+    return found
+
+
 def check(run_dir: Path) -> None:
     try:
         version = json.loads((run_dir / _MARKER).read_bytes())["format"]

@@ -5,7 +5,7 @@ import heapq
 import math
 import time
 from collections import deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ from grpo_trace.store.alignment import read_alignments
 from grpo_trace.store.findings import FindingsFile, job_of_finding, read_file
 from grpo_trace.store.layout import OnDamage, aside_mark, candidate_names
 from grpo_trace.store.segments import SegmentLines, job_of, read_segment, segments, size_of
-from grpo_trace.store.skimming import skimming
+from grpo_trace.store.skimming import Decode, skimming
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.messages import Report, aligned
 from grpo_trace_model.nodes import Alignment, ContactLost
@@ -57,6 +57,11 @@ class StoredNode:
             return aligned(report, Alignment(self.own_job, self.name))
         then = next((each for each in reversed(self.alignments) if each.since <= report.sequence), self.alignments[0])
         return aligned(report, Alignment(self.job, self.name, then.clock_offset, self.alignments[-1].attempts))
+
+    def read(
+        self, segment: Path, on_damage: OnDamage, on_unknown: Callable[[str], None], decode: Decode
+    ) -> Iterator[Report]:
+        return read_segment(segment, on_damage, on_unknown, decode)
 
     def reports(self, on_damage: OnDamage = lambda _: None) -> Iterator[Report]:
         for segment in self.segments:
@@ -118,6 +123,11 @@ class StoredRun:
         """The name from which the ids of its traces derive."""
         return next((node.job for node in sorted(self.nodes, key=lambda node: not node.alignments)), "")
 
+    @property
+    def names(self) -> set[str]:
+        """The job's, and those that its nodes gave their own parts."""
+        return _job_names(self.nodes)
+
     def reports(self, on_damage: OnDamage = lambda _: None) -> Iterator[Report]:
         """In time order. That takes up to 8 MB a node, so go through `nodes` one by one where order does not matter."""
         for path in self.damaged:
@@ -125,6 +135,10 @@ class StoredRun:
         if len(self.nodes) > _USUAL_OPEN_FILES:
             allow_many_open_files()
         return heapq.merge(*(node.reports(on_damage) for node in self.nodes), key=lambda report: report.time)
+
+    def reading(self) -> contextlib.AbstractContextManager[Callable[[float], None]]:
+        """A progress bar, in bytes of segments."""
+        return progress(tr("page.reading"), sum(node.size for node in self.nodes))
 
     def judged_reports(self) -> Iterator[Report]:
         """As the hub had them: without those of a node that it had lost for good."""
@@ -141,10 +155,10 @@ class StoredRun:
 
     def changes(self, on_damage: OnDamage = lambda _: None) -> list[Finding]:
         """Every line of `findings.jsonl`, and after them what a replay gives of those that are lost."""
-        alarms = {run_dir: _ids_with_evidence(run_dir) for run_dir in self.directories}  # first: they are made later
+        alarms = {run_dir: ids_with_evidence(run_dir) for run_dir in self.directories}  # first: they are made later
         files = [read_file(run_dir) for run_dir in self.directories]
         changes = [change for file in files for change in file.changes]
-        damaged = [file for file in files if self._is_damaged(file, alarms[file.path.parent])]
+        damaged = [file for file in files if self.is_damaged(file, alarms[file.path.parent])]
         whole = {name for file in files for name in file.whole}
         lost = frozenset({name for file in files for name in file.lost} - whole)
         lacks_alarms = bool(set().union(*alarms.values()) - {change.id for change in changes})
@@ -155,7 +169,7 @@ class StoredRun:
         else:
             jobs = []
         for job in jobs:
-            changes += recovery.missing_changes(changes, job._replay(lost), _job_names(job.nodes), whole)
+            changes += recovery.missing_changes(changes, job._replay(lost), job.names, whole)
         for file in damaged:
             on_damage(file.path)
         return changes
@@ -163,7 +177,7 @@ class StoredRun:
     def is_earlier(self, finding: Finding) -> bool:
         return job_of_finding(finding) in self.earlier_names
 
-    def _is_damaged(self, file: FindingsFile, alarms: set[str]) -> bool:
+    def is_damaged(self, file: FindingsFile, alarms: set[str]) -> bool:
         if file.has_bad_lines or file.lost:
             return True
         is_unfinished = file.is_torn or not alarms <= {change.id for change in file.changes}
@@ -175,7 +189,7 @@ class StoredRun:
             return False
         if any(node.is_being_written for node in self.nodes):
             return False
-        return recovery.is_ahead(self._replay(frozenset()), changes, _job_names(self.nodes))
+        return recovery.is_ahead(self._replay(frozenset()), changes, self.names)
 
     def _replay(self, lost: frozenset[str]) -> recovery.Replay:
         if (self.job, lost) not in self.replays:
@@ -220,7 +234,7 @@ def unique_name(name: str, taken: Container[str]) -> str:
     return next(each for each in candidate_names(name) if each not in taken)
 
 
-def _ids_with_evidence(run_dir: Path) -> set[str]:
+def ids_with_evidence(run_dir: Path) -> set[str]:
     """Every alarm leaves a folder with its id."""
     return {
         folder.name for folder in run_dir.glob("nodes/*/evidence/*-[0-9]*") if folder.name.split("-")[1].isdecimal()

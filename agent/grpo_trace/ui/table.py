@@ -1,5 +1,6 @@
 """Tables of plain text. A cell is never read as markup, and a Chinese character takes two columns."""
 
+import textwrap
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -31,6 +32,11 @@ class Table:
                 cells.append(padding + cell if column in right_aligned else cell + padding)
             lines.append("  ".join(cells).rstrip())
         return lines
+
+
+def section(title: str, *lines: str | Table) -> str:
+    body = "\n".join(filter(None, map(str, lines)))
+    return f"{title}\n{textwrap.indent(body, '  ')}" if body else ""
 
 
 def one_line(text: str) -> str:

@@ -11,13 +11,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from grpo_trace.console import progress
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
 from grpo_trace.diagnosis.worker_numbers import WorkerNumbers
-from grpo_trace.i18n import tr
 from grpo_trace.store.bundle import origin
-from grpo_trace.store.run import open_run
-from grpo_trace.store.segments import read_segment, size_of
+from grpo_trace.store.run import StoredRun, open_run
+from grpo_trace.store.segments import size_of
 from grpo_trace.store.skimming import skimming
 from grpo_trace.ui.summary.batches import Batcher
 from grpo_trace.ui.verdict import by_importance
@@ -56,8 +54,8 @@ class StoredRank(NamedTuple):
 
 
 class RunReader:
-    def __init__(self, run_dirs: list[Path]) -> None:
-        self.run = open_run(run_dirs)
+    def __init__(self, run: list[Path] | StoredRun) -> None:
+        self.run = run if isinstance(run, StoredRun) else open_run(run)
         self.job = JobState(keeps_history=False)
         self.ranks: dict[RankKey, StoredRank] = {}
         """The last process of each rank. Unlike `job.ranks`, it has those that a restart with fewer ranks left out."""
@@ -114,12 +112,11 @@ class RunReader:
 
     def read(self) -> None:
         decode = skimming(self._handlers)
-        total = sum(node.size for node in self.run.nodes)
-        with _without_garbage_collection(), progress(tr("page.reading"), total) as advance:
+        with _without_garbage_collection(), self.run.reading() as advance:
             for node in self.run.nodes:
                 for segment in node.segments:
                     self.node, self.segment = node.name, segment
-                    reports = read_segment(segment, self.damaged.add, self.unknown_kinds.add, decode)
+                    reports = node.read(segment, self.damaged.add, self.unknown_kinds.add, decode)
                     for report in map(node.align, reports):
                         self._handle(report)
                     self._batcher.flush()

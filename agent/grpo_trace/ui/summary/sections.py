@@ -42,15 +42,16 @@ def name_ranks(summaries: Iterable[RankSummary]) -> str:
     return listing(name_role(role, [each.rank for each in members]) for role, members in roles)
 
 
-def headline(run: RunSummary) -> str:
-    status: verdict.RunStatus = "live"
+def status(run: RunSummary) -> verdict.RunStatus:
     if run.started is None or run.last_seen is None:
-        status = "unknown"
-    elif run.ended:
-        status = "ended"
-    elif time.time() - run.last_seen > LOST_SECONDS:
-        status = "stale"
-    return verdict.headline(run.findings, run.damaged, status, run.exit_code, run.learning.verdict)
+        return "unknown"
+    if run.ended:
+        return "ended"
+    return "stale" if time.time() - run.last_seen > LOST_SECONDS else "live"
+
+
+def headline(run: RunSummary) -> str:
+    return verdict.headline(run.findings, run.damaged, status(run), run.exit_code, run.learning.verdict)
 
 
 def progress(run: RunSummary) -> str:

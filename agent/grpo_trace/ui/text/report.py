@@ -1,6 +1,5 @@
 """`grpo-trace report`: the verdict, then where the time went, what was learned, and the environment."""
 
-import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
@@ -12,7 +11,7 @@ from grpo_trace.i18n.formats import duration
 from grpo_trace.ui.summary import sections
 from grpo_trace.ui.summary.advice import WORTH_ADVICE
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES, PhaseCost, RunSummary, Seconds
-from grpo_trace.ui.table import Table
+from grpo_trace.ui.table import Table, section
 from grpo_trace.ui.verdict import is_verdict, without_routine_waits
 
 _RANKS_SHOWN = 8
@@ -28,16 +27,16 @@ def render(run: RunSummary) -> str:
         tr("page.verdict.more_waits", count=left_out) if left_out else "",
         "\n".join(wrapped(sections.progress(run), WIDTH)),
         _run(run),
-        _section(tr("restart.title"), *sections.restarts(run)),
-        _section(tr("page.title.nodes"), sections.nodes(run)),
-        _section(tr("page.time.advice"), *_advice(run)),
+        section(tr("restart.title"), *sections.restarts(run)),
+        section(tr("page.title.nodes"), sections.nodes(run)),
+        section(tr("page.time.advice"), *_advice(run)),
         *_times(run),
-        _section(tr("page.title.rewards"), sections.rewards(run)),
-        _section(tr("page.title.learning"), sections.learning(run), *sections.non_finite(run)),
-        _section(tr("page.title.requests"), sections.requests(run)),
+        section(tr("page.title.rewards"), sections.rewards(run)),
+        section(tr("page.title.learning"), sections.learning(run), *sections.non_finite(run)),
+        section(tr("page.title.requests"), sections.requests(run)),
         _earlier(run) if run.earlier_jobs else "",
-        _section(tr("page.title.environment"), *(line for pair in environment for line in labelled(*pair, 10, 118))),
-        _section(tr("page.title.notices"), *sections.notices(run)),
+        section(tr("page.title.environment"), *(line for pair in environment for line in labelled(*pair, 10, 118))),
+        section(tr("page.title.notices"), *sections.notices(run)),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -45,13 +44,13 @@ def render(run: RunSummary) -> str:
 def _run(run: RunSummary) -> str:
     facts = (line for pair in labelled_facts(run.description).items() for line in labelled(*pair, 10, 118))
     lines = (run.run, *facts, sections.overview(run), sections.unseen(run), sections.checkpoint(run))
-    return _section(tr("page.title.run"), *lines)
+    return section(tr("page.title.run"), *lines)
 
 
 def _earlier(run: RunSummary) -> str:
     findings = "\n".join(describe(finding) for finding in run.earlier_findings if is_verdict(finding))
     otherwise = tr("page.verdict.damaged" if run.damaged else "page.verdict.none")
-    return _section(tr("page.title.earlier", count=run.earlier_jobs), findings or otherwise)
+    return section(tr("page.title.earlier", count=run.earlier_jobs), findings or otherwise)
 
 
 def _times(run: RunSummary) -> Iterator[str]:
@@ -62,10 +61,10 @@ def _times(run: RunSummary) -> Iterator[str]:
             if times.phases or times.left_out.interrupted:
                 title, table = _phases("in_steps", times.role, times.phases, {rank.rank: rank.normal for rank in ranks})
                 about = [sections.step_time(times), sections.left_out(times)] if times is run.times[0] else []
-                yield _section(title, *(line for each in about for line in wrapped(each, WIDTH - 2)), table)
+                yield section(title, *(line for each in about for line in wrapped(each, WIDTH - 2)), table)
             if any(cost.phase != BETWEEN_PHASES for cost in times.startup):
                 startups = {rank.rank: rank.startup for rank in ranks}
-                yield _section(*_phases("before_steps", times.role, times.startup, startups))
+                yield section(*_phases("before_steps", times.role, times.startup, startups))
 
 
 def _phases(
@@ -101,8 +100,3 @@ def _advice(run: RunSummary) -> Iterator[str]:
 
 def _cell(seconds: Seconds) -> str:
     return f"{seconds.own:.2f}" + (f" (+{seconds.waited:.2f})" if seconds.waited >= 0.005 else "")
-
-
-def _section(title: str, *lines: str | Table) -> str:
-    body = "\n".join(filter(None, map(str, lines)))
-    return f"{title}\n{textwrap.indent(body, '  ')}" if body else ""

@@ -1,0 +1,26 @@
+"""`grpo-trace diff RUN RUN [--json]`"""
+
+from pathlib import Path
+
+import click
+
+from grpo_trace.cli.answers import as_json_text, json_option
+from grpo_trace.cli.bundling.copying import home_remover
+from grpo_trace.cli.runs import RUN, two_runs
+from grpo_trace.console import inert
+from grpo_trace.ui.diff.comparison import compare
+from grpo_trace.ui.diff.text import render
+
+
+@click.command()
+@click.argument("a", metavar="RUN", type=RUN)
+@click.argument("b", metavar="RUN", type=RUN)
+@json_option
+def command(a: Path, b: Path, as_json: bool) -> None:
+    """Say what has changed from the first run to the second: settings, time a step, learning and findings.
+
+    RUN is a run directory, a bundle, or a run's name, id or output folder.
+    One name given twice means its last two runs.
+    """
+    comparison = compare(*two_runs(a, b), home_remover())
+    click.echo(as_json_text(comparison) if as_json else inert(render(comparison)))

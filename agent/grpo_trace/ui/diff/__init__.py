@@ -1,0 +1,1 @@
+"""`grpo-trace diff`: what has changed from run A to run B."""
