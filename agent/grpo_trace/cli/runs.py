@@ -57,7 +57,7 @@ def _choices(given: Path | None) -> list[list[Path]]:
             raise
         if found := catalog.matching(given):
             return [entry.directories for entry in found]
-        if os.path.isfile(given):
+        if os.path.isfile(given) or isinstance(error.__cause__, OSError):
             raise
         known_as = "output folder" if os.path.isdir(given) else "name, id or output folder"
         raise RunDirectoryError(f"{error}, and no run in ./{layout.DEFAULT_PARENT} has that {known_as}") from None
