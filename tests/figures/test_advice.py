@@ -149,6 +149,37 @@ def test_a_long_tail_is_told_only_where_the_lengths_have_one(tmp_path, longest, 
     assert savings(summarise([tmp_path])).get("long_tail") == (pytest.approx(18, abs=0.2) if has_tail else None)
 
 
+def test_a_rank_that_slows_down_late_is_named_and_one_bad_step_is_only_a_spike(tmp_path):
+    def late(rank, number, step):
+        rank.phase("logprobs", 4.0 if number and step > 4 else 1.0)
+
+    def once(rank, number, step):
+        rank.phase("logprobs", 37.0 if (number, step) == (1, 5) else 1.0)
+
+    assert savings(run_of(tmp_path / "late", late, 2)) == {"one_rank": 2.0}
+    run = run_of(tmp_path / "once", once, 2)
+    assert savings(run) == {"spike": 3.0}
+    assert "step 5, where rank 1 worked for 37 s in logprobs" in run.advice[0].text
+
+
+def test_two_slow_ranks_are_an_imbalance_though_one_is_always_a_little_slower(tmp_path):
+    run = run_of(tmp_path, lambda rank, number, step: rank.phase("logprobs", (1.0, 1.0, 4.9, 5.1)[number]), 4)
+    assert savings(run) == {"uneven": pytest.approx(2.1)}
+
+
+@pytest.mark.parametrize(
+    ("phase", "told"), [("update", "phase is update, with 80%"), ("", "80% of a step lies outside")]
+)
+def test_without_advice_the_longest_phase_is_named(tmp_path, phase, told):
+    run = run_of(tmp_path, lambda rank, number, step: rank.phase(phase, 8.0))
+    assert told in words(render(run))
+
+
+def test_a_first_step_is_normal_if_later_ones_generate_too(tmp_path):
+    run = run_of(tmp_path, lambda rank, number, step: rank.phase("rollout", 40.0 if step % 4 == 1 else 0.0))
+    assert (run.times[0].steps, run.times[0].seconds) == (STEPS, 12)
+
+
 def test_a_first_step_that_warms_up_is_left_out(tmp_path):
     run = run_of(tmp_path, lambda rank, number, step: rank.phase("rollout", 600.0 if step == 1 else 1.0))
     [times] = run.times

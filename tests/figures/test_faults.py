@@ -43,6 +43,13 @@ def test_a_hang_that_goes_on_has_its_whole_length(tmp_path):
     assert "Left out: 67 s in steps that stalled or crashed." in render(summarise([tmp_path]))
 
 
+def test_a_crash_at_start_up_is_in_no_step(tmp_path):
+    node = Node(tmp_path)
+    node.write(node.beat(0, 9, 9.0, phase="startup"))
+    stall(tmp_path, 0, [], None, kind="crash", phase="startup")
+    assert "Time in steps" not in render(summarise([tmp_path]))
+
+
 @pytest.mark.parametrize("open_call", [IN_REWARD[1:2], ()], ids=["in a reward", "nowhere"])
 def test_a_killed_ranks_older_sample_is_not_marked_as_its_line(tmp_path, open_call):
     node = Node(tmp_path)

@@ -93,7 +93,7 @@ def stall(run_dir, culprit, waiting, step, **changes):
     summary = Message("unknown.summary", {"ranks": (culprit,), "silence": 60})
     fields = {
         "id": f"{JOB}-1",
-        "time": START + 10 * step + 67,
+        "time": START + 10 * (step or 0) + 67,
         "status": "open",
         "severity": "warning",
         "kind": "stall",

@@ -27,7 +27,7 @@ from grpo_trace.ui.html.stack_groups import StackGrouper
 from grpo_trace.ui.html.timeline import Timeline
 from grpo_trace.ui.stacks import short_file
 from grpo_trace.ui.summary import sections
-from grpo_trace.ui.summary.advice import WORTH_ADVICE
+from grpo_trace.ui.summary.advice import without_advice
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import RunTotals
 from grpo_trace.ui.summary.step_times import StepTimes
@@ -125,7 +125,7 @@ def build_page(run_dirs: list[Path]) -> str:
         verdict=next(filter(is_verdict, run.findings), None),
         directory=directory,
         stacks=stacks,
-        worth_advice=WORTH_ADVICE,
+        without_advice=without_advice,
         data=data,
         # With no `<` in it, nothing that the job said can end the element or begin another.
         data_as_json=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),

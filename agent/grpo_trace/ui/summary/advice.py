@@ -3,6 +3,7 @@
 Ranks wait for the slowest, so a saving is counted on the slowest rank of each step. Each is for that change alone.
 """
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -13,18 +14,19 @@ from typing import Literal
 
 from grpo_trace import frameworks
 from grpo_trace.diagnosis.verdict import message
-from grpo_trace.i18n import sentences
+from grpo_trace.i18n import sentences, tr
 from grpo_trace.ui.summary.curves import Curve
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, Advice
+from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, Advice, RoleTimes
 from grpo_trace.ui.summary.step_spreads import PhaseSpread, ScorerSpread
 from grpo_trace.ui.summary.step_times import StepTimes
 from grpo_trace_model.findings import Message
 from grpo_trace_model.observations import LATE_FACTOR
 
-WORTH_ADVICE = 0.03
+_WORTH_ADVICE = 0.03
 """Of a step."""
 _MOST_ADVICE = 5
-_ALWAYS_THE_SAME, _FEWEST_STEPS = 0.8, 8
+_MOST, _FEW = 0.8, 0.1
+_FEWEST_STEPS, _FEWEST_FOR_A_SPIKE = 8, 3
 _PERIODIC = ("checkpoint", "evaluate", "log")
 # In these one rank often works for all, which is no imbalance.
 _LED_BY_ONE = (*_PERIODIC, "weight_sync", IDLE)
@@ -32,7 +34,7 @@ _LENGTH_QUANTILES = (0.99, 0.95, 0.9, 0.8)
 # A limit on the length must save this much of the rollout's time, and twice the share of completions that it cuts.
 _LONG_TAIL_SHARE, _PRICE_OF_A_CUT = 0.1, 2
 
-Basis = Literal["measured", "at_most", "halved"]
+Basis = Literal["about", "at_most", "halved"]
 _Values = dict[str, str | int | float | Message]
 
 
@@ -58,6 +60,12 @@ class _Saving:
     values: _Values = field(default_factory=dict)
 
 
+def without_advice(times: RoleTimes) -> str:
+    longest = times.phases[0]
+    key = "page.advice.none_between" if longest.phase == BETWEEN_PHASES else "page.advice.none"
+    return tr(key, least=_WORTH_ADVICE, phase=longest.phase, share=longest.share)
+
+
 def advise(roles: Mapping[str | None, StepTimes], setting: Setting) -> list[Advice]:
     """The first role leads the steps. The largest saving comes first."""
     trainer = frameworks.trainer_among(setting.versions)
@@ -72,14 +80,14 @@ def advise(roles: Mapping[str | None, StepTimes], setting: Setting) -> list[Advi
             seconds = min(saving.seconds / steps.count, step_seconds)
             share = seconds / step_seconds
             # Another role's work may overlap with the leader's.
-            basis = "at_most" if number and saving.basis == "measured" else saving.basis
+            basis = "at_most" if number and saving.basis == "about" else saving.basis
             words = [
                 Message(f"page.advice.{saving.topic}", {**saving.values}),
                 message(f"page.saving.{basis}", seconds=seconds),
             ]
             about = round(seconds, 4), round(share, 4), basis, sentences(words), flags.get(saving.topic, "").split()
             advice.append(Advice(saving.topic, role, saving.phase, *about))
-    worthwhile = (each for each in advice if each.share >= WORTH_ADVICE)
+    worthwhile = (each for each in advice if each.share >= _WORTH_ADVICE)
     return sorted(worthwhile, key=lambda each: -each.seconds)[:_MOST_ADVICE]
 
 
@@ -90,7 +98,7 @@ class _Steps:
         self._times, self._setting = times, setting
         self._steps = times.normal_steps()
         self.count = len(self._steps)
-        self._least = WORTH_ADVICE * step_seconds * self.count
+        self._least = _WORTH_ADVICE * step_seconds * self.count
         self._phases: dict[str, list[tuple[PhaseSpread, int]]] = defaultdict(list)
         """With the number of ranks, for each step that has the phase."""
         self._scorers: dict[str, list[ScorerSpread]] = defaultdict(list)
@@ -123,7 +131,7 @@ class _Steps:
             busy = sum(step.busy for step in steps)
             serial = busy - sum(step.if_together for step in steps)
             tail = busy - sum(step.if_on_time for step in steps)
-            yield _Saving("scorer_serial", "reward", serial, "measured", {"endpoint": endpoint})
+            yield _Saving("scorer_serial", "reward", serial, "about", {"endpoint": endpoint})
             values: _Values = {
                 "endpoint": endpoint,
                 "late": sum(step.late for step in steps),
@@ -131,7 +139,7 @@ class _Steps:
                 "factor": LATE_FACTOR,
                 "usual": median([step.usual for step in steps if step.usual] or [0.0]),
             }
-            yield _Saving("scorer_tail", "reward", tail, "measured", values)
+            yield _Saving("scorer_tail", "reward", tail, "about", values)
             if max(serial, tail) < busy / 2:
                 yield self._halved("scorer", "reward", busy, endpoint=endpoint)
 
@@ -156,9 +164,9 @@ class _Steps:
         if setting.uses_server:
             training = sum(step.seconds for step in self._steps.values()) - rollout
             yield _Saving("server", "rollout", min(rollout, training), "at_most", {"seconds": rollout / self.count})
-        else:
-            has_engine = setting.has_roles or any(each.distribution in setting.versions for each in frameworks.ENGINES)
-            yield self._halved("engine" if has_engine else "no_engine", "rollout", rollout)
+        has_engine = any(each.distribution in setting.versions for each in frameworks.ENGINES)
+        is_elsewhere = setting.uses_server or setting.has_roles
+        yield self._halved("engine" if has_engine or is_elsewhere else "no_engine", "rollout", rollout)
 
     def _of_long_tail(self, total: float) -> Iterator[_Saving]:
         """A batch is generated token by token until its longest completion ends. The prompt's share is not known."""
@@ -192,7 +200,7 @@ class _Steps:
             if passes:
                 mean = sum(passes) / len(passes)
                 values: _Values = {"count": len(passes), "seconds": mean}
-                yield _Saving(phase, phase, len(passes) // 2 * mean, "measured", values)
+                yield _Saving(phase, phase, len(passes) // 2 * mean, "about", values)
 
     def _of_other_phases(self) -> Iterator[_Saving]:
         for phase in ("tool", "weight_sync", "offload"):
@@ -212,31 +220,56 @@ class _Steps:
         uneven: dict[str, float] = {}
         for phase in sorted(self._phases.keys() - left_out):
             steps = self._phases[phase]
-            [(rank, count)] = Counter(each.highest_rank for each, _ in steps).most_common(1)
-            if count >= max(_ALWAYS_THE_SAME * len(steps), _FEWEST_STEPS):
-                lead = sum(each.highest - each.second for each, _ in steps if each.highest_rank == rank)
+            excess = sum(each.highest - each.own / count for each, count in steps)
+            if spike := self._spike(phase, excess, waited * ranks / (ranks - 1)):
+                yield spike
+            elif slowest := _always_slowest([each for each, _ in steps], excess):
+                rank, lead, count = slowest
                 by_rank[rank].append((lead, phase, count, len(steps)))
             else:
-                uneven[phase] = sum(each.highest - each.own / count for each, count in steps)
+                uneven[phase] = excess
         for rank, leads in by_rank.items():
             _, phase, count, among = max(leads)
             seconds = min(sum(lead[0] for lead in leads), waited * ranks / (ranks - 1))
             values: _Values = {"where": _where(phase), "rank": rank, "count": count, "steps": among}
-            yield _Saving("one_rank", phase, seconds, "measured", values)
+            yield _Saving("one_rank", phase, seconds, "about", values)
         if uneven:
             phase = max(uneven, key=uneven.__getitem__)
             yield _Saving("uneven", phase, min(uneven[phase], waited), "at_most", {"where": _where(phase)})
+
+    def _spike(self, phase: str, excess: float, most: float) -> _Saving | None:
+        """Most of the imbalance is in a few steps, so a change to every step would not help."""
+        spreads = [(number, step) for (_, number), step in self._steps.items() if phase in step.phases]
+        spreads.sort(key=lambda pair: pair[1].phases[phase].own / pair[1].ranks - pair[1].phases[phase].highest)
+        few = [(number, step.phases[phase], step.ranks) for number, step in spreads[: math.ceil(len(spreads) * _FEW)]]
+        in_few = sum(each.highest - each.own / ranks for _, each, ranks in few)
+        if len(spreads) < _FEWEST_FOR_A_SPIKE or in_few <= _MOST * excess:
+            return None
+        number, worst, _ = few[0]
+        values: _Values = {"where": _where(phase), "step": number, "rank": worst.highest_rank, "seconds": worst.highest}
+        return _Saving(
+            "spike", phase, min(sum(each.highest - each.second for _, each, _ in few), most), "about", values
+        )
 
     def _of_transfers(self) -> Iterator[_Saving]:
         """What even the last rank to arrive waits is no other rank's doing."""
         for phase, steps in self._phases.items():
             by_all = sum(each.least_waited for each, _ in steps)
             if phase not in _PERIODIC and by_all > sum(each.waited / ranks for each, ranks in steps) / 2:
-                values: _Values = {
-                    "where": _where(phase),
-                    "seconds": by_all / self.count,
-                }
+                values: _Values = {"where": _where(phase), "seconds": by_all / self.count}
                 yield _Saving("transfer", phase, by_all / 2, "halved", values)
+
+
+def _always_slowest(steps: list[PhaseSpread], excess: float) -> tuple[int, float, int] | None:
+    """A rank, its lead over the next slowest, and in how many steps. By seconds, since it may have slowed down late."""
+    leads: dict[int, list[float]] = defaultdict(list)
+    for each in steps:
+        leads[each.highest_rank].append(each.highest - each.second)
+    rank = max(leads, key=lambda rank: sum(leads[rank]))
+    lead, of_all = sum(leads[rank]), sum(map(sum, leads.values()))
+    if len(leads[rank]) >= _FEWEST_STEPS and lead >= max(_MOST * of_all, excess / 2):
+        return rank, lead, len(leads[rank])
+    return None
 
 
 def _where(phase: str) -> Message:

@@ -153,7 +153,7 @@ class RunTotals:
         """A hang that goes on is in the digests only up to its last cut."""
         identity, process = self._reader.ranks[key]
         beat, digest = process.heartbeat, self._last_digests.get(key)
-        if beat is None or not times.is_interrupted(identity.attempt, beat.step):
+        if beat is None or beat.step is None or not times.is_interrupted(identity.attempt, beat.step):
             return 0.0
         return max(beat.time - digest.time, 0.0) if digest else beat.silence
 

@@ -24,6 +24,8 @@ StepKey = tuple[int, int]
 PhaseSums = dict[str, Seconds]
 
 _WARM_UP_FACTOR, _FEWEST_LATER_STEPS = 2, 3
+_LONG_STEPS = 0.9
+"""A quantile."""
 _SHORTEST_SECONDS = 1e-4
 
 
@@ -193,13 +195,16 @@ class StepTimes:
         return {key: step for key, step in steps if not (key in warm_ups or self.is_interrupted(*key))}
 
     def _warm_ups(self) -> set[StepKey]:
-        """A first step may compile kernels and capture graphs for minutes, which would swamp the mean."""
+        """A first step may compile kernels for minutes. A plain script's has only what follows its first backward."""
         keys = self._steps.keys() - self._first
-        later = [self._steps[key].seconds for key in keys if not self.is_interrupted(*key)]
+        later = sorted(self._steps[key].seconds for key in keys if not self.is_interrupted(*key))
         if len(later) < _FEWEST_LATER_STEPS:
             return set()
-        limit = _WARM_UP_FACTOR * median(later)
-        return {key for key in self._first if self._steps[key].seconds > limit and not self.is_interrupted(*key)}
+        # Not the median: where only some steps generate, the first is one of those.
+        low, high = later[0] / _WARM_UP_FACTOR, later[int(_LONG_STEPS * len(later))] * _WARM_UP_FACTOR
+        return {
+            key for key in self._first if not (low <= self._steps[key].seconds <= high or self.is_interrupted(*key))
+        }
 
     def seconds_a_step(self) -> float | None:
         steps = self.normal_steps().values()

@@ -9,7 +9,7 @@ from grpo_trace.i18n.description_text import labelled_facts
 from grpo_trace.i18n.finding_text import describe
 from grpo_trace.i18n.formats import duration
 from grpo_trace.ui.summary import sections
-from grpo_trace.ui.summary.advice import WORTH_ADVICE
+from grpo_trace.ui.summary.advice import without_advice
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES, PhaseCost, RunSummary, Seconds
 from grpo_trace.ui.table import Table, section
 from grpo_trace.ui.verdict import is_verdict, without_routine_waits
@@ -94,8 +94,8 @@ def _advice(run: RunSummary) -> Iterator[str]:
         text = " ".join([advice.text, tr("page.advice.flags", flags=" ".join(advice.flags)) if advice.flags else ""])
         text = f"{advice.role}: {text}" if advice.role else text
         yield from labelled(sections.percent(advice.share), text.rstrip(), 5, WIDTH - 2)
-    if not run.advice and run.times and run.times[0].steps:
-        yield tr("page.time.no_advice", share=WORTH_ADVICE)
+    if not run.advice and run.times and run.times[0].phases:
+        yield from wrapped(without_advice(run.times[0]), WIDTH - 2)
 
 
 def _cell(seconds: Seconds) -> str:
