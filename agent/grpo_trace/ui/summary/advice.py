@@ -190,7 +190,7 @@ class _Steps:
                 "limit": limit,
                 "cut": cut,
             }
-            yield _Saving("long_tail", "rollout", saved, "at_most", values)
+            yield _Saving("long_tail", "rollout", saved, "about", values)
 
     def _of_periodic_phases(self) -> Iterator[_Saving]:
         """At half the rate. The last one stays, since a trainer ends with it."""
