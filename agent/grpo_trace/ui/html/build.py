@@ -21,13 +21,13 @@ from grpo_trace.language import get_language
 from grpo_trace.ui.html import plots
 from grpo_trace.ui.html.colours import PhaseColours
 from grpo_trace.ui.html.flames import FlameGraphs, Flames
-from grpo_trace.ui.html.lane import Numbering
 from grpo_trace.ui.html.rows import Row, RowEncoder
 from grpo_trace.ui.html.stack_groups import StackGrouper
 from grpo_trace.ui.html.timeline import Timeline
 from grpo_trace.ui.stacks import short_file
 from grpo_trace.ui.summary import sections
 from grpo_trace.ui.summary.advice import without_advice
+from grpo_trace.ui.summary.columns import Numbering
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import RunTotals
 from grpo_trace.ui.summary.step_times import StepTimes

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from grpo_trace.store.skimming import PackedTrace
 from grpo_trace.ui.stacks import waits_for_others
 from grpo_trace.ui.summary.batches import Digests
-from grpo_trace.ui.summary.columns import Ints, ints
+from grpo_trace.ui.summary.columns import Ints, Numbering, ints
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES
 from grpo_trace_model.observations import Heartbeat, StepDigest
 
@@ -31,14 +31,6 @@ class StepTrace(NamedTuple):
     digest: StepDigest
     segment: Path
     """To be named if the spans turn out to be damaged."""
-
-
-class Numbering(dict[str, int]):
-    """Gives each name the next number when it is first asked for."""
-
-    def __missing__(self, name: str) -> int:
-        number = self[name] = len(self)
-        return number
 
 
 class PhaseNumbering(Numbering):

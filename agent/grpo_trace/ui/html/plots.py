@@ -9,7 +9,7 @@ import numpy as np
 
 from grpo_trace.i18n import tr
 from grpo_trace.ui.summary.batches import Digests
-from grpo_trace.ui.summary.columns import floats
+from grpo_trace.ui.summary.columns import columns_of
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import RunTotals
@@ -152,28 +152,26 @@ class Gauges:
 
     def _add_steps(self, batch: Digests) -> None:
         steps, attempt, ranks = batch.steps, batch.attempt, batch.ranks
-        for endpoint, parts in batch.requests.items():
-            counts = floats([each.succeeded + each.failed for each in parts.items]) * batch.in_steps[parts.rows]
+        for endpoint, sent in batch.requests.items():
+            counts = (sent.succeeded + sent.failed) * batch.in_steps[sent.rows]
             if counts.any() and (endpoint in self._latency or len(self._latency) < _MOST_ENDPOINTS):
-                seconds = floats([each.seconds for each in parts.items])
-                longest = floats([each.longest for each in parts.items])
-                where = steps[parts.rows], attempt, ranks[parts.rows]
-                self._latency[endpoint].add_sums(*where, seconds, counts, seconds / counts, longest)
+                where = steps[sent.rows], attempt, ranks[sent.rows]
+                self._latency[endpoint].add_sums(*where, sent.seconds, counts, sent.seconds / counts, sent.longest)
         times = self._steps[batch.role]
         interrupted = [step for step in batch.by_step.keys.tolist() if times.is_interrupted(attempt, step)]
         is_normal = batch.in_steps & ~np.isin(steps, interrupted)
         for name, rewards in batch.rewards.items():
-            seconds = np.where(is_normal[rewards.rows], floats([each.seconds for each in rewards.items]), np.nan)
+            seconds = np.where(is_normal[rewards.rows], rewards.seconds, np.nan)
             self._reward_time[name].add_all(steps[rewards.rows], attempt, ranks[rewards.rows], seconds)
         self._add_memory(batch)
 
     def _add_memory(self, batch: Digests) -> None:
-        rows = np.flatnonzero(batch.in_steps & np.array([bool(each.memory) for each in batch.records]))
-        last = [batch.records[row].memory[-1] for row in rows.tolist()]
-        where = batch.steps[rows], batch.attempt, batch.ranks[rows]
-        self._host.add_all(*where, floats([each.host for each in last]))
-        self._allocated.add_all(*where, floats([each.gpu_allocated for each in last]))
-        self._reserved.add_all(*where, floats([each.gpu_reserved for each in last]))
+        figures: list[int | None] = []
+        for digest in batch.records:
+            last = digest.memory[-1] if digest.memory and digest.step is not None else None
+            figures += (last.host, last.gpu_allocated, last.gpu_reserved) if last else (None, None, None)
+        for curve, values in zip((self._host, self._allocated, self._reserved), columns_of(figures, 3), strict=True):
+            curve.add_all(batch.steps, batch.attempt, batch.ranks, values)
 
     def _add_gpu(self, sample: GpuSample) -> None:
         curves, rank = (self._gpus, sample.ranks[0]) if sample.ranks else (self._unused_gpus, None)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from grpo_trace.store.layout import OnDamage
-from grpo_trace.ui.html.lane import Lane, Numbering, StepRange, StepTrace
+from grpo_trace.ui.html.lane import Lane, StepRange, StepTrace
 from grpo_trace.ui.stacks import waits_for_others
+from grpo_trace.ui.summary.columns import Numbering
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE
 from grpo_trace_model.base import Record
 from grpo_trace_model.messages import UNREADABLE

@@ -1,29 +1,23 @@
-"""Observations of which there is one for each rank and step, as columns.
+"""Batches of digests and rollouts, as columns.
 
-A large run has millions. Summing them up one by one would take minutes, so they are collected and summed by numpy.
+Most of the time goes in fetching Python objects from memory. So each list is walked once, for all of its columns.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain, groupby, product
-from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from grpo_trace.ui.summary.columns import Floats, Groups, Ints, Lists, Mask, floats, ints, owners_of
+from grpo_trace.ui.summary.columns import Floats, Groups, Ints, Mask, Numbering, columns_of, floats, ints
 from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE
 from grpo_trace_model.observation import RankObservation
-from grpo_trace_model.observations import RequestSummary, RewardSummary, StepDigest
-from grpo_trace_model.signals import RewardColumn, RolloutSeen
-
-_BATCH_SIZE = 16_000
-"""Observations of all kinds. More would not fit the processor's cache."""
+from grpo_trace_model.observations import ScorerTime, StepDigest
+from grpo_trace_model.signals import RolloutSeen
 
 _Seen = TypeVar("_Seen", bound=RankObservation)
-_Part = TypeVar("_Part")
+_NONE = (0.0,)
+"""Stands for the extremes of no values."""
 
 
 class Batch(Generic[_Seen]):
@@ -40,15 +34,6 @@ class Batch(Generic[_Seen]):
     @cached_property
     def by_rank(self) -> Groups:
         return Groups(self.ranks)
-
-
-@dataclass(frozen=True)
-class Parts(Generic[_Part]):
-    """What the records of a batch say about one name, such as one reward function."""
-
-    items: list[_Part]
-    rows: Ints
-    """The record of each."""
 
 
 class PhaseRows(NamedTuple):
@@ -69,124 +54,108 @@ class PhaseRows(NamedTuple):
         return PhaseRows(self.names, self.rows[is_kept], self.phases[is_kept], self.own[is_kept], self.waited[is_kept])
 
 
+class RewardRows(NamedTuple):
+    """One function's `RewardSummary` of each digest that has it."""
+
+    rows: Ints
+    seconds: Floats
+    counts: Floats
+    missing: Floats
+    means: Floats
+    lows: Floats
+    highs: Floats
+
+
+class RequestRows(NamedTuple):
+    """One endpoint's `RequestSummary` of each digest that has it."""
+
+    rows: Ints
+    succeeded: Floats
+    failed: Floats
+    seconds: Floats
+    longest: Floats
+
+
 class Digests(Batch[StepDigest]):
-    @cached_property
-    def steps(self) -> Ints:
+    def __init__(self, records: list[StepDigest]) -> None:
+        super().__init__(records)
+        self.scorers: list[tuple[int, str, ScorerTime]] = []
+        """Each with its digest's row, and its endpoint."""
+        phase_names, reward_names, endpoints = Numbering(), Numbering(), Numbering()
+        steps, own, phases, rewards, requests = (list[Any]() for _ in range(5))
+        for row, digest in enumerate(records):
+            steps.append(digest.step or 0)
+            own += digest.step is not None, digest.whole, digest.start, digest.time, digest.tokens
+            for time in digest.outer_phases:
+                phases += row, phase_names[time.phase or BETWEEN_PHASES], time.own, time.waited
+            if digest.idle:
+                phases += row, phase_names[IDLE], digest.idle, 0.0
+            for reward in digest.rewards:
+                rewards += row, reward_names[reward.name], reward.seconds, reward.count, reward.missing
+                rewards += reward.mean, reward.low, reward.high
+            for sent in digest.requests:
+                requests += row, endpoints[sent.endpoint], sent.succeeded, sent.failed, sent.seconds, sent.longest
+                if sent.scorer:
+                    self.scorers.append((row, sent.endpoint, sent.scorer))
+        self.steps = ints(steps)
         """0 outside the steps."""
-        return ints([each.step or 0 for each in self.records])
+        in_steps, are_whole, self.starts, self.ends, self.tokens = columns_of(own, 5)
+        self.in_steps: Mask = in_steps > 0
+        self.are_whole: Mask = are_whole > 0
+        rows, numbers, worked, waited = columns_of(phases, 4)
+        self.phases = PhaseRows(list(phase_names), rows.astype(np.int64), numbers.astype(np.int64), worked, waited)
+        self.rewards = {name: RewardRows(*each) for name, each in _by_name(reward_names, columns_of(rewards, 8))}
+        self.requests = {name: RequestRows(*each) for name, each in _by_name(endpoints, columns_of(requests, 6))}
 
     @cached_property
     def by_step(self) -> Groups:
         return Groups(self.steps)
-
-    @cached_property
-    def in_steps(self) -> Mask:
-        return np.array([each.step is not None for each in self.records])
 
     def are_in(self, steps: Iterable[tuple[int, int | None]]) -> Mask:
         """Each is an attempt and a step."""
         numbers = [step for attempt, step in steps if attempt == self.attempt and step is not None]
         return self.in_steps & np.isin(self.steps, numbers)
 
-    @cached_property
-    def are_whole(self) -> Mask:
-        return np.array([each.whole for each in self.records])
 
-    @cached_property
-    def starts(self) -> Floats:
-        return floats([each.start for each in self.records])
+class Scores(NamedTuple):
+    """One function's `RewardColumn` of each rollout that has it."""
 
-    @cached_property
-    def ends(self) -> Floats:
-        return floats([each.time for each in self.records])
-
-    @cached_property
-    def phases(self) -> PhaseRows:
-        lists = [each.outer_phases for each in self.records]
-        times = list(chain.from_iterable(lists))
-        idle = floats([each.idle for each in self.records])
-        resting = np.flatnonzero(idle)
-        names, numbers = _numbered([each.phase or BETWEEN_PHASES for each in times] + [IDLE] * len(resting))
-        own = np.append(floats([each.own for each in times]), idle[resting])
-        waited = np.append(floats([each.waited for each in times]), np.zeros(len(resting)))
-        return PhaseRows(names, np.append(owners_of(lists), resting), numbers, own, waited)
-
-    @cached_property
-    def rewards(self) -> dict[str, Parts[RewardSummary]]:
-        return _by_name([each.rewards for each in self.records], attrgetter("name"))
-
-    @cached_property
-    def requests(self) -> dict[str, Parts[RequestSummary]]:
-        return _by_name([each.requests for each in self.records], attrgetter("endpoint"))
+    rows: Ints
+    lengths: Floats
+    """Of its values, with those that are None."""
+    counts: Floats
+    totals: Floats
+    lows: Floats
+    highs: Floats
+    weights: Floats
+    non_finite: Floats
 
 
 class Rollouts(Batch[RolloutSeen]):
-    @cached_property
-    def steps(self) -> Ints:
-        return ints([each.rollout.step for each in self.records])
-
-    @cached_property
-    def counts(self) -> Ints:
-        """Of their completions."""
-        return ints([len(each.rollout.prompts) for each in self.records])
-
-    @cached_property
-    def rewards(self) -> dict[str, "Rewards"]:
-        columns = _by_name([each.rollout.rewards for each in self.records], attrgetter("name"))
-        return {name: Rewards(parts) for name, parts in columns.items()}
-
-
-class Rewards:
-    """One function's values in a batch of rollouts."""
-
-    def __init__(self, parts: Parts[RewardColumn]) -> None:
-        self.columns, self.rows = parts.items, parts.rows
-        self.scores = Lists([each.values for each in self.columns])
-        self.weighted = self.scores.totals * floats([each.weight for each in self.columns])
+    def __init__(self, records: list[RolloutSeen]) -> None:
+        super().__init__(records)
+        names = Numbering()
+        steps, own, lengths, scores = (list[Any]() for _ in range(4))
+        for row, seen in enumerate(records):
+            rollout = seen.rollout
+            steps.append(rollout.step)
+            lengths += rollout.lengths
+            own += len(rollout.prompts), len(rollout.lengths), rollout.truncated.count(True), len(rollout.truncated)
+            for column in rollout.rewards:
+                values = [value for value in column.values if value is not None]
+                scores += row, names[column.name], len(column.values), len(values), sum(values)
+                scores += min(values or _NONE), max(values or _NONE), column.weight, column.non_finite
+        self.steps = ints(steps)
+        self.counts, with_length, truncated, with_flag = columns_of(own, 4)
+        self.truncated = truncated / with_flag
+        """The share, or NaN."""
+        self.lengths = floats(lengths)
+        self.rows_of_lengths = np.repeat(np.arange(len(records)), with_length.astype(np.int64))
+        self.rewards = {name: Scores(*each) for name, each in _by_name(names, columns_of(scores, 9))}
 
 
-_BATCHES: dict[type[RankObservation], type[Batch[Any]]] = {StepDigest: Digests, RolloutSeen: Rollouts}
-
-
-class Batcher:
-    def __init__(self) -> None:
-        self.pending: dict[type[Any], list[Any]] = {}
-        """By kind. Append to these, and flush before the node changes."""
-        self._handlers: dict[type[RankObservation], list[Callable[[Any], None]]] = defaultdict(list)
-
-    def on(self, kind: type[RankObservation], handler: Callable[[Any], None]) -> None:
-        """Kinds are handled in the order of their first handlers, and a kind's handlers in their own order."""
-        self.pending.setdefault(kind, [])
-        self._handlers[kind].append(handler)
-
-    def flush_if_full(self) -> None:
-        if sum(map(len, self.pending.values())) >= _BATCH_SIZE:
-            self.flush()
-
-    def flush(self) -> None:
-        with np.errstate(all="ignore"):  # a sum may overflow, as Python's do without a word
-            for kind, records in self.pending.items():
-                batches = list(map(_BATCHES.get(kind, Batch), _by_role_and_attempt(records)))
-                for handler, batch in product(self._handlers[kind], batches):
-                    handler(batch)
-                records.clear()
-
-
-def _by_role_and_attempt(records: list[_Seen]) -> Iterator[list[_Seen]]:
-    groups: dict[tuple[str, int], list[_Seen]] = defaultdict(list)
-    for key, alike in groupby(records, attrgetter("rank_role", "attempt")):
-        groups[key] += alike
-    return iter(groups.values())
-
-
-def _numbered(names: list[str]) -> tuple[list[str], Ints]:
-    """The distinct names as they first appear, and the place of each among those."""
-    places = {name: place for place, name in enumerate(dict.fromkeys(names))}
-    return list(places), ints(list(map(places.__getitem__, names)))
-
-
-def _by_name(lists: Sequence[Sequence[_Part]], name_of: Callable[[_Part], str]) -> dict[str, Parts[_Part]]:
-    items, owners = list(chain.from_iterable(lists)), owners_of(lists)
-    names, numbers = _numbered(list(map(name_of, items)))
-    parts = (Parts(list(map(items.__getitem__, places.tolist())), owners[places]) for places in Groups(numbers).rows())
-    return dict(zip(names, parts, strict=True))
+def _by_name(names: Numbering, columns: Floats) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """The first two columns are the record's row and the name's number. Each name gets all but the second."""
+    rows, numbers = columns[:2].astype(np.int64)
+    for name, places in zip(names, Groups(numbers).rows(), strict=True):
+        yield name, (rows[places], *columns[2:, places])

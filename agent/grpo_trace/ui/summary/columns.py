@@ -1,7 +1,6 @@
 """Sums and extremes of many values at once, by key."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,17 @@ def in_rows(*columns: NDArray[Any]) -> Iterator[Any]:
     return zip(*(column.tolist() for column in columns), strict=True)
 
 
-def owners_of(lists: Sequence[Sequence[Any]]) -> Ints:
-    """For each item of the lists in turn, the place of its list."""
-    return np.repeat(np.arange(len(lists)), ints(list(map(len, lists))))
+def columns_of(rows: Sequence[float | None], count: int) -> Floats:
+    """The rows follow each other in one flat list."""
+    return floats(rows).reshape(-1, count).T.copy()
+
+
+class Numbering(dict[str, int]):
+    """Gives each name the next number when it is first asked for."""
+
+    def __missing__(self, name: str) -> int:
+        number = self[name] = len(self)
+        return number
 
 
 class Groups:
@@ -70,20 +77,6 @@ class Groups:
         numbers = np.empty_like(self._order)
         numbers[self._order] = np.repeat(np.arange(len(self.keys)), self.sizes)
         return numbers
-
-
-class Lists:
-    """A list of values for each record, such as its completions' lengths. Those that are None do not count."""
-
-    def __init__(self, lists: Sequence[Sequence[float | None]]) -> None:
-        values, owners = floats(list(chain.from_iterable(lists))), owners_of(lists)
-        is_known = ~np.isnan(values)
-        self.values: Floats = values[is_known]
-        self.owners: Ints = owners[is_known]
-        """The place of each value's list."""
-        self.missing = len(values) - len(self.values)
-        self.lengths: Ints = np.bincount(owners, minlength=len(lists))
-        self.totals: Floats = np.bincount(self.owners, self.values, len(lists)).astype(np.float64)
 
 
 def _sorting(keys: Ints) -> Ints:

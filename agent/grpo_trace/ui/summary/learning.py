@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from operator import attrgetter
 
 import numpy as np
+from msgspec.structs import astuple
 
 from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.diagnosis.learning.series import weighted_sum
 from grpo_trace.ui.summary.batches import Batch, Rollouts
-from grpo_trace.ui.summary.columns import Lists, floats, ints
+from grpo_trace.ui.summary.columns import columns_of, in_rows, ints
 from grpo_trace.ui.summary.curves import Curve, Spread
 from grpo_trace.ui.summary.figures import Learning, Signal
 from grpo_trace.ui.summary.reader import RunReader
@@ -19,6 +20,7 @@ _MEANS = ("loss", "kl", "grad_norm", "entropy", "surprise", "advantage_size", "r
 _LOG_RATIOS = {"kl_log_ratio": "kl_log_ratio_padded", "policy_log_ratio": "policy_log_ratio_padded"}
 _EXTREMES = tuple(name for both in _LOG_RATIOS.items() for name in both)
 _NO_EXTREMES = Extremes(None, None, None, None)
+_means_of = attrgetter(*_MEANS)
 
 
 class LearningCurves:
@@ -36,8 +38,8 @@ class LearningCurves:
         self._names = RewardNames()
         self._rewarded_role: str | None = None
         reader.on(EvaluationSeen, self._add_evaluation)
-        reader.on_batch(UpdateSeen, self._add_updates)
         reader.on_batch(RolloutSeen, self._add_rollouts)
+        reader.on_batch(UpdateSeen, self._add_updates)
 
     def summary(self, progress: Progress) -> Learning:
         signals = []
@@ -59,53 +61,49 @@ class LearningCurves:
             self.evaluation.merge(evaluation.step, spread)
 
     def _add_updates(self, batch: Batch[UpdateSeen]) -> None:
-        updates = [each.update for each in batch.records]
-        where = ints([each.step for each in updates]), batch.attempt, batch.ranks
-        for name in _MEANS:
-            self.curves[name].add_all(*where, floats(list(map(attrgetter(name), updates))))
-        for name, padded in _LOG_RATIOS.items():
-            ratios = [ratio or _NO_EXTREMES for ratio in map(attrgetter(name), updates)]
-            ends = {
-                name: ([each.real_low for each in ratios], [each.real_high for each in ratios]),
-                padded: ([each.padded_low for each in ratios], [each.padded_high for each in ratios]),
-            }
-            for curve, both in ends.items():
-                # Either may be missing alone, where it was not finite.
-                low, high = map(floats, both)
-                low, high = np.fmin(low, high), np.fmax(low, high)
-                self.curves[curve].add_sums(*where, low + high, 2 * ~np.isnan(low), low, high)
-        for update in updates:
+        steps: list[int] = []
+        figures: list[float | None] = []
+        for seen in batch.records:
+            update = seen.update
+            steps.append(update.step)
+            figures += _means_of(update)
+            figures += astuple(update.kl_log_ratio or _NO_EXTREMES)
+            figures += astuple(update.policy_log_ratio or _NO_EXTREMES)
             for found in update.non_finite:
                 self.non_finite[found.tensor].add(update.step)
-        limits = (each.overflows_at for each in reversed(updates) if each.overflows_at)
-        self.overflows_at = next(limits, self.overflows_at)
+            self.overflows_at = update.overflows_at or self.overflows_at
+        where = ints(steps), batch.attempt, batch.ranks
+        columns = iter(columns_of(figures, len(_MEANS) + 2 * len(_EXTREMES)))
+        for name in _MEANS:
+            self.curves[name].add_all(*where, next(columns))
+        for name in _EXTREMES:
+            # Either may be missing alone, where it was not finite.
+            both = next(columns), next(columns)
+            low, high = np.fmin(*both), np.fmax(*both)
+            self.curves[name].add_sums(*where, low + high, 2 * ~np.isnan(low), low, high)
 
     def _add_rollouts(self, batch: Rollouts) -> None:
         steps, attempt, ranks = batch.steps, batch.attempt, batch.ranks
-        lengths = Lists([each.rollout.lengths for each in batch.records])
-        self.curves["length"].add_all(steps[lengths.owners], attempt, ranks[lengths.owners], lengths.values)
-        distinct, counts = np.unique(lengths.values, return_counts=True)
-        self.lengths.update(dict(zip(map(int, distinct.tolist()), counts.tolist(), strict=True)))
-        flags = [each.rollout.truncated for each in batch.records]
-        shares = floats(list(map(sum, flags))) / floats(list(map(len, flags)))
-        self.curves["truncated"].add_all(steps, attempt, ranks, shares)
+        rows = batch.rows_of_lengths
+        self.curves["length"].add_all(steps[rows], attempt, ranks[rows], batch.lengths)
+        distinct, counts = np.unique(batch.lengths, return_counts=True)
+        self.lengths.update({int(length): count for length, count in in_rows(distinct, counts)})
+        self.curves["truncated"].add_all(steps, attempt, ranks, batch.truncated)
         self._add_total_reward(batch)
-        for own_name, rewards in batch.rewards.items():
-            name, scores = self._names.shown(batch.role, own_name), rewards.scores
-            if len(scores.values):
-                rows = rewards.rows[scores.owners]
-                self.rewards[name].add_all(steps[rows], attempt, ranks[rows], scores.values)
-            if scores.missing:
-                self.missing[name] += scores.missing
-            broken = rewards.rows[np.array([column.non_finite > 0 for column in rewards.columns])]
-            if len(broken):
-                self.non_finite["reward"].update(steps[broken].tolist())
+        for own_name, scores in batch.rewards.items():
+            name, rows = self._names.shown(batch.role, own_name), scores.rows
+            if scores.counts.any():
+                sums = scores.totals, scores.counts, scores.lows, scores.highs
+                self.rewards[name].add_sums(steps[rows], attempt, ranks[rows], *sums)
+            self.missing[name] += int((scores.lengths - scores.counts).sum())
+            if scores.non_finite.any():
+                self.non_finite["reward"].update(steps[rows[scores.non_finite != 0]].tolist())
 
     def _add_total_reward(self, batch: Rollouts) -> None:
         totals, counts = np.zeros(len(batch.records)), np.zeros_like(batch.counts)
-        for rewards in batch.rewards.values():
-            totals += np.bincount(rewards.rows, rewards.weighted, len(totals))
-            scored = rewards.rows[rewards.scores.lengths > 0]
+        for scores in batch.rewards.values():
+            totals += np.bincount(scores.rows, scores.weights * scores.totals, len(totals))
+            scored = scores.rows[scores.lengths > 0]
             counts[scored] = batch.counts[scored]
         if counts.any() and self._rewarded_role in (None, batch.role):
             self._rewarded_role, means = batch.role, totals / counts

@@ -17,7 +17,7 @@ from grpo_trace.store.bundle import origin
 from grpo_trace.store.run import StoredRun, open_run
 from grpo_trace.store.segments import size_of
 from grpo_trace.store.skimming import skimming
-from grpo_trace.ui.summary.batches import Batcher
+from grpo_trace.ui.summary.batcher import Batcher
 from grpo_trace.ui.verdict import by_importance
 from grpo_trace_model import observations as seen
 from grpo_trace_model.findings import Finding

@@ -53,12 +53,12 @@ class Endpoints:
         return self._endpoints.get(name) or self._endpoints.setdefault(name, Endpoint(name))
 
     def _add_steps(self, batch: Digests) -> None:
-        for name, parts in batch.requests.items():
-            endpoint, requests = self._endpoint(name), parts.items
-            endpoint.succeeded += sum([each.succeeded for each in requests])
-            endpoint.failed += sum([each.failed for each in requests])
-            endpoint.seconds += sum([each.seconds for each in requests])
-            endpoint.longest = max(endpoint.longest, *[each.longest for each in requests])
+        for name, requests in batch.requests.items():
+            endpoint = self._endpoint(name)
+            endpoint.succeeded += int(requests.succeeded.sum())
+            endpoint.failed += int(requests.failed.sum())
+            endpoint.seconds += float(requests.seconds.sum())
+            endpoint.longest = max(endpoint.longest, float(requests.longest.max()))
         waiting = {pid: each for (node, pid), each in self._waiting.items() if node == self._reader.node}
         for digest in batch.records if waiting else ():
             if digest.pid in waiting and digest.time > waiting[digest.pid].seen:

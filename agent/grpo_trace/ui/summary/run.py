@@ -16,9 +16,8 @@ from grpo_trace.i18n.formats import listing
 from grpo_trace.store.bundle import origin
 from grpo_trace.ui.summary import training
 from grpo_trace.ui.summary.advice import Setting, advise
-from grpo_trace.ui.summary.batches import Digests, Parts
+from grpo_trace.ui.summary.batches import Digests, RewardRows
 from grpo_trace.ui.summary.checkpoints import Checkpoints
-from grpo_trace.ui.summary.columns import floats
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.figures import (
     IDLE,
@@ -199,7 +198,7 @@ class RunTotals:
             key = batch.role, number
             rank = self._ranks.setdefault(key, RankSummary(number))
             rank.steps += int((batch.are_whole[rows] & batch.in_steps[rows]).sum())
-            rank.tokens += sum([batch.records[row].tokens for row in rows.tolist()])
+            rank.tokens += int(batch.tokens[rows].sum())
             in_steps = rows[batch.steps[rows] != 0]
             if len(in_steps) and batch.attempt == self._reader.attempt_of(key):
                 self._last_digests[key] = batch.records[in_steps[-1]]
@@ -210,16 +209,15 @@ class RunTotals:
         for row in (*batch.by_step.row_of_min(batch.starts).tolist(), latest):
             self._attempts.observe(self._reader.node, batch.records[row])
 
-    def _add_rewards(self, batch: Digests, name: str, parts: Parts[seen.RewardSummary]) -> None:
+    def _add_rewards(self, batch: Digests, name: str, parts: RewardRows) -> None:
         reward = self._rewards.setdefault(name, Reward(name))
-        reward.seconds += sum([each.seconds for each in parts.items])
-        reward.missing += sum([each.missing for each in parts.items])
-        counts = floats([each.count for each in parts.items]).clip(0)
+        reward.seconds += float(parts.seconds.sum())
+        reward.missing += int(parts.missing.sum())
+        counts = parts.counts.clip(0)
         if not counts.any():
             return
         reward.count += int(counts.sum())
-        totals = floats([each.mean for each in parts.items]) * counts
-        lows, highs = floats([each.low for each in parts.items]), floats([each.high for each in parts.items])
+        totals, lows, highs = parts.means * counts, parts.lows, parts.highs
         self._overflowed[name] += *lows[np.isinf(totals)].tolist(), *highs[np.isinf(totals)].tolist()
         where = batch.steps[parts.rows], batch.attempt, batch.ranks[parts.rows]
         self.reward_curves[name].add_sums(*where, totals, counts, lows, highs)

@@ -171,13 +171,13 @@ class StepTimes:
 
     def _add_requests(self, batch: Digests, steps: list[Step], places: Ints) -> None:
         """`places` has each digest's place in `steps`, or -1."""
-        for endpoint, parts in batch.requests.items():
-            finished = [pair for pair in zip(places[parts.rows].tolist(), parts.items, strict=True) if pair[0] >= 0]
-            if finished:
-                self.request_seconds[endpoint] += sum([each.seconds for _, each in finished])
-            for place, each in finished:
-                if each.scorer:
-                    steps[place].scorers[endpoint].add(each.scorer)
+        for endpoint, requests in batch.requests.items():
+            seconds = requests.seconds[places[requests.rows] >= 0]
+            if len(seconds):
+                self.request_seconds[endpoint] += float(seconds.sum())
+        for row, endpoint, time in batch.scorers:
+            if places[row] >= 0:
+                steps[places[row]].scorers[endpoint].add(time)
 
     def finished_steps(self, has_failed: bool) -> int:
         """One that ran twice counts once. The step in which an attempt ended badly did not finish."""

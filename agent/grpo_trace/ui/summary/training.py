@@ -38,8 +38,8 @@ class Training:
         totals, is_scored = np.zeros(len(batch.records)), np.zeros(len(batch.records), bool)
         for rewards in batch.rewards.values():
             counts = batch.counts[rewards.rows]
-            is_whole = (rewards.scores.lengths == counts) & (counts > 0)
-            totals += np.bincount(rewards.rows[is_whole], rewards.weighted[is_whole], len(totals))
+            is_whole = (rewards.lengths == counts) & (counts > 0)
+            totals += np.bincount(rewards.rows[is_whole], (rewards.weights * rewards.totals)[is_whole], len(totals))
             is_scored[rewards.rows[is_whole]] = True
         rows = np.flatnonzero(is_scored & np.isfinite(totals))
         steps = Groups(batch.steps[rows])

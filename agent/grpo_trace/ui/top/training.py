@@ -9,7 +9,7 @@ from grpo_trace.diagnosis.learning.progress import Progress
 from grpo_trace.store.run import StoredNode
 from grpo_trace.store.segments import SegmentLines, reports_in
 from grpo_trace.store.skimming import skimming
-from grpo_trace.ui.summary.batches import Batcher
+from grpo_trace.ui.summary.batcher import Batcher
 from grpo_trace.ui.summary.training import Training
 from grpo_trace_model.findings import Finding
 
