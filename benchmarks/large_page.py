@@ -10,8 +10,6 @@ import argparse
 import os
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,26 +18,14 @@ import psutil
 from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks import large_run
+from benchmarks.page_time import build
 from grpo_trace.store import layout
 from grpo_trace.ui.top import text as top_text
 from grpo_trace.ui.top.follower import Follower
 
 _OPENINGS = 5
 _BLANK = "<body>Blank<script>document.body.dataset.drawnAfter = Math.round(performance.now())</script>"
-# The peak that the kernel gives a parent would include the parent's own memory.
-_MEASURED = """
-import atexit, re, time
-from grpo_trace.cli.main import main
-peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e3
-atexit.register(lambda: print(f"{time.process_time():.1f} CPU-s and {peak():.0f} MB"))
-main()
-"""
 _OFFLINE = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-def build(run: Path, page: Path) -> str:
-    cost = subprocess.check_output([sys.executable, "-c", _MEASURED, "report", run, "--html", page], text=True)
-    return f"{page.stat().st_size / 1e6:.2f} MB, built in {cost.strip()}"
 
 
 def browser_cpu() -> float:
