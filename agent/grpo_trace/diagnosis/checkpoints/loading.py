@@ -40,7 +40,7 @@ def not_resumed(job: JobState) -> Iterator[Verdict]:
     if save is None or save.first.writers or state.resumed_from:
         return
     ranks = job.all_ranks
-    if ranks and all((process.step or 0) > 1 and not process.facts.has_loaded_state for process in ranks):
+    if ranks and all(process.history.steps and not process.facts.has_loaded_state for process in ranks):
         wording = Wording(
             message("checkpoint.not_resumed", path=save.path),
             (message("checkpoint.not_resumed_why"),),
