@@ -97,6 +97,17 @@ class Resuming(Record, frozen=True):
     """The good one before it, if `--resume` has found them in another run."""
 
 
+class NotFinite(Record, frozen=True):
+    """A worker has saved such weights, into a checkpoint that its controller tells of."""
+
+    time: Time
+    path: str
+
+
+class NonFiniteSaved(ProcessObservation, frozen=True, kw_only=True, tag="NonFiniteSaved"):
+    path: str
+
+
 class ResumeBegan(ProcessObservation, frozen=True, kw_only=True, tag="ResumeBegan"):
     resuming: Resuming
 
@@ -118,5 +129,5 @@ class CheckpointLost(Observation, frozen=True, kw_only=True, tag="CheckpointLost
     """Of a loop's file, whose path may hold the next one by now."""
 
 
-Event = Written | Began | Resuming
-AnyOfCheckpoints = CheckpointWritten | TrainingBegan | CheckpointLost | ResumeBegan
+Event = Written | Began | Resuming | NotFinite
+AnyOfCheckpoints = CheckpointWritten | TrainingBegan | CheckpointLost | ResumeBegan | NonFiniteSaved

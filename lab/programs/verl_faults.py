@@ -14,13 +14,15 @@ from transformers.models.qwen2.modeling_qwen2 import Qwen2Attention
 
 _planned = set(os.environ.get("FAULTS", "").split())
 _attend = Qwen2Attention.forward
+_originals: list[Callable[..., Any]] = []
 
 
 def is_due(fault: str, step: int) -> bool:
-    """Once."""
-    if f"{fault}@{step}" not in _planned:
+    """Once, over all attempts."""
+    mark = Path(__file__).with_name(f"struck-{fault}-{step}")
+    if f"{fault}@{step}" not in _planned or mark.exists():
         return False
-    _planned.remove(f"{fault}@{step}")
+    mark.touch()
     Path(__file__).with_name(f"begun-{fault}").touch()
     return True
 
@@ -45,6 +47,20 @@ def watch_model(step: int) -> None:
 
     if RANK == 1:
         Qwen2Attention.forward = forward
+
+
+def watch_updates(step: int) -> None:
+    """As an optimizer that overflows: the step's loss and gradient are finite, and its checkpoint is not."""
+    from verl.workers.engine_workers import TrainingWorker
+
+    def train(worker: Any, *args: Any, **kwargs: Any) -> Any:
+        result = _originals[0](worker, *args, **kwargs)
+        if RANK == 1 and is_due("nan_weights", step):
+            list(worker.engine.module.parameters())[-1].data.to_local().fill_(torch.nan)
+        return result
+
+    _originals.append(TrainingWorker.train_mini_batch)
+    TrainingWorker.train_mini_batch = train
 
 
 def _spoil(hidden: Any, step: int) -> Any:

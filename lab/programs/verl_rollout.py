@@ -28,6 +28,7 @@ class Adapter(BaseRollout):  # type: ignore[misc]
     async def update_weights(self, weights: Iterable[tuple[str, Any]], global_steps: int, **_: object) -> None:
         state = {name: tensor.float().clone() for name, tensor in weights}
         verl_faults.watch_model(global_steps + 1)
+        verl_faults.watch_updates(global_steps + 1)
         if RANK == 0:
             await ray.get_actor(_NAME).load.remote(state, global_steps)
 

@@ -6,7 +6,15 @@ from msgspec.structs import replace
 from grpo_trace.i18n import rendered
 from grpo_trace.privacy.outbound import Outbound
 from grpo_trace_model import observations as seen
-from grpo_trace_model.checkpoints import Checkpoint, CheckpointLost, CheckpointWritten, Rotation, TrainingBegan, Written
+from grpo_trace_model.checkpoints import (
+    Checkpoint,
+    CheckpointLost,
+    CheckpointWritten,
+    NonFiniteSaved,
+    Rotation,
+    TrainingBegan,
+    Written,
+)
 from grpo_trace_model.signals import NonFinite
 from tests.diagnosis.simulation import Doing, in_collective, pid_of
 from tests.learning.training import Training
@@ -165,3 +173,14 @@ def test_flags_leave_the_machine_with_only_the_paths_that_are_public():
     assert "customer" not in public
     assert public.startswith("--model ")
     assert public.endswith("--finetune false")
+
+
+@pytest.mark.parametrize("is_told_first", [True, False])
+def test_a_workers_word_that_its_weights_are_not_finite_holds_until_the_step_is_saved_anew(is_told_first):
+    job = Saving().steps(5).save().steps(5)
+    word = NonFiniteSaved(time=job.now, pid=pid_of(1), path="/out/checkpoint-10")
+    if not is_told_first:
+        job.save()
+    job.observe(word)
+    assert job.save().good == "/out/checkpoint-5"
+    assert job.start_again().save(step=10).good == "/out/checkpoint-10"

@@ -1,5 +1,6 @@
 """Resumes that go wrong, or that the job's own launcher makes, on jobs that really run."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def test_a_loop_that_begins_again_in_spite_of_its_checkpoint_is_an_alarm(jobs, v
 def test_a_driver_passes_its_checkpoint_to_the_workers_of_a_cluster_that_is_already_up(tmp_path):
     with cluster_in(tmp_path) as cluster:
         assert cluster.run(0, cluster.ray_start(0)).finish() == 0
-        driver = [ray_python(), PROGRAMS / "ray_loop.py"]
+        driver = [ray_python(), shutil.copy(PROGRAMS / "ray_loop.py", cluster.folder)]
         for number, resumed in enumerate(("nothing", "step-1", "step-2")):
             job = cluster.run(0, driver, "--resume", run_dir=f"run-{number}")
             assert (job.finish(), starts(job)[-1]) == (0, resumed), job.stderr

@@ -12,7 +12,7 @@ from grpo_trace.sources.run_settings import Settings
 from grpo_trace.store import checkpoint_log
 from grpo_trace.store.checkpoint_log import Line, OnDisk, Owner
 from grpo_trace_model import observations as seen
-from grpo_trace_model.checkpoints import CheckpointLost, CheckpointWritten, Contents, TrainingBegan
+from grpo_trace_model.checkpoints import CheckpointLost, CheckpointWritten, Contents, NonFiniteSaved, TrainingBegan
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.messages import Report, aligned
 from grpo_trace_model.nodes import Alignment
@@ -48,7 +48,7 @@ class CheckpointRecords:
                 self._has_begun = True
                 self._unconfirmed = None if written.writers else written.checkpoint.step
                 return observation
-            case TrainingBegan() | CheckpointLost():
+            case TrainingBegan() | CheckpointLost() | NonFiniteSaved():
                 self._has_begun = True
                 return observation
             case seen.StepDigest(step=int(step), whole=True) if self._unconfirmed and step > self._unconfirmed:

@@ -6,6 +6,7 @@ An update whose gradient is finite can still ruin them, and that shows only in t
 from __future__ import annotations
 
 import sys
+from time import monotonic
 
 from grpo_trace_probe import events
 from grpo_trace_probe.async_copy import HOST_COPIES
@@ -13,7 +14,7 @@ from grpo_trace_probe.signals.weights import is_readable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
 
@@ -22,7 +23,7 @@ class Check:
 
     def __init__(self, weights: Iterable[Any]) -> None:
         self._is_finite = True
-        self._reported: dict[str, object] | None = None
+        self._tell: Callable[[], None] | None = None
         torch: Any = sys.modules.get("torch")
         extremes: dict[object, list[Any]] = {}
         for weight in weights:
@@ -34,11 +35,18 @@ class Check:
 
     def report(self, written: dict[str, object]) -> None:
         HOST_COPIES.deliver()  # The update before the save is then recorded ahead of it.
-        self._reported = written
+        self._tell = lambda: events.write("Written", **written, is_finite=False)
         events.write("Written", **written, is_finite=self._is_finite)
+
+    def report_if_not_finite(self, path: str) -> None:
+        """For a worker, whose controller reports the checkpoint."""
+        HOST_COPIES.deliver()
+        self._tell = lambda: events.write("NotFinite", time=monotonic(), path=path)
+        if not self._is_finite:
+            self._tell()
 
     def _read(self, is_finite: bool) -> None:
         if self._is_finite and not is_finite:
             self._is_finite = False
-            if self._reported:
-                events.write("Written", **self._reported, is_finite=False)
+            if self._tell:
+                self._tell()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from grpo_trace_probe.checkpoints import choice
+from grpo_trace_probe.checkpoints import choice, finite_weights
 from grpo_trace_probe.checkpoints.trainers import Plan
-from grpo_trace_probe.hooks import Imported, Watch
+from grpo_trace_probe.hooks import Imported, Watch, argument
 from grpo_trace_probe.wrapping import patch
 
 TYPE_CHECKING = False
@@ -59,6 +59,15 @@ class _Controller:
         if self._plan and not config.actor_rollout_ref.actor.get("checkpoint", {}).get("async_save"):
             step, total = int(trainer.global_steps), int(trainer.total_training_steps)
             self._plan.written(_folder(trainer), step, total, _has_optimizer(config), writers=1)
+
+
+def worker_saves(args: Arguments, kwargs: Keywords) -> None:
+    """Before the save, since an offload may still be copying after it. Megatron's engine has a list of modules."""
+    modules = args[0].engine.module
+    modules = modules if isinstance(modules, list) else [modules]
+    weights = (each for module in modules for each in module.parameters() if each.requires_grad)
+    folder = os.path.dirname(os.path.abspath(argument(args, kwargs, 1, "local_path")))
+    finite_weights.Check(weights).report_if_not_finite(folder)
 
 
 _CONTROLLER = _Controller()

@@ -16,6 +16,7 @@ from grpo_trace_model.checkpoints import (
     Checkpoint,
     CheckpointLost,
     CheckpointWritten,
+    NonFiniteSaved,
     ResumeBegan,
     TrainingBegan,
     Written,
@@ -28,7 +29,7 @@ FIRST_BAD_STEP = "first_bad_step"
 """In a finding's evidence: the first step whose checkpoint holds the damage."""
 UNLOADABLE = "unloadable"
 """In a finding's evidence: the path of the checkpoint that the job has failed to load."""
-KINDS = (CheckpointWritten, TrainingBegan, ResumeBegan, CheckpointLost, seen.CheckpointSaved)
+KINDS = (CheckpointWritten, TrainingBegan, ResumeBegan, NonFiniteSaved, CheckpointLost, seen.CheckpointSaved)
 """What tells of checkpoints. `ProcessSeen`, `StepDigest` and `JobEnded` add to it."""
 
 _SAVES_KEPT = 512
@@ -55,6 +56,8 @@ class CheckpointState:
         """The one that this stint was told to resume from."""
         self._failed_starts: set[int] = set()
         """The stints that were handed one, and ended before their first step."""
+        self._not_finite: set[str] = set()
+        """The paths that workers have named in this stint."""
         self._attempt = 0
         self._stints: list[float] = []
         """When each but the first began."""
@@ -95,6 +98,10 @@ class CheckpointState:
             case CheckpointWritten():
                 self._follow(observation.written.checkpoint.training, observation.time)
                 self._add((node, observation.pid), observation.written, observation.time)
+            case NonFiniteSaved(path=path):  # before or after the controller's word of that save
+                self._not_finite.add(path)
+                for save in self.saves:
+                    save.is_finite &= (save.path, save.stint) != (path, len(self._stints))
             case CheckpointLost():
                 self._lose(observation)
             case seen.CheckpointSaved(path=path, time=time) if not self.is_followed:  # All that a log says.
@@ -178,6 +185,7 @@ class CheckpointState:
         self._stints.append(time)
         self._trainings.append(self.training)
         self._unconfirmed, self.resumed_from, self.handed = [], None, None
+        self._not_finite = set()
 
     def _known(self, checkpoint: Checkpoint, time: float) -> Save:
         for save in reversed(self.saves):
@@ -207,6 +215,7 @@ class CheckpointState:
 
     def _new_save(self, written: Written, time: float) -> Save:
         save = Save(written, time, len(self._stints), trained_since=time)
+        save.is_finite = written.checkpoint.path not in self._not_finite
         if not written.writers:
             complete = (each for each in reversed(self.saves) if each.is_complete and not each.first.writers)
             last = next(complete, None)

@@ -80,6 +80,8 @@ class EventReader:
                 yield checkpoints.CheckpointWritten(time=self._clock(event.time), pid=pid, written=event)
             case checkpoints.Resuming():
                 yield checkpoints.ResumeBegan(time=self._clock(event.time), pid=pid, resuming=event)
+            case checkpoints.NotFinite():
+                yield checkpoints.NonFiniteSaved(time=self._clock(event.time), pid=pid, path=event.path)
             case checkpoints.Began():
                 yield checkpoints.TrainingBegan(time=self._clock(event.time), pid=pid, training=event.training)
             case journal.Exiting():

@@ -328,7 +328,7 @@ _WORKERS: Rows = {
     f"{_TRAINING}.reset": Phase("model_load", before=_engine_made),
     f"{_TRAINING}.infer_batch": Phase("logprobs"),
     f"{_TRAINING}.train_mini_batch": Phase("update"),
-    f"{_TRAINING}.save_checkpoint": Phase("checkpoint"),
+    f"{_TRAINING}.save_checkpoint": Phase("checkpoint", inside=verl_checkpoints.worker_saves),
     f"{_TRAINING}.load_checkpoint": Phase("resume"),
     "verl.workers.utils.losses:ppo_loss": _LOSS,
     "verl.workers.utils.padding:no_padding_2_padding": Watch(after=_LOSS.keep_output),
