@@ -50,11 +50,19 @@ def end_of_step(trainer: Any, *args: Any, **kwargs: Any) -> Any:
         with torch.no_grad():
             trained[-1].fill_(float("nan"))
     _end_of_step(trainer, *args, **kwargs)
+    if RANK == 0 and strikes("rot", step):
+        spoil(Path(trainer.args.output_dir, f"checkpoint-{step}"))
     row = trainer.state.log_history[-1] if trainer.state.log_history else {}
     if RANK == 0 and row.get("step") == step and "loss" in row:
         with open("losses.jsonl", "a") as file:
             figures = {name: row.get(name) for name in ("loss", "grad_norm", "kl", "reward", "learning_rate")}
             print(json.dumps({"pid": os.getpid(), "step": step, "figures": figures}), file=file)
+
+
+def spoil(checkpoint: Path) -> None:
+    """As a disk that has lost a block: the optimizer's files keep their sizes."""
+    for file in filter(Path.is_file, [*checkpoint.glob("optimizer*"), *checkpoint.glob("optimizer*/*.distcp")]):
+        file.write_bytes(bytes(file.stat().st_size))
 
 
 Trainer.training_step, Trainer._save_optimizer_and_scheduler = training_step, save_optimizer

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from grpo_trace_model.observations import ProcessSeen
 from lab.ray_job import ray_python
 from tests.end_to_end.test_ray_cluster import cluster_in
+from tests.support.ray import on_loopback
 
 PROGRAMS = Path(__file__).with_name("programs")
 LOOP = [sys.executable, PROGRAMS / "pickled_loop.py"]
@@ -61,3 +63,14 @@ def test_a_driver_passes_its_checkpoint_to_the_workers_of_a_cluster_that_is_alre
         for number, resumed in enumerate(("nothing", "step-1", "step-2")):
             job = cluster.run(0, driver, "--resume", run_dir=f"run-{number}")
             assert (job.finish(), starts(job)[-1]) == (0, resumed), job.stderr
+
+
+def test_the_dead_actors_of_a_restarted_ray_job_are_no_part_of_its_next_attempt(jobs):
+    with on_loopback() as ray:
+        job = jobs(
+            [ray.python, PROGRAMS / "ray_loop.py"], "--restarts", "1", variables={**ray.environment, "FAILS": "1"}
+        )
+        assert (job.finish(), starts(job)[-1]) == (0, "step-1"), job.stderr
+    assert [(each["attempt"], each["status"]) for each in job.alarms] == [(0, "resolved")]
+    before, after = ({each.pid for each in job.stored(ProcessSeen) if each.attempt == number} for number in (0, 1))
+    assert (before & after, job.report()["attempts"]) == (set(), 2)

@@ -222,14 +222,8 @@ class RankDiscovery:
 
     def _sweep(self) -> None:
         """Deletes the files of processes that were gone at the last sweep too."""
-        try:
-            names = os.listdir(self._runtime.journals)
-        except OSError:
-            return
-        owners = {name: name.partition(".")[0] for name in names}
-        gone = {name for name, pid in owners.items() if pid.isdecimal() and not os.path.exists(f"/proc/{pid}")}
-        for name in gone & self._files_of_the_dead:
-            (self._runtime.journals / name).unlink(missing_ok=True)
+        gone = self._runtime.files_of_the_dead()
+        self._runtime.remove_files(gone & self._files_of_the_dead)
         self._files_of_the_dead = gone
 
 

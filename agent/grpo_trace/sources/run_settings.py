@@ -134,6 +134,19 @@ class Runtime:
         fields = json.loads((self.path / "settings.json").read_text())
         return Settings(**{**fields, "options": Options(**fields["options"])})
 
+    def files_of_the_dead(self) -> set[str]:
+        """Among the journals, the name of each process's file begins with its pid."""
+        try:
+            owners = {name: name.partition(".")[0] for name in os.listdir(self.journals)}
+        except OSError:
+            return set()
+        return {name for name, pid in owners.items() if pid.isdecimal() and not os.path.exists(f"/proc/{pid}")}
+
+    def remove_files(self, names: set[str]) -> None:
+        for name in names:
+            with contextlib.suppress(OSError):
+                (self.journals / name).unlink()
+
     def remove(self) -> None:
         """Under another name, so that no process that the job has left running adds a file meanwhile."""
         doomed = self.path

@@ -1,4 +1,4 @@
-"""A driver whose actor resumes, saves one more step, and says where it began."""
+"""A driver whose actor resumes, saves one more step, and says where it began. With `FAILS` its first step fails."""
 
 import os
 import sys
@@ -15,9 +15,11 @@ class Trainer:
         saved = Path(folder, f"step-{step}")
         saved.write_text(str(step))
         sys.grpo_trace_checkpoint(saved, step)
+        if os.environ.get("FAILS") and not path:
+            raise RuntimeError("a kernel failed")
         return os.path.basename(path or "nothing")
 
 
-ray.init()
+ray.init(include_dashboard=None if "RAY_ADDRESS" in os.environ else False, runtime_env={})
 trainer = Trainer.remote()
 print(ray.get(trainer.train.remote(os.getcwd())))

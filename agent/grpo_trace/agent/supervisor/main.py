@@ -223,6 +223,7 @@ class _Supervisor:
 
     def _restart(self, plan: dict[str, Any]) -> None:
         self._runtime.killed.unlink(missing_ok=True)
+        self._runtime.remove_files(self._runtime.files_of_the_dead())  # or they would pass for the next launch's
         try:
             self._launches.restart(plan)
         except GrpoTraceError as error:
