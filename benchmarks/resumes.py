@@ -48,6 +48,7 @@ def compare(
 ) -> list[Resume]:
     """Raises unless the job finishes. Its standard error and its run are left in `work`."""
     plugins = [PROGRAMS / "faults_in_turn.py", PROGRAMS / "swift_rewards.py"]
+    plugins += [PROGRAMS / "fsdp_on_cpu.py"] if "--fsdp" in extra else []
     flags = ("--save_strategy", "steps", "--save_steps", "2", *extra)
     command = training_command(
         swift, work, model=model, plugins=plugins, rewards=["lab_letters"], steps=steps, ranks=ranks, extra=flags
@@ -70,8 +71,10 @@ def compare(
         options += "--stall-after", "30"
     grpo_trace = str(Path(sys.executable).with_name("grpo-trace"))
     _, *attempts = run("job", [grpo_trace, *options, "--", "sh", "train.sh"], FAULTS=faults)
-    taken = _RESUMED.findall((work / "job.log").read_text())
-    points = filter(None, (finding.evidence.get("resume_point") for finding in read_changes(work / "run")))
+    evidence = [finding.evidence for finding in read_changes(work / "run")]
+    unloadable = {each.get("unloadable") for each in evidence}
+    taken = [path for path in _RESUMED.findall((work / "job.log").read_text()) if path not in unloadable]
+    points = filter(None, (each.get("resume_point") for each in evidence))
     advised = {point["path"]: shlex.split(point["resume"]) for point in points}
     by_hand = {path: run("by-hand", [*command.argv, *advised[path]])[0] for path in dict.fromkeys(taken)}
     return [Resume(Path(path), figures, by_hand[path]) for path, figures in zip(taken, attempts, strict=True)]
@@ -87,7 +90,8 @@ def main(need: str, faults: str, ranks: int, work: Path | None, extra: tuple[str
     with tempfile.TemporaryDirectory() as scratch:
         swift, folder = installation(need), (work or Path(scratch)).absolute()
         resumes = compare(swift, tiny_model(swift, folder), folder, faults, ranks, 10, extra)
-    for fault, each in zip(faults.split(), resumes, strict=True):
+    fatal = [fault for fault in faults.split() if not fault.startswith("rot")]
+    for fault, each in zip(fatal, resumes, strict=True):
         verdict = "equal" if each.is_equal else "DIFFERENT"
         click.echo(f"{fault:8} from {each.checkpoint.name}, steps {list(each.restarted)}: {verdict}")
     sys.exit(not all(each.is_equal for each in resumes))
