@@ -162,6 +162,13 @@ def test_a_rank_that_slows_down_late_is_named_and_one_bad_step_is_only_a_spike(t
     assert "step 5, where rank 1 worked for 37 s in logprobs" in run.advice[0].text
 
 
+def test_a_rank_that_is_slowest_a_little_more_often_is_not_named(tmp_path):
+    def work(rank, number, step):
+        rank.phase("logprobs", 1.0 + number * (1.0 if step % 3 else -0.4))
+
+    assert savings(run_of(tmp_path, work, 2)).keys() == {"uneven"}
+
+
 def test_two_slow_ranks_are_an_imbalance_though_one_is_always_a_little_slower(tmp_path):
     run = run_of(tmp_path, lambda rank, number, step: rank.phase("logprobs", (1.0, 1.0, 4.9, 5.1)[number]), 4)
     assert savings(run) == {"uneven": pytest.approx(2.1)}

@@ -43,6 +43,12 @@ def test_a_hang_that_goes_on_has_its_whole_length(tmp_path):
     assert "Left out: 67 s in steps that stalled or crashed." in render(summarise([tmp_path]))
 
 
+def test_a_step_that_crashed_is_left_out_though_the_launcher_restarted_the_job(tmp_path):
+    run = summarise([store_recording("elastic-restart", tmp_path)])
+    assert (run.steps, run.attempts) == (6, 2)
+    assert run.times[0].left_out.interrupted > 0
+
+
 def test_a_crash_at_start_up_is_in_no_step(tmp_path):
     node = Node(tmp_path)
     node.write(node.beat(0, 9, 9.0, phase="startup"))

@@ -25,7 +25,7 @@ from grpo_trace_model.observations import LATE_FACTOR
 _WORTH_ADVICE = 0.03
 """Of a step."""
 _MOST_ADVICE = 5
-_MOST, _FEW = 0.8, 0.1
+_NEARLY_ALL, _MOST, _FEW = 0.95, 0.8, 0.1
 _FEWEST_STEPS, _FEWEST_FOR_A_SPIKE = 8, 3
 _PERIODIC = ("checkpoint", "evaluate", "log")
 # In these one rank often works for all, which is no imbalance.
@@ -116,7 +116,8 @@ class _Steps:
             found += [*self._of_rollouts(), *self._of_periodic_phases(), *self._of_other_phases()]
         # A slow tail makes the ranks uneven too. The tail is the cause.
         tails = {each.phase for each in found if each.topic.endswith("_tail") and each.seconds >= self._least}
-        return [*found, *self._of_uneven_ranks(tails), *self._of_transfers()]
+        transfers = sorted(self._of_transfers(), key=lambda each: -each.seconds)
+        return [*found, *self._of_uneven_ranks(tails), *transfers[:1]]
 
     def _slowest(self, phase: str) -> float:
         return sum(spread.highest for spread, _ in self._phases.get(phase, ()))
@@ -266,9 +267,10 @@ def _always_slowest(steps: list[PhaseSpread], excess: float) -> tuple[int, float
     for each in steps:
         leads[each.highest_rank].append(each.highest - each.second)
     rank = max(leads, key=lambda rank: sum(leads[rank]))
-    lead, of_all = sum(leads[rank]), sum(map(sum, leads.values()))
-    if len(leads[rank]) >= _FEWEST_STEPS and lead >= max(_MOST * of_all, excess / 2):
-        return rank, lead, len(leads[rank])
+    lead, count = sum(leads[rank]), len(leads[rank])
+    share = _MOST if count >= _MOST * len(steps) else _NEARLY_ALL
+    if count >= _FEWEST_STEPS and lead >= max(share * sum(map(sum, leads.values())), excess / 2):
+        return rank, lead, count
     return None
 
 

@@ -8,7 +8,6 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from grpo_trace.i18n.finding_text import TERMINATED
 from grpo_trace.ui.summary.batches import Digests
 from grpo_trace.ui.summary.columns import Groups, Ints, Mask, in_rows
 from grpo_trace.ui.summary.curves import Curve
@@ -291,8 +290,8 @@ class StepTimesByRole(dict[str, StepTimes]):
 
 def _interrupts(finding: Finding) -> bool:
     """A fault in the shutdown comes after the last step, though it has that step's number."""
-    is_grave = finding.is_alarm or is_slow(finding) or finding.cause == TERMINATED
-    return finding.kind in ("stall", "crash") and is_grave and finding.phase != SHUTDOWN
+    has_stalled = finding.kind == "stall" and (finding.is_alarm or is_slow(finding))
+    return (has_stalled or finding.kind == "crash") and finding.phase != SHUTDOWN
 
 
 def _add_up(sums: PhaseSums, digests: Iterable[StepDigest]) -> None:
