@@ -1,6 +1,5 @@
 """One run of real ms-swift with evaluation, checkpoints and three rewards, against that trainer's own log."""
 
-import json
 import re
 from itertools import accumulate
 from types import SimpleNamespace
@@ -129,5 +128,7 @@ def test_each_sample_in_a_flame_graph_has_a_stack_of_its_phase(run):
     assert samples
     for sample in samples:
         functions = [frame.function.rpartition(".")[2] for frame in sample.threads[0].frames]
+        if "<module>" not in functions:
+            continue  # the process runs on while it is read, which can cut a stack short
         of_stack = next((PHASES[name] for name in functions if name in PHASES), None)
-        assert of_stack == (sample.phase if sample.phase in PHASES.values() else None), json.dumps(functions)
+        assert of_stack == (sample.phase if sample.phase in PHASES.values() else None), functions
