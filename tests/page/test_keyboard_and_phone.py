@@ -34,7 +34,7 @@ def run_dir(tmp_path_factory):
     [node] = hung_job(run_dir)
     add_signals(node, 5)
     node.write(seen.ProcessFacts(time=START, pid=100, facts=Facts(versions=(("torch", "2.13.0"),))))
-    node.write(node.sample(0, 200, DEEP, phase="rollout"), node.sample(1, 200, DEEP[1:], phase="rollout"))
+    node.write(*(node.sample(rank, 200, DEEP[rank:], step=5, phase="rollout") for rank in node.ranks))
     return run_dir
 
 
@@ -59,6 +59,10 @@ def test_on_a_phone(browser, run_dir):
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
         links = page.locator("nav a").all()
         assert [is_in_view(link) for link in links] == [True] * 9
+        assert page.locator("#verdict > *").first.locator("h1").is_visible()
+        page.get_by_role("link", name="Scorers").tap()
+        page.locator("#scorers table").scroll_into_view_if_needed()
+        assert {is_in_view(cell) for cell in page.locator("#scorers td:not(:empty)").all()} == {True}
         page.get_by_role("link", name="Learning").tap()
         assert is_in_view(page.locator("#learning h2"))
 

@@ -1,5 +1,6 @@
 """The timeline's own figures: who is to blame, which step it is, and how long it took."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from grpo_trace.ui.html.colours import PhaseColours
 from grpo_trace_model.traces import Span
 from tests.page.test_figures import Built
 from tests.support.pages import drawn, opened
-from tests.support.stored_runs import SCORER, START, Node, stall
+from tests.support.stored_runs import SCORER, START, TRAINER, Node, stall
 
 SWIFT_STALL = Path(__file__).parents[1] / "data/runs/format-1/swift-stall/run-0"
 STEP_LABELS = """() => {
@@ -26,7 +27,9 @@ def notes(run_dir):
 
 
 def test_a_rank_that_another_ranks_nan_ended_only_followed(tmp_path):
-    Node(tmp_path).train(3)
+    node = Node(tmp_path)
+    node.train(3)
+    node.write(*(node.sample(rank, 40, TRAINER) for rank in node.ranks))
     stall(tmp_path, 1, [], 3, kind="numerics")
     stall(
         tmp_path,
@@ -40,6 +43,17 @@ def test_a_rank_that_another_ranks_nan_ended_only_followed(tmp_path):
         evidence={"foretold_by": "job-1"},
     )
     assert notes(tmp_path) == ["followed", "culprit"]
+    assert re.findall("culprit|followed", Built(tmp_path).text("stacks")) == ["culprit", "followed"]
+
+
+def test_a_crash_that_a_restart_resolved_is_marked_when_it_happened(tmp_path):
+    node = Node(tmp_path)
+    node.train(3)
+    node.write(*node.step(0, 1, START + 100, {"rollout": (10.0, 0.0)}, attempt=1))
+    stall(tmp_path, 1, [0], 3, kind="crash", severity="info", status="resolved", time=START + 100)
+    built = Built(tmp_path)
+    assert [mark["time"] for mark in built.data["marks"]] == [40]
+    assert "in steps that stalled or crashed 10 s" in built.text("time")
 
 
 def test_only_the_leading_fault_has_a_culprit(tmp_path):

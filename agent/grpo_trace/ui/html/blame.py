@@ -14,6 +14,7 @@ class Blame:
         self._named_in: dict[RankKey, int] = {}
         """The number of the first fault that names the rank."""
         self._parts: dict[RankKey, str] = {}
+        self.leading: Finding | None = None
         faults = []
         for number, finding in enumerate(reader.findings, 1):
             if is_verdict(finding) and finding.kind not in _OF_THE_WHOLE_JOB:
@@ -23,6 +24,7 @@ class Blame:
         if not faults:
             return
         worst, cause = faults[0], _cause_of(faults[0], faults)
+        self.leading = worst
         others = [(worst.role or reader.job.role, rank) for rank in worst.waiting]
         if worst.kind == "crash":
             self._parts |= dict.fromkeys([*others, *reader.culprits_of(worst)], "followed")

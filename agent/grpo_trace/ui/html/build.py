@@ -141,6 +141,8 @@ def _mark(number: int, finding: Finding, steps: StepTimes, origin: float) -> Mar
     time = finding.time
     if finding.id in steps.cut_at:
         time = steps.cut_at[finding.id]
+    elif finding.kind == "crash" and finding.status == "resolved":
+        time = min(time, steps.end(finding.attempt, finding.step) or time)
     elif finding.kind != "crash" and finding.step:
         time = min(time, steps.middle(finding.attempt, finding.step) or time)
     is_stop = is_verdict(finding) and finding.kind in ("stall", "crash")

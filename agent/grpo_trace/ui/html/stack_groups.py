@@ -6,6 +6,7 @@ from itertools import groupby
 
 from grpo_trace.diagnosis.job_state import ProcessState
 from grpo_trace.store.evidence import read_stacks
+from grpo_trace.ui.html.blame import Blame
 from grpo_trace.ui.stacks import Sample, StackView, TitledStack, latest_sample, owner, short_file, stack_view
 from grpo_trace.ui.summary.reader import RankKey, RunReader
 from grpo_trace.ui.verdict import is_verdict
@@ -42,7 +43,7 @@ class Group:
     role: str | None
     ranks: tuple[int, ...]
     blame: str
-    """`culprit`, `waiting`, or empty."""
+    """`culprit`, `waiting`, `followed`, or empty."""
     place: Line | None
     threads: list[Thread]
 
@@ -88,6 +89,9 @@ class StackGrouper:
         views = {rank: stack_view(each, finding if rank in blamed else None) for rank, each in samples.items()}
         blames: dict[RankKey | None, str] = dict.fromkeys(waiting, "waiting")
         blames.update(dict.fromkeys(culprits, "culprit"))
+        blame = Blame(self._reader)
+        if self._is_crash and finding is blame.leading:
+            blames = {rank: blame.part_of(rank) for rank in views if rank}
         groups = _grouped(views, blames, self._reader.has_roles, directory)
         # The largest group comes last, and is always shown.
         left_out = groups[_GROUPS_SHOWN - 1 : -1]

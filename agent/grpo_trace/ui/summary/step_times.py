@@ -69,8 +69,11 @@ class StepTimes:
         self._segments: dict[int, list[StepDigest]] = {}
         """By rank, those of the step that it has not finished."""
 
+    def end(self, attempt: int, step: int | None) -> float | None:
+        return self._ends.get((attempt, step))
+
     def middle(self, attempt: int, step: int) -> float | None:
-        end = self._ends.get((attempt, step))
+        end = self.end(attempt, step)
         if end is None:
             return None
         start = self._ends.get((attempt, step - 1 or None), end)

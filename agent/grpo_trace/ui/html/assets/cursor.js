@@ -13,11 +13,11 @@ class TimelineCursor {
     return this.timeline.rows[this.number];
   }
 
-  /** The row's pieces at this zoom, and the place of the one that is nearest to the cursor. */
+  /** The row's pieces at this zoom, and the place of the last that begins before the cursor. */
   find() {
     const pieces = piecesOf(this.row, { ...this.timeline.scale, start: -Infinity, end: Infinity });
-    const place = pieces.findIndex(({ end }) => end > this.time);
-    return { pieces, place: place < 0 ? pieces.length - 1 : place };
+    const place = pieces.findLastIndex(({ start }) => start <= this.time);
+    return { pieces, place: Math.max(place, 0) };
   }
 
   /** Begins in the middle of the view, unless it is in view already. */

@@ -25,7 +25,8 @@ function stepsInOrder() {
       Object.assign(before, { end: each.start, last: Math.max(each.first - 1, before.first) });
     steps.push(each);
   }
-  return steps.filter(({ first }) => first !== null);
+  // Before a step, time outside the steps is a start-up. After the last it has no name.
+  return steps.slice(0, steps.findLastIndex(({ first }) => first !== null) + 1);
 }
 
 /** The last step's time goes on while the job shuts down, which can take longer than many steps. */
@@ -63,7 +64,8 @@ class Timeline {
     this.height = top;
     const ends = data.rows.flatMap((row) => [row.blocks.at(-1)?.[1] ?? 0, row.closeups.at(-1)?.[1] ?? 0]);
     this.end = Math.max(...ends, ...data.marks.map((mark) => Math.min(mark.time, data.duration)), 1);
-    this.steps = stepsInOrder();
+    this.stretches = stepsInOrder();
+    this.steps = this.stretches.filter(({ first }) => first !== null);
     this.stepsEnd = Math.max(...data.rows.map(endOfSteps)) || this.end;
     this.cursor = new TimelineCursor(this);
     this.labelWidth = widestLabel();
@@ -181,7 +183,7 @@ class Timeline {
   /** The longest steps get their labels first, so that a hang never stands under the number of an earlier step. */
   paintSteps(context, scale) {
     const widthOf = (step) => scale.snap(step.end) - scale.snap(step.start);
-    const shown = this.steps.filter(({ start, end }) => end > scale.start + 1e-3 && start < scale.end);
+    const shown = this.stretches.filter(({ start, end }) => end > scale.start + 1e-3 && start < scale.end);
     const usual = shown.map(widthOf).sort((one, other) => one - other)[shown.length >> 1];
     const long = shown.filter((step) => widthOf(step) > 2 * usual + 2);
     long.sort((one, other) => widthOf(other) - widthOf(one));
