@@ -1,6 +1,7 @@
 """What ms-swift's Ray mode needs on a CPU, beside `megatron_start`. Every process of the job imports it first.
 
 With SLOW_ENGINE, an engine takes 150 s more to start, and its third rollout takes 5 minutes.
+With REPEATABLE, it generates one completion at a time, so that timing does not decide which draws each gets.
 """
 
 import functools
@@ -28,7 +29,7 @@ def _no_offload(model_worker: Any) -> None:
         kind.offload_to_cpu = kind.reload_to_gpu = lambda self, **_: None
 
 
-def _slow_engine(module: Any) -> None:
+def _change_engine(module: Any) -> None:
     engine, rollouts = module.RayVllmEngine, itertools.count(1)
     start, generate = engine.__init__, engine.generate_batch
 
@@ -40,6 +41,11 @@ def _slow_engine(module: Any) -> None:
         time.sleep(300 if next(rollouts) == 3 else 0)
         return generate(*args, **kwargs)
 
+    def generate_in_turn(self: Any, requests: list[Any], config: Any = None) -> list[Any]:
+        return [generate(self, [request], config)[0] for request in requests]
+
+    if "REPEATABLE" in os.environ:
+        engine.generate_batch = generate_in_turn
     if "SLOW_ENGINE" in os.environ:
         engine.__init__, engine.generate_batch = start_slowly, generate_slowly
 
@@ -48,7 +54,7 @@ _CHANGES: dict[str, Callable[[Any], None]] = {
     "ray": _no_dashboard,
     "swift.ray.megatron.rollout.adapter": _shared_memory,
     "swift.ray.megatron.model_worker": _no_offload,
-    "swift.ray.megatron.rollout.ray_vllm_engine": _slow_engine,
+    "swift.ray.megatron.rollout.ray_vllm_engine": _change_engine,
 }
 
 
