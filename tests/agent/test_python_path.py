@@ -24,6 +24,9 @@ EXTENDING = [
     "export PYTHONPATH=$PYTHONPATH",
     'export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}/x"',
     "export PYTHONPATH=/x${PYTHONPATH:+:${PYTHONPATH}}",
+    'export PYTHONPATH=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)${PYTHONPATH:+:$PYTHONPATH}',
+    "export PYTHONPATH=$(dirname $(realpath $0))/src:$PYTHONPATH",
+    "export PYTHONPATH=`realpath -m ./src`:$PYTHONPATH",
     '. "$(dirname "$0")/guarded.sh"',
     '# [ -z "$PYTHONPATH" ]',
 ]

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import sys
 
 import pytest
 from wcwidth import width
@@ -47,7 +48,7 @@ def test_the_verdict_comes_first_and_json_exits_0_whatever_was_found(crashed):
 
 
 def test_without_run_dir_the_user_is_told_where_the_run_is_and_report_finds_the_latest(jobs):
-    for command, code in ((CRASH, 1), (["true"], 0)):
+    for command, code in ((CRASH, 1), (python("pass"), 0)):
         job = jobs(command, run_dir=None)
         assert job.finish() == code
     [named] = re.findall(r"^grpo-trace: recording to (grpo-trace-runs/[\d-]+)$", job.stderr, re.MULTILINE)
@@ -59,7 +60,7 @@ def test_without_run_dir_the_user_is_told_where_the_run_is_and_report_finds_the_
 
 
 def test_in_a_reused_directory_the_verdict_is_the_last_jobs(jobs, run_dir):
-    job = jobs(["true"], run_dir=run_dir)
+    job = jobs(python("pass"), run_dir=run_dir)
     assert job.finish() == 0
     report = job.report()
     assert (report["findings"], report["earlier_jobs"], report["exit_code"]) == ([], 1, 0)
@@ -195,3 +196,13 @@ def test_a_page_that_cannot_be_written_is_one_line_and_harms_nothing(run_dir, ar
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert cause in result.stderr
     assert (run_dir / "findings.jsonl").read_bytes() == before
+
+
+def test_a_job_in_which_no_rank_was_seen_is_not_called_healthy(jobs):
+    worker = f'exec -a ray::Trainer {sys.executable} -I -c "$0"'
+    waits = "import os, time\nwhile not os.path.exists('finish'): time.sleep(0.1)"
+    job = jobs(["bash", "-c", f"({worker}); true", waits])
+    job.wait_for_text("the probe did not start in Ray's workers")
+    job.tell("finish")
+    assert job.finish() == 0
+    assert grpo_trace("report", job.run_dir).stdout.startswith("No training process was seen")

@@ -99,6 +99,7 @@ def test_each_job_of_a_cluster_is_its_own_run_and_a_kill_ends_only_the_hung_one(
         folder = Path(supervisor.info["cmdline"][4])
         second.process.terminate()
         second.finish()
+        assert "probe did not start" not in second.stderr + hung.stderr
         assert ours_among(second) == []
         [raylet] = [each for each in head.processes() if each.name() == "raylet"]
         raylet.kill()

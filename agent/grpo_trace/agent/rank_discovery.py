@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
+from grpo_trace.agent.supervisor.nesting import inner_run_dirs
 from grpo_trace.agent.supervisor.process_trees import ProcessTrees
+from grpo_trace.frameworks import RUNTIME_WORKER
 from grpo_trace.sources.environment import settings_of
 from grpo_trace.sources.process_roles import JobProcess, ProcessScanner, is_launcher, restarts_left
 from grpo_trace.sources.run_settings import Runtime
@@ -19,6 +21,7 @@ from grpo_trace_collectors.journal import read_facts, read_state
 from grpo_trace_model import observations as seen
 from grpo_trace_model.journal import ChildExited, Facts
 from grpo_trace_model.observation import DEFAULT_ROLE, Observation, RankId
+from grpo_trace_probe.integrations.known_options import PROCESS_TITLE
 
 _PROBE_GRACE_SECONDS = 3
 _STARTING_SECONDS = 30
@@ -95,8 +98,18 @@ class RankDiscovery:
             pid = member.pid
             if member.role != "other" or pid in self.seen or pid in above_ranks or pid == settings.job_pid:
                 self._report(member, probed=member.has_journal or now - self._first_seen[pid] < _PROBE_GRACE_SECONDS)
+        if self._are_all_workers_unprobed():
+            self._emit(seen.Notice(time=settings.clock(), topic="no_probe_in_worker", detail=""))
         if settings.job_pid not in self.seen and (self._runtime.journals / f"{settings.job_pid}.journal").exists():
             self._report_dead_process(settings.job_pid, None if is_launcher(settings.command) else 0, presumed=True)
+
+    def _are_all_workers_unprobed(self) -> bool:
+        """A worker sets its title long after the probe would have started. On a cluster its journal is the job's."""
+        members = self._alive.values()
+        if any(each.has_journal for each in members) or any(each.worker for each in self.seen.values()):
+            return False
+        has_workers = any(RUNTIME_WORKER.search(each.program) and PROCESS_TITLE.match(each.program) for each in members)
+        return has_workers and not inner_run_dirs(self._runtime.journals)
 
     def _has_moved(self, member: JobProcess) -> bool:
         before = self.seen.get(member.pid)

@@ -54,7 +54,12 @@ def _silence(finding: Finding) -> float:
 
 
 def headline(
-    findings: Sequence[Finding], damaged: Sequence[str], status: RunStatus, exit_code: int | None, trend: Trend
+    findings: Sequence[Finding],
+    damaged: Sequence[str],
+    status: RunStatus,
+    exit_code: int | None,
+    trend: Trend,
+    has_ranks: bool,
 ) -> str:
     """Empty where a finding is the verdict, unless a more important one may have been lost."""
     if any(path.endswith(FINDINGS) for path in damaged):
@@ -69,6 +74,8 @@ def headline(
         return tr("page.verdict.stale")
     if exit_code:
         return tr("page.verdict.failed", code=exit_code)
+    if status == "ended" and not has_ranks:
+        return tr("page.verdict.no_ranks")
     if trend == "worse":
         return tr("progress.no_alarm_but_worse")
     return tr("page.verdict.none" if status == "ended" else "page.verdict.none_yet")

@@ -27,6 +27,8 @@ _FOR_EMPTY = f"{BOOT}/."
 """The probe replaces this entry with the working directory, unless it stands alone."""
 
 _ASSIGNMENT = re.compile(r"""\bPYTHONPATH\s*(?P<append>\+?):?=\s*(?P<value>(?:"[^"\n]*"|\$\([^)\n]*\)|[^\s;"])*)""")
+_SUBSTITUTION = re.compile(r"\((?![^()\n]*PYTHONPATH)[^()\n]*\)|`(?![^`\n]*PYTHONPATH)[^`\n]*`")
+_DEEPEST_SUBSTITUTION = 5
 _VALUE = re.compile(r"\$PYTHONPATH\b|\$\{PYTHONPATH(?P<default>:?-)?\}|\$\(PYTHONPATH\)")
 _IF_SET = re.compile(r"\$\{PYTHONPATH:?\+\"?:?(\$PYTHONPATH|\$\{PYTHONPATH\}):?\"?\}")
 _TEST = re.compile(
@@ -78,7 +80,10 @@ def _uses(text: str) -> set[_Use]:
     uses: set[_Use] = set()
     if _TEST.search(_IF_SET.sub("", text)):
         uses.add("tested")
-    for assignment in _ASSIGNMENT.finditer(text):
+    flat = text
+    for _ in range(_DEEPEST_SUBSTITUTION):  # their spaces and quotes would end a value early
+        flat = _SUBSTITUTION.sub("_", flat)
+    for assignment in _ASSIGNMENT.finditer(flat):
         rest, guarded = _IF_SET.subn("", assignment["value"])
         reads = list(_VALUE.finditer(rest))
         if guarded:
@@ -89,7 +94,7 @@ def _uses(text: str) -> set[_Use]:
             uses.add("replaced")
         if _NO_UNSET.search(text) and any(not read["default"] for read in reads):
             uses.add("tested")
-    rest, shown = _SHOWN.subn("", _TEST.sub("", _ASSIGNMENT.sub("", text)))
+    rest, shown = _SHOWN.subn("", _TEST.sub("", _ASSIGNMENT.sub("", flat)))
     if shown:
         uses.add("shown")
     if _USED.search(rest) or _READ_ONLY.search(text) or _NO_SITE.search(text):

@@ -51,7 +51,9 @@ def status(run: RunSummary) -> verdict.RunStatus:
 
 
 def headline(run: RunSummary) -> str:
-    return verdict.headline(run.findings, run.damaged, status(run), run.exit_code, run.learning.verdict)
+    return verdict.headline(
+        run.findings, run.damaged, status(run), run.exit_code, run.learning.verdict, bool(run.ranks)
+    )
 
 
 def progress(run: RunSummary) -> str:

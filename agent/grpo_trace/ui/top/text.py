@@ -71,7 +71,9 @@ def findings(snapshot: Snapshot) -> list[tuple[str, str]]:
     lines = []
     progress, sampled = snapshot.training.progress, snapshot.training.nodes
     code = snapshot.end.code if snapshot.end else None
-    headline = verdict.headline(snapshot.findings, snapshot.damaged, snapshot.status, code, progress.verdict)
+    headline = verdict.headline(
+        snapshot.findings, snapshot.damaged, snapshot.status, code, progress.verdict, bool(snapshot.rows)
+    )
     if headline:
         lines.append(("" if verdict.is_reassuring(headline) else "warning", headline))
     listed = verdict.without_routine_waits(snapshot.findings)[:_FINDINGS_LISTED]
