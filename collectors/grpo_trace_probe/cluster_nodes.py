@@ -12,11 +12,14 @@ from grpo_trace_probe.cluster_files import (
     DRIVER_MARK,
     HANDED_OVER_MARK,
     INNER_SUPERVISOR_MARK,
+    NAMESPACE_LINK,
     NODE_FILE,
     NODE_MARK,
     SUBMITTED_MARK,
     SUPERVISOR_LINK,
 )
+
+_OWN_NAMESPACE = "/proc/self/ns/pid"
 
 
 def begin_node() -> str:
@@ -26,6 +29,7 @@ def begin_node() -> str:
     journals = f"{folder}/journals"
     os.mkdir(folder, 0o700)
     os.mkdir(journals)
+    os.symlink(os.readlink(_OWN_NAMESPACE), f"{journals}/{NAMESPACE_LINK}")
     key = f"{journal.directory}/{keyed_hash.KEY_FILE}"
     if os.path.exists(key):
         os.link(key, f"{journals}/{keyed_hash.KEY_FILE}")
@@ -44,9 +48,11 @@ def describe_node(journals: str, **fields: object) -> None:
 
 
 def is_watched(journals: str) -> bool:
-    """The folder is this user's, on this machine, and its supervisor is at work."""
+    """The folder is this user's, on this machine, and its supervisor is at work and knows us by our own pid."""
     link = f"{journals}/{SUPERVISOR_LINK}"
     try:
+        if os.readlink(f"{journals}/{NAMESPACE_LINK}") != os.readlink(_OWN_NAMESPACE):
+            return False
         return os.stat(journals).st_uid == os.getuid() and os.path.exists(f"/proc/{os.readlink(link)}")
     except OSError:
         return False

@@ -107,7 +107,7 @@ def connected() -> None:
     own = _key_of(node.node_ip_address, node.raylet_socket_name)
     journals = os.fsdecode(store.internal_kv_get(own, _NAMESPACE, _STORE_SECONDS) or b"")
     traced = set(store.internal_kv_keys(b"", _NAMESPACE, _STORE_SECONDS))
-    if not (journals and cluster_nodes.is_watched(journals)):  # Such as another user's.
+    if not (journals and cluster_nodes.is_watched(journals)):  # Such as another user's, or container's.
         traced.discard(own)
     alive = [each for each in sys.modules["ray"].nodes() if each["Alive"]]
     others = [each for each in alive if _key_of(each["NodeManagerAddress"], each["RayletSocketName"]) not in traced]

@@ -20,6 +20,7 @@ class ProcessTrees:
         self._journals, self._job_pid = runtime.journals, settings.job_pid
         self._job_started = settings.job_started_tick
         self._cluster_job, self._driver_pid = settings.cluster_job, settings.driver_pid
+        self._has_proved_itself = not settings.job_pid  # the node has found a bare driver by its open log
         self._cluster_jobs: dict[tuple[int, int], str] = {}
         """By a worker's pid and start time."""
         self._announcers: dict[int, int] = {}
@@ -45,8 +46,12 @@ class ProcessTrees:
         return list(filter(self._works_for_the_job, found)) if self._cluster_job else found
 
     def _is_the_driver(self) -> bool:
+        """A traced driver gives its own pid, which is another process's if it is from another namespace."""
         try:
-            return procfs.stat(self._driver_pid).started == self._job_started
+            if procfs.stat(self._driver_pid).started != self._job_started:
+                return False
+            self._has_proved_itself = self._has_proved_itself or self._maps_its_journal(self._driver_pid)
+            return self._has_proved_itself
         except OSError:
             return False
 
