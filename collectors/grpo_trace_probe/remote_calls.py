@@ -24,6 +24,9 @@ _THREADS_KEPT = 256
 _LONG_WAIT_SECONDS = 0.5
 _WINDOW_SECONDS = 1.0
 _BUSY_SHARE = 0.25
+_PAUSE_SECONDS = 0.05
+_QUICK_SECONDS = 0.1
+_LONGEST_STATUS = 64
 
 INPUTS: OrderedDict[str, list[str]] = OrderedDict()
 """By task, the tasks whose results are its arguments. It begins only once those have ended."""
@@ -67,12 +70,32 @@ class Submit(Hook):
 class _Getter:
     """One thread's use of its time since `since`."""
 
-    __slots__ = ("began", "cpu", "since", "waited")
+    __slots__ = ("began", "cpu", "ended", "is_a_poll", "since", "status", "waited")
 
     def __init__(self) -> None:
-        self.began = self.since = monotonic()
+        self.began = self.ended = self.since = monotonic()
         self.cpu = thread_time()
         self.waited = 0.0
+        self.status: int | None = None
+        self.is_a_poll = False
+
+    def has_polled(self, values: list[Any], waited: float) -> bool:
+        """It has the same answer as after its last pause. That is a no, or has come too quickly to be work."""
+        earlier, self.status = self.status, _status(values, 3)
+        is_same = self.status is not None and self.status == earlier
+        self.is_a_poll = (is_same and self.is_a_poll) or waited < _QUICK_SECONDS or values[0] is False
+        return is_same and self.is_a_poll
+
+
+def _status(value: Any, depth: int) -> int | None:
+    """A hash of a small answer, such as a count or a state. None of any other. No code of the job's runs for it."""
+    kind = type(value)
+    if kind is bool or kind is int or kind is float or (kind is str and len(value) <= _LONGEST_STATUS):
+        return hash(value)
+    if not depth or not (kind is list or kind is tuple or kind is dict) or len(value) > _LONGEST_STATUS:
+        return None
+    parts = tuple(_status(each, depth - 1) for each in (value.values() if kind is dict else value))
+    return None if None in parts else hash(parts)
 
 
 _getters: dict[int, _Getter] = {}
@@ -84,7 +107,7 @@ def seconds_in_get(ident: int) -> float | None:
 
 
 class Get(Hook):
-    """A result is progress, unless the thread only polls: it gets quick answers, and is idle in between."""
+    """A result is progress, unless the thread only polls: it is idle between quick or unchanging answers."""
 
     def begin(self, args: Arguments, kwargs: Keywords) -> _Getter:
         getter = _getters.get(unpatched.get_ident())
@@ -101,6 +124,9 @@ class Get(Hook):
             return
         now = monotonic()
         waited = now - state.began
+        if state.began - state.ended >= _PAUSE_SECONDS and state.has_polled(ready, waited):
+            waited = 0.0  # On a busy machine the answer to a poll may take seconds.
+        state.ended = now
         state.waited += waited
         if waited < _LONG_WAIT_SECONDS and now - state.since < _WINDOW_SECONDS:
             return

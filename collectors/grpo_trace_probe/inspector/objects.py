@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _OPTIMIZED = 1
-_RESUME = 151  # A frame's first instruction in Python 3.11 and 3.12.
+_RESUME = bytes([151])  # A frame's first instruction in Python 3.11 and 3.12.
 _LARGEST_CONTAINER = 2000
 _MOST_OBJECTS = 20000
 _PLAIN = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
@@ -56,7 +56,8 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
 def _may_be_in_trace_function(frame: FrameType) -> bool:
     """When that returns, Python writes the copy back and unbinds what it lacks. A new frame has no `f_trace` yet."""
     place = frame.f_lasti
-    return frame.f_trace is not None or place < 0 or frame.f_code.co_code[place] == _RESUME
+    instruction = frame.f_code.co_code[place : place + 1]  # A Cython coroutine's frame has none.
+    return frame.f_trace is not None or place < 0 or instruction == _RESUME
 
 
 def attribute(value: Any, *names: str) -> Any:
