@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from grpo_trace.diagnosis.code import is_own, is_users
+from grpo_trace.diagnosis.code import is_idle_actor, is_own, is_users
 from grpo_trace.sources.attach.poll_loops import Poll, poll_at, spins_at
 from grpo_trace.sources.attach.source_code import SourceCode
 from grpo_trace.sources.library_waits import idles_in_a_loop, is_called_from_native_code, is_http
@@ -132,6 +132,8 @@ class ThreadHistory:
 
     def _woke_for(self, before: ThreadSample, after: ThreadSample) -> ProgressSign | None:
         if not (before.kernel and after.kernel):
+            return None
+        if is_idle_actor(after.frames):  # The runtime's own timers wake it a hundred times a second.
             return None
         if idles_in_a_loop(after.frames):
             timers = [task for task in (*before.tasks, *after.tasks) if _is_asleep(task)]
