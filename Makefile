@@ -5,6 +5,8 @@ SWIFT3 := ms-swift==3.12.6 msgspec deepspeed==0.18.4 ninja accelerate==1.12.0
 # Ray and verl, and those of their requirements that .venv lacks.
 VERL := ray==2.61.0 verl==0.9.1 TransferQueue==0.1.10 antlr4-python3-runtime==4.9.3 cachetools codetiming \
 	hydra-core==1.3.8 msgpack omegaconf==2.3.1 orjson pylatexenc pyvers==0.1.0 pyzmq tensordict==0.10.0 torchdata==0.11.0
+# For `ray job submit`. They get a folder of their own, since with them every `ray.init()` starts a dashboard.
+RAY_JOB_SERVER := aiohttp-cors==0.8.1 opencensus==0.11.4 opencensus-context==0.1.3
 
 # Installs the rest, into the environment that it runs in.
 PIP ?= pip
@@ -71,4 +73,5 @@ setup: .venv/installed .venv-swift3/installed .venv-verl/installed
 	test -x .venv-verl/bin/pip || $(PYTHON) -m venv .venv-verl
 	echo "$(call site_packages,.venv)" > "$(call site_packages,.venv-verl)/base.pth"
 	$(call within,.venv-verl) $(PIP) install --quiet --no-deps $(VERL)
+	$(call within,.venv-verl) $(PIP) install --quiet --no-deps --upgrade --target .venv-verl/job-server $(RAY_JOB_SERVER)
 	touch $@

@@ -35,6 +35,18 @@ def memory_limit(size: int) -> Confinement:
     return confine
 
 
+def container_memory_limit(size: int) -> Confinement:
+    """The cgroup also appears as the root one, where programs look for a container's limit."""
+
+    @contextlib.contextmanager
+    def confine(work: Path) -> Iterator[tuple[str, ...]]:
+        with memory_limit(size)(work) as prefix:
+            as_root = 'mount --bind "$0" /sys/fs/cgroup/memory && exec "$@"'
+            yield *prefix, "unshare", "--mount", "--cgroup", "sh", "-c", as_root, prefix[-1]
+
+    return confine
+
+
 @contextlib.contextmanager
 def small_shm(work: Path) -> Iterator[tuple[str, ...]]:
     """In a mount namespace of its own, so the machine's /dev/shm is untouched."""

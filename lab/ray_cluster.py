@@ -13,6 +13,9 @@ from lab.network import Machine
 from lab.ray_job import ray_python
 
 HEAD_PORT = 6379
+JOB_SERVER = "http://127.0.0.1:8265"
+WITH_JOB_SERVER = "--include-dashboard=true"
+"""The option of a head that takes `ray job submit`."""
 WATCHING = "this node is watched"
 _START_SECONDS = 300
 # One variable both allows a second node and has Ray find its address by a route to a public name server. So the
@@ -36,9 +39,18 @@ def ray_start(machine: Machine, head: Machine, environment: Mapping[str, str], *
     place = [f"--node-ip-address={machine.address}", f"--temp-dir={home}/{machine.name or 'ray'}"]
     role = [f"--address={head.address}:{HEAD_PORT}"]
     if machine == head:
-        role = ["--head", f"--port={HEAD_PORT}", "--disable-usage-stats", "--include-dashboard=false"]
+        role = ["--head", f"--port={HEAD_PORT}", "--disable-usage-stats"]
+        role += [] if WITH_JOB_SERVER in options else ["--include-dashboard=false"]
     argv = (str(ray_python()), str(home / "bin" / "ray"), "start", *role, *place, *options)
-    return Command(argv, joining(machine, head, environment))
+    variables = joining(machine, head, environment)
+    if WITH_JOB_SERVER in options:
+        variables |= job_server_packages()
+    return Command(argv, variables)
+
+
+def job_server_packages() -> dict[str, str]:
+    """As `make setup` installs them."""
+    return {"PYTHONPATH": str(ray_python().parents[1] / "job-server")}
 
 
 def joining(machine: Machine, head: Machine, environment: Mapping[str, str]) -> dict[str, str]:
@@ -55,11 +67,14 @@ def joining(machine: Machine, head: Machine, environment: Mapping[str, str]) -> 
 
 
 @contextlib.contextmanager
-def traced_cluster(machines: Sequence[Machine], work: Path, environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
+def traced_cluster(
+    machines: Sequence[Machine], work: Path, environment: Mapping[str, str], *options: str
+) -> Iterator[dict[str, str]]:
     """Each node is `grpo-trace -- ray start --block`. Gives the variables of a driver on the head."""
     with contextlib.ExitStack() as stack:
         for machine in machines:
-            command, log = ray_start(machine, machines[0], environment, "--block"), work / f"{machine.name}.log"
+            command = ray_start(machine, machines[0], environment, "--block", *options)
+            log = work / f"{machine.name}.log"
             tracer = [*machine.prefix, *GRPO_TRACE, "--run-dir", str(work / "cluster"), "--"]
             with log.open("wb") as output:
                 node = subprocess.Popen(

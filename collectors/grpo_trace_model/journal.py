@@ -239,6 +239,8 @@ class Facts(Record, frozen=True):
     """One of its remote calls has left a thread or a task behind."""
     has_loaded_state: bool | None = None
     """A user's own loop has loaded what looks like a checkpoint, and not the one that it was handed."""
+    groups_removed: Int64 | None = None
+    """How many placement groups it has removed. The runtime kills their workers."""
 
     def merged_with(self, later: "Facts") -> "Facts":
         fields = asdict(self)

@@ -27,6 +27,8 @@ class Worker(Record, frozen=True):
     """`RANK` and `WORLD_SIZE`, where the actor was given its own or has set them."""
     file: str = ""
     """Of the actor's class, or the driver's script."""
+    concurrency: Int64 = 0
+    """How many calls the actor runs at once."""
 
 
 class ClusterHead(Record, frozen=True):

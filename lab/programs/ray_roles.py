@@ -14,7 +14,7 @@ from typing import Any
 
 import ray
 from ray_start import start
-from stage import plant
+from stage import is_planted, plant
 
 FAULT = sys.argv[1]
 GROUP, JUDGE = os.environ.get("GROUP", "actor"), os.environ.get("JUDGE", "judge")
@@ -24,8 +24,7 @@ remote = ray.remote(num_cpus=0)
 
 
 def is_due(fault: str, step: int) -> bool:
-    if (fault, step) == (FAULT, 3) and not os.path.exists("planted"):
-        open("planted", "w").close()
+    if (fault, step) == (FAULT, 3) and not is_planted():
         plant()
         return True
     return False
@@ -56,7 +55,7 @@ class Critic:
 class Scorer:
     def __init__(self, number: int) -> None:
         if number == 1 and is_due("constructor", 3):
-            open("/no/such/rubric.json").close()
+            open("missing-rubric.json").close()
         self.number = number
 
     async def score(self, step: int) -> float:

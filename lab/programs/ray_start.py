@@ -1,5 +1,7 @@
 """Starts Ray so that it comes up on a busy machine too."""
 
+import os
+
 import ray
 from ray._private import services
 from ray._private.parameter import RayParams
@@ -14,6 +16,10 @@ PORTS = {
 
 
 def start(**options: object) -> None:
+    """Or joins the cluster that is already up."""
+    if "RAY_ADDRESS" in os.environ:
+        ray.init()
+        return
     make, launch = RayParams.__init__, services.start_ray_process
 
     def make_with_ports(self: object, **given: object) -> None:

@@ -1,6 +1,7 @@
 """A controller with a few actors. Its first argument names the way in which it waits, and a fault comes in step 3."""
 
 import asyncio
+import contextlib
 import os
 import sys
 import threading
@@ -10,7 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray
+import ray_start
+from ray.util import ActorPool
 from ray.util.placement_group import placement_group
+from ray.util.queue import Empty, Queue
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from stage import plant
 
 FAULTY_STEP = 3
@@ -20,6 +25,10 @@ SLOW_SECONDS = float(os.environ.get("SLOW_SECONDS", "20"))
 class Trainer:
     def update(self, step: int, batch: object = None) -> None:
         time.sleep(0.3)
+
+    def train(self) -> bool:
+        time.sleep(0.8)
+        return True
 
     def ping(self) -> bool:
         return True
@@ -88,6 +97,31 @@ class AgentLoop:
         return self.finished
 
 
+class Producer:
+    async def fit(self) -> None:
+        self.resumed = asyncio.Event()
+        await asyncio.gather(self.monitor(), self.produce())
+
+    async def monitor(self) -> None:
+        while True:
+            await asyncio.sleep(2)
+
+    async def produce(self) -> None:
+        plant()
+        await self.resumed.wait()
+
+
+class Permits:
+    def __init__(self) -> None:
+        self.permits = asyncio.Semaphore(1)
+
+    async def acquire(self) -> None:
+        await self.permits.acquire()
+
+    async def release(self) -> None:
+        self.permits.release()
+
+
 class Prefetcher:
     def __init__(self) -> None:
         self.finished = 0
@@ -131,10 +165,26 @@ class Engine:
         return True
 
 
+class Rank:
+    def __init__(self) -> None:
+        import torch
+
+        torch.distributed.init_process_group("gloo")
+
+    def gather_weights(self) -> None:
+        import torch
+
+        torch.distributed.all_reduce(torch.ones(1))
+
+
 def verify(step: int) -> None:
     if step == FAULTY_STEP:
         plant()
         os.read(os.pipe()[0], 1)
+
+
+def evaluate() -> None:
+    time.sleep(SLOW_SECONDS / 4)
 
 
 def start(class_or_function: object, *arguments: object, **options: object) -> Any:
@@ -204,6 +254,24 @@ def thread() -> None:
     poll(agent=start(Prefetcher))
 
 
+def monitor() -> None:
+    ray.get(start(Producer).fit.remote())
+
+
+def slots() -> None:
+    permits = start(Permits, max_concurrency=3)
+
+    async def episode() -> None:
+        await permits.acquire.remote()
+        plant()
+        await permits.release.remote()
+
+    async def rollout() -> None:
+        await asyncio.gather(*(episode() for _ in range(6)))
+
+    asyncio.run(rollout())
+
+
 def cycle() -> None:
     learner, sampler = start(Learner), start(Sampler)
     for step in range(1, FAULTY_STEP + 1):
@@ -227,6 +295,51 @@ def held() -> None:
     ray.get([engine.ready.remote() for engine in engines])
 
 
+def one_rank() -> None:
+    world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+    ranks = [start(Rank, runtime_env={"env_vars": {**world, "RANK": str(rank)}}) for rank in range(2)]
+    ray.get([rank.gather_weights.remote() for rank in ranks])
+    plant()
+    ray.get(ranks[0].gather_weights.remote())
+
+
+def turns() -> None:
+    """Each task needs both GPUs, so the last waits for all the others, while a call serves for the whole run."""
+    judge = start(Judge, max_concurrency=4)
+    judge.serve.remote()
+    waiting = [start(evaluate, num_gpus=2) for _ in range(4)]
+    ray.get(waiting[-1])
+
+
+def pool() -> None:
+    """A task feeds a queue from a pool of actors."""
+
+    def produce(queue: Queue) -> None:
+        sandboxes = ActorPool([start(Sandbox), start(Sandbox)])
+        for result in sandboxes.map(lambda sandbox, step: sandbox.run.remote(step), range(8)):
+            queue.put(result)
+
+    queue = Queue(actor_options={"num_cpus": 0})
+    start(produce, queue)
+    while True:
+        with contextlib.suppress(Empty):
+            queue.get(timeout=1)
+
+
+def services() -> None:
+    """Calls that serve for the whole run, beside steps that always give the same answer. Each ends in another way."""
+    bundles = placement_group([{"GPU": 1}])
+    judge = start(Judge, max_concurrency=4, num_gpus=1, scheduling_strategy=PlacementGroupSchedulingStrategy(bundles))
+    permits, trainer = start(Permits), start(Trainer)
+    serving = [judge.serve.remote(), permits.acquire.remote(), permits.acquire.remote()]
+    ends = time.monotonic() + SLOW_SECONDS
+    while time.monotonic() < ends and ray.get(trainer.train.remote()):
+        time.sleep(0.3)
+    ray.cancel(serving[-1])
+    ray.util.remove_placement_group(bundles)
+    time.sleep(10)
+
+
 def slow() -> None:
     engine = start(Engine, SLOW_SECONDS * 0.6, num_gpus=1)
     ray.get(engine.ready.remote())
@@ -234,5 +347,5 @@ def slow() -> None:
 
 
 if __name__ == "__main__":
-    ray.init(include_dashboard=None if "RAY_ADDRESS" in os.environ else False)
+    ray_start.start()
     globals()[sys.argv[1]]()

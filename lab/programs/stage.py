@@ -14,6 +14,10 @@ def plant() -> None:
     plant_in(Path(__file__).parent)
 
 
+def is_planted() -> bool:
+    return Path(__file__).with_name(FAULT_FILE).exists()
+
+
 def plant_in(work: Path) -> None:
     with contextlib.suppress(FileExistsError), (work / FAULT_FILE).open("x") as file:
         file.write(str(time.time()))

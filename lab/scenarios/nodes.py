@@ -65,7 +65,7 @@ FAMILIES: dict[str, tuple[Scenario, ...]] = {
             "ray-second-node-hangs",
             "on a Ray cluster that is already up, the actor on the second node hangs",
             ray_job("ray_on_nodes", "hangs"),
-            Expected("stall", "unknown", (1,), "Event().wait()", ("[actor]", "node-1")),
+            Expected("stall", "unknown", (1,), "Event().wait()", ("node-1",), role="actor"),
             stall_after=15,
             needs=("ray", "root"),
             nodes=TwoNodes(is_apart=True, is_cluster=True),

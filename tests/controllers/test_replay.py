@@ -33,15 +33,15 @@ def alarms(replies):
     return alarms_among(rendered(finding) for reply in replies for finding in reply.findings)
 
 
-def test_the_hung_server_is_blamed_and_not_the_ranks_that_rest(alarms):
-    """It hung in the evaluation of step 2. Its probe answered too late to give the coroutine's line."""
-    assert (alarms[0].kind, alarms[0].role, alarms[0].step) == ("stall", SERVER_HANGS.role, 2)
+def test_the_hung_server_is_blamed_and_not_the_ranks_that_rest(replies):
+    """It hung in the evaluation of step 2. Its probe never answered, so it might have been awaiting another actor."""
+    [note] = {each.id: rendered(each) for reply in replies for each in reply.findings if each.step == 2}.values()
+    assert (note.kind, note.role, note.severity) == ("stall", SERVER_HANGS.role, "info")
+    assert note.why.startswith("Not sure")
 
 
 def test_each_later_fault_gets_one_alarm_with_its_role_rank_step_and_line(alarms):
-    assert [
-        fault.name for fault, alarm in zip(LATER_FAULTS, alarms[1:], strict=True) if not fault.is_told_by(alarm)
-    ] == []
+    assert [fault.name for fault, alarm in zip(LATER_FAULTS, alarms, strict=True) if not fault.is_told_by(alarm)] == []
 
 
 def test_a_note_on_learning_is_given_once_though_two_roles_share_the_signals(replies):

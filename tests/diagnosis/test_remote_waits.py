@@ -1,8 +1,10 @@
 """A driver and its actors on a simulated clock, under the default limits and `--on-stall kill`."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import pytest
+from msgspec.structs import replace
 
 from grpo_trace_model import observations as seen
 from grpo_trace_model.clusters import Shortage
@@ -16,6 +18,10 @@ from tests.diagnosis.simulation import SCORER, Simulation
 ROLES = ("driver", "Trainer", "Rollout", "Queue")
 MAIN_LOOP = Frame("/venv/site-packages/ray/_private/worker.py", 1, "main_loop")
 GET = Frame("/venv/site-packages/ray/_private/worker.py", 2, "get_objects")
+IDLE_LOOP = (
+    Frame("/usr/lib/python3.11/selectors.py", 5, "select"),
+    Frame("/usr/lib/python3.11/asyncio/base_events.py", 6, "_run_once"),
+)
 IN_ASYNCIO = {
     "poll": (Frame("/usr/lib/python3.11/asyncio/tasks.py", 3, "sleep"),),
     "queue": (Frame("/usr/lib/python3.11/asyncio/queues.py", 4, "get"),),
@@ -47,6 +53,8 @@ class Does:
     is_async: bool = False
     finished: tuple = ()
     shortages: tuple = ()
+    answers: Container = range(10_000)
+    """The seconds in which its probe does."""
 
     def observations(self, role, now, seconds):
         silence = 0 if self.how in ("moving", "answering") else seconds + self.earlier
@@ -56,6 +64,8 @@ class Does:
         yield seen.Heartbeat(time=now, pid=own, silence=silence, calls=calls, at_rest=is_resting)
         if silence >= 5:
             processes = (self._process(role, tid, calls, silence),)
+            if now not in self.answers:
+                processes = (replace(processes[0], waits=(), tasks=()),)
             yield Evidence(time=now, pid=own, processes=processes, shortages=self.shortages)
 
     def _process(self, role, tid, served, silence):
@@ -64,7 +74,7 @@ class Does:
         threads, tasks = (ThreadStack(tid, (GET, *line) if remote else line),), ()
         waits = (PythonWait(tid, "remote" if remote else self.how, remote=remote),)
         if self.is_async:
-            threads = ThreadStack(pid(role), (MAIN_LOOP,)), ThreadStack(tid, ())
+            threads = ThreadStack(pid(role), (MAIN_LOOP,)), ThreadStack(tid, IDLE_LOOP)
             awaits = (*IN_ASYNCIO.get(self.how, ()), *line)
             tasks = (Task(tid, "Task-1", awaits, remote=remote, calls=(call(role),), age=silence),)
             waits = (PythonWait(tid, "event_loop"),)
@@ -156,6 +166,24 @@ def test_progress_at_the_far_end_is_progress(driver):
 def test_a_wait_for_what_is_not_traced_is_a_note_for_an_hour_and_never_a_kill(driver):
     job = play(4000, driver=driver)
     assert (job.first("warning").time, job.alarms[0].severity, job.killed_at) == (3600, "warning", None)
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["get", "await"])
+def test_a_wait_that_the_probe_has_not_explained_is_a_note_that_says_so(is_async):
+    job = play(700, driver=gets("Trainer"), Trainer=gets("untraced", is_async=is_async, answers=()))
+    [note] = job.findings
+    assert (note.role, note.severity, note.why.startswith("Not sure"), job.killed_at) == ("Trainer", "info", True, None)
+
+
+@pytest.mark.parametrize("answers", [range(6), range(0, 700, 30)], ids=["once", "now and then"])
+def test_late_answers_neither_hide_nor_delay_a_hang_that_an_earlier_one_has_shown(answers):
+    job = play(160, driver=gets("Rollout", answers=answers), Rollout=Does(is_async=True, answers=answers))
+    assert (blamed(job), len(job.findings)) == ([("unknown", pid("Rollout"))], 1)
+
+
+def test_a_caller_that_has_not_answered_does_not_hide_a_hung_actor():
+    job = play(130, driver=gets("Rollout", answers=()), Rollout=Does(is_async=True))
+    assert (blamed(job), len(job.findings)) == ([("unknown", pid("Rollout"))], 1)
 
 
 def test_two_faults_are_two_findings():

@@ -108,17 +108,31 @@ def test_each_job_of_a_cluster_is_its_own_run_and_a_kill_ends_only_the_hung_one(
         assert [text for text in changes if '"warning"' in text or '"critical"' in text] == []
 
 
+def leave_a_token(ray):
+    """As a cluster that is gone has."""
+    token = Path(ray.environment["HOME"], ".ray", "auth_token")
+    token.parent.mkdir()
+    token.write_text("0" * 64)
+
+
 def test_a_stale_address_is_named_with_its_file_even_inside_a_script(jobs):
     with on_loopback() as ray:
         file = Path(ray.environment["RAY_TMPDIR"], "ray", "ray_current_cluster")
         file.parent.mkdir()
         file.write_text("127.0.0.1:6379")
-        token = Path(ray.environment["HOME"], ".ray", "auth_token")  # that cluster has left this too
-        token.parent.mkdir()
-        token.write_text("0" * 64)
+        leave_a_token(ray)
         command = ["bash", "-c", '"$0" -c "import ray; ray.init()"; exit', ray.python]
         job = jobs(command, "--stall-after", "3", variables=ray.environment)
         job.wait_for_alarm(cause="stale_cluster_address")
         job.wait_for_text("Delete")
         text = " ".join(job.stderr.split())
         assert ("no Ray cluster answers at 127.0.0.1:6379" in text, f"Delete {file}" in text) == (True, True), text
+
+
+def test_a_dead_address_in_the_environment_is_named_with_its_variable(jobs):
+    with on_loopback() as ray:
+        leave_a_token(ray)
+        variables = {**ray.environment, "RAY_ADDRESS": "127.0.0.1:6379"}
+        job = jobs([ray.python, "-c", "import ray; ray.init()"], "--stall-after", "3", variables=variables)
+        alarm = job.wait_for_alarm(cause="stale_cluster_address")
+        assert ("127.0.0.1:6379" in alarm["summary"], "RAY_ADDRESS" in alarm["why"]) == (True, True), alarm

@@ -21,6 +21,8 @@ class Expected:
     """It is due within 10 s, whatever the limit."""
     is_note: bool = False
     """The run ends before the fault would be an alarm, so a note counts."""
+    role: str | None = None
+    """Given for a job with several."""
 
     def counts(self, finding: Finding) -> bool:
         return finding.is_alarm or (self.is_note and self.has_cause_of(finding))
@@ -57,8 +59,10 @@ def _warnings_among(alarms: Sequence[Finding]) -> set[str]:
 
 
 def is_found(expected: Expected, changes: Sequence[Finding]) -> bool:
-    """There is one alarm and no other, and it has the expected ranks, line and cause."""
+    """There is one alarm and no other, and it has the expected role, ranks, line and cause."""
     alarm = main_alarm(expected, changes)
     if alarm is None or count_alarms(expected, changes) != 1:
+        return False
+    if expected.role not in (None, alarm.role):
         return False
     return alarm.ranks == expected.ranks and expected.has_line_of(alarm) and expected.has_cause_of(alarm)

@@ -106,6 +106,15 @@ class Link(Struct, frozen=True, gc=False):
         return self.blocker == "running" and self.tid == self.process.pid and has_no_python
 
     @property
+    def is_unread(self) -> bool:
+        """Only the probe can tell what this wait is for, and it has not answered."""
+        if not self.process.probed or self.wait or self.is_computing:
+            return False
+        if self.blocker == "remote":
+            return True
+        return self.blocker not in _ENDS and code.hides_its_wait(self.frames)
+
+    @property
     def may_receive(self) -> bool:
         return self.tid in self.process.may_receive and self.blocker != "retrying"
 
@@ -327,16 +336,29 @@ def _last_task(candidates: list[Task], tasks: list[Task]) -> Task | None:
     def is_users(task: Task) -> bool:
         return any(map(code.is_users, task.frames))
 
+    def has_work(task: Task) -> bool:
+        return not (queues(task) or task.on_condition or code.is_in_async_queue(task.frames))
+
+    def is_blocked(task: Task) -> bool:
+        return has_work(task) and any(map(code.is_own, task.frames)) and not code.is_asleep_in_a_coroutine(task.frames)
+
     def likelihood(task: Task) -> tuple[object, ...]:
         if task.age is None:
             return task.awaited, not queues(task), is_users(task), 0.0
         # In an actor: the oldest call, or else the work that the latest has left in the background.
-        has_work = not (queues(task) or task.on_condition or code.is_in_async_queue(task.frames))
-        return task.awaited, has_work, any(map(code.is_own, task.frames)), task.age if task.awaited else -task.age
+        return task.awaited, has_work(task), any(map(code.is_own, task.frames)), task.age if task.awaited else -task.age
 
     task = max(candidates, key=likelihood, default=None)
+    if task and code.is_asleep_in_a_coroutine(task.frames):  # A monitor goes on waking beside the task that hangs.
+        task = next(filter(is_blocked, siblings(task, tasks)), task)
     holders = [other for other in tasks if is_users(other) and not queues(other)]
     return holders[0] if task and queues(task) and len(holders) == 1 else task
+
+
+def siblings(task: Task, tasks: Sequence[Task]) -> list[Task]:
+    """The others that the same call of an actor awaits."""
+    calls = set(task.calls) if task.awaited else set()
+    return [other for other in tasks if other is not task and other.awaited and not calls.isdisjoint(other.calls)]
 
 
 def _successors(link: Link) -> Iterator[tuple[int, int, bool]]:

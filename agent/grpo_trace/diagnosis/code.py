@@ -160,6 +160,18 @@ def is_asleep_in_a_coroutine(stack: Stack) -> bool:
     return any(frame.function == "sleep" and frame.file.endswith("asyncio/tasks.py") for frame in stack[:1])
 
 
+def hides_its_wait(stack: Stack) -> bool:
+    """An idle event loop, or a wait for a future. Under uvloop, the innermost frame is the one that runs the loop."""
+    if not stack:
+        return False
+    file, function = stack[0].file, stack[0].function
+    if file.endswith("/selectors.py"):
+        return any(frame.file.endswith("asyncio/base_events.py") for frame in stack[1:2])
+    if file.endswith("/threading.py"):
+        return function == "Thread.run" or any(frame.file.endswith("futures/_base.py") for frame in stack[1:3])
+    return file.endswith("asyncio/runners.py")
+
+
 def is_joining_a_thread(stack: Stack) -> bool:
     return any(f.file.endswith("/threading.py") and f.function.endswith(("join", "_shutdown")) for f in stack[:2])
 

@@ -38,6 +38,7 @@ from grpo_trace_model.workers import Worker
 _Seen = TypeVar("_Seen", bound=Observation)
 _FRESH_SECONDS = 6
 _EXCEPTIONS_KEPT = 16
+_REMOVALS_KEPT = 64
 _UNWINDING_SECONDS = 2
 # An agent that died is back within this time, and until then its last report stands.
 _RESTART_SECONDS = 5
@@ -81,6 +82,7 @@ class ProcessState:
     """It is a worker whose death or exception has cost the job something. `worker_failures` sets this and the next."""
     passes_on: "ProcessState | None" = None
     """The worker whose failure this driver has died of."""
+    removed_a_group_at: tuple[float, ...] = ()
     _chain: Chain | None = None
     _awaited: frozenset[str] = frozenset()
     _last_quiet: seen.Heartbeat | None = None
@@ -172,6 +174,8 @@ class ProcessState:
         match observation:
             case seen.Heartbeat():
                 self._observe_heartbeat(observation)
+            case Evidence() if self.worker and self.evidence and follow(observation.processes).end.is_unread:
+                pass  # the last look of this silence says more
             case Evidence():
                 self.last_evidence = _newer(self.last_evidence, observation)
                 self._chain = None
@@ -181,6 +185,8 @@ class ProcessState:
             case seen.ProcessSeen():
                 self.identity = _newer(self.identity, observation)
             case seen.ProcessFacts():
+                if observation.facts.groups_removed != self.facts.groups_removed:
+                    self.removed_a_group_at = (*self.removed_a_group_at[-_REMOVALS_KEPT:], observation.time)
                 self.facts = observation.facts
             case seen.ExceptionSeen() if observation.raised.fate == "fatal":
                 self.fatal = self.fatal or observation

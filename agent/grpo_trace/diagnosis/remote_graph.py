@@ -4,6 +4,7 @@ A wait for a result leads to the process that runs its task, or to the one that 
 names no task, such as a poll, leads to whichever other end has the best claim to be what the job waits for.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -46,6 +47,8 @@ class End:
     waiters: set[ProcessState] = field(default_factory=set)
     wait: Wait | None = None
     """Where the rest of the job says more about its kind than its own chain does."""
+    others_silence: float = math.inf
+    """The shortest among the workers that have a call open."""
 
     def silence(self, own: float) -> float:
         """A cycle, or a call that was never made, has lasted only since the last of its waits began."""
@@ -53,7 +56,8 @@ class End:
             return min(edge.waiter.silence for edge in self.cycle)
         if self.claim == Claim.NOT_CALLED:
             return min([own, *(waiter.silence for waiter in self.waiters)])
-        return own
+        # Whoever is to fill its queue, or to take its call, may only just have begun.
+        return min(own, self.others_silence) if self.claim == Claim.QUEUEING else own
 
 
 class RemoteGraph:
@@ -148,7 +152,14 @@ class RemoteGraph:
         is_traced = bool(wait.tasks) and all(actor_of(task) in self._actors for task in wait.tasks)
         is_traced = is_traced or not self._job.visibility.probe  # Then no wait says which task it is for.
         is_in_a_queue = process.chain is not None and remote_waits.is_in_a_queue(process.chain.end)
-        self._ends[process] = End(process, root, Claim.QUEUEING if is_traced or is_in_a_queue else Claim.UNTRACED)
+        is_traced = is_traced or (is_in_a_queue and self._sees_producers(process))
+        self._ends[process] = End(process, root, Claim.QUEUEING if is_traced else Claim.UNTRACED)
+
+    def _sees_producers(self, reader: ProcessState) -> bool:
+        """Whoever fills a queue may still be starting, or run on a node that is not traced."""
+        if any(member.facts.untraced for member in self._members):
+            return False
+        return any(member is not reader for member in self._members)
 
     def _running(self, tasks: Iterable[str], how: How) -> dict[ProcessState, How]:
         return {self._runners[task]: how for task in tasks if task in self._runners}
@@ -296,6 +307,9 @@ class RemoteGraph:
         end.waiters.remove(end.process)
         end.path = max(paths, key=lambda path: (len(path), all(edge.how != "guess" for edge in path)))[-_LONGEST_PATH:]
         end.wait = end.wait or _kind_of(end)
+        if end.claim == Claim.QUEUEING:
+            serving = (each for each in self._members if each.serves_calls and not each.is_resting)
+            end.others_silence = min((each.silence for each in serving), default=math.inf)
 
 
 def _kind_of(end: End) -> Wait | None:
@@ -309,6 +323,8 @@ def _kind_of(end: End) -> Wait | None:
         return None
     if end.claim == Claim.NOT_CALLED:
         return "no_deadline"
+    if chain.end.is_unread:
+        return "opaque"
     if end.claim == Claim.UNTRACED or (_is_only_polling(end) and not end.waiters and process.phase is None):
         return "opaque"
     if end.claim == Claim.QUEUEING and chain.end.blocker == "remote":
@@ -317,7 +333,8 @@ def _kind_of(end: End) -> Wait | None:
     if any(caller and caller.end.is_inside_a_deadline for caller in callers):
         return "deadline"
     # A loop of sleeps is also how a call waits for an engine that shows us no tokens.
-    return "first_answer" if remote_waits.polls(chain) and not remote_waits.is_rightly_busy(process) else None
+    sleeps = remote_waits.polls(chain) or remote_waits.has_a_sleeping_sibling(chain.end)
+    return "first_answer" if sleeps and not remote_waits.is_rightly_busy(process) else None
 
 
 def _is_only_polling(end: End) -> bool:

@@ -3,9 +3,10 @@
 from grpo_trace.diagnosis.job_state import ProcessState
 from grpo_trace.diagnosis.phrases import listed, site
 from grpo_trace.diagnosis.remote_graph import Edge, End
-from grpo_trace.diagnosis.remote_waits import polls
+from grpo_trace.diagnosis.remote_waits import Claim, awaited_tasks, polls
 from grpo_trace.diagnosis.verdict import message
 from grpo_trace_model.findings import Message
+from grpo_trace_model.inspection import actor_of
 
 
 def sentences(end: End | None) -> tuple[Message, ...]:
@@ -14,7 +15,18 @@ def sentences(end: End | None) -> tuple[Message, ...]:
     in_cycle = {edge.waiter for edge in end.cycle}
     edges = [edge for edge in end.path if edge.waiter not in in_cycle]
     # The summary already tells of the ranks that wait in a collective of its own role.
-    return tuple(link_sentence(edge) for edge in edges if edge.how != "collective" or edge.awaited is not end.process)
+    edges = [edge for edge in edges if edge.how != "collective" or edge.awaited is not end.process]
+    return (*_full_slots(end), *map(link_sentence, edges))
+
+
+def _full_slots(end: End) -> tuple[Message, ...]:
+    """Calls that wait for a later call, such as `acquire` for `release`, can leave no room for it."""
+    worker, beat = end.process.worker, end.process.heartbeat
+    if not (worker and beat and 1 < worker.concurrency <= len(beat.calls)) or end.claim < Claim.WAITING:
+        return ()
+    running = {call.task for call in beat.calls}
+    awaited = {task for waiter in end.waiters for task in awaited_tasks(waiter) if actor_of(task) == worker.actor_id}
+    return (message("remote.full_slots", count=worker.concurrency),) if awaited - running else ()
 
 
 def link_sentence(edge: Edge) -> Message:

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from grpo_trace import frameworks
 from grpo_trace.diagnosis import code
-from grpo_trace.diagnosis.chain import Chain, Link
+from grpo_trace.diagnosis.chain import Chain, Link, siblings
 from grpo_trace.diagnosis.job_state import ProcessState
 from grpo_trace_model.inspection import RemoteWait
 
@@ -29,13 +29,13 @@ class Claim(IntEnum):
     ABSENT = 3
     """Ranks that have not appeared."""
     UNTRACED = 4
-    """It waits for an actor or a task that we do not see."""
+    """It waits for an actor or a task that we do not see, or its probe has not said what its coroutines await."""
     NOT_CALLED = 5
     """A rank with no call to run, which others wait for in a collective."""
     WAITING = 6
     """It polls, or waits for an event that another call could set."""
     QUEUEING = 7
-    """It waits for an item of a queue, or for a call that has yet to begin."""
+    """It waits for an item of a queue, for a call that has yet to begin, or for one that it has not named."""
 
 
 def remote_wait(process: ProcessState) -> RemoteWait | None:
@@ -59,6 +59,8 @@ def claim_of(process: ProcessState, chain: Chain) -> Claim:
     end = chain.end
     if end.blocker in _OWN_WAITS:
         return Claim.OWN_WAIT
+    if end.is_unread:
+        return Claim.QUEUEING if end.blocker == "remote" else Claim.UNTRACED
     if is_in_a_queue(end):
         return Claim.QUEUEING
     if polls(chain):
@@ -81,6 +83,12 @@ def polls(chain: Chain) -> bool:
     seconds = end.kernel.timeout if end.kernel and end.blocker == "sleep" else None
     is_short = seconds is not None and seconds <= _LONGEST_POLL_SECONDS
     return is_short or (end.timer is not None and end.timer.has_expired)
+
+
+def has_a_sleeping_sibling(link: Link) -> bool:
+    """Another task of the same call. It may only be a monitor, or be the work that this one waits for."""
+    others = siblings(link.task, link.process.tasks) if link.task else ()
+    return any(code.is_asleep_in_a_coroutine(task.frames) for task in others)
 
 
 def is_in_a_queue(link: Link) -> bool:

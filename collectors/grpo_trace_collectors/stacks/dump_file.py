@@ -16,6 +16,14 @@ from grpo_trace_model.stacks import Stack, Stacks, ThreadStack
 _LARGEST_FILE = 256 << 10
 _LONGER_THAN_A_TICK = 0.015
 _FATAL = "Fatal Python error:"
+_FATAL_SIGNALS = {
+    "Segmentation fault": signal.SIGSEGV,
+    "Aborted": signal.SIGABRT,
+    "Bus error": signal.SIGBUS,
+    "Illegal instruction": signal.SIGILL,
+    "Floating point exception": signal.SIGFPE,
+    "Floating-point exception": signal.SIGFPE,
+}
 _MOST_READ = 4 << 20
 _OWN_STACK = re.compile(r"(?:Stack|Current thread .*) \(most recent call first\):\n((?:  .*\n)*)")
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
@@ -102,6 +110,14 @@ def read_crash(dump_file: Path) -> Stack:
     except OSError:
         return ()
     return _own_stack(report, "") if crashed else ()
+
+
+def read_crash_signal(dump_file: Path) -> int | None:
+    try:
+        _, crashed, report = _read_from(dump_file, 0).rpartition(_FATAL)
+    except OSError:
+        return None
+    return _FATAL_SIGNALS.get(report.partition("\n")[0].strip()) if crashed else None
 
 
 def _read_from(dump_file: Path, offset: int) -> str:

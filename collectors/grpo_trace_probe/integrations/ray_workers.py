@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from itertools import count
 
 from grpo_trace_probe import events, frames, roles, served_calls, stack_access
 from grpo_trace_probe.served_calls import Method
@@ -24,6 +25,7 @@ _PLACE = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 _identity: dict[str, object] = {}
 _place_at_creation: list[str | None] = []
+_removals = count(1)
 
 
 def _worker() -> Any:
@@ -88,8 +90,9 @@ class ActorCreation(Hook):
     def end(self, state: tuple[Call | None, Any], result: Any) -> None:
         call, manager = state
         self._loading.end(call)
-        _announce(file=_site_of(result.__init__)[0])
         _watch_functions(manager)
+        concurrency = _worker().core_worker.current_actor_max_concurrency()
+        _announce(file=_site_of(result.__init__)[0], concurrency=concurrency)
 
     def fail(self, state: tuple[Call | None, Any], error: BaseException) -> None:
         self._loading.end(state[0], error)
@@ -115,6 +118,10 @@ def read_own_rank(*_: object) -> None:
 def _constructed() -> None:
     read_own_rank()
     _end_start_up()
+
+
+def group_removed(*_: object) -> None:
+    events.facts(groups_removed=next(_removals))
 
 
 def task_loaded(args: Arguments, kwargs: Keywords, result: object) -> None:

@@ -20,6 +20,8 @@ def explain(context: StallContext) -> Explanation | None:
         return _cycle(end.cycle)
     if end.claim == Claim.NOT_CALLED:
         return _not_called(end)
+    if context.chain and context.chain.end.is_unread:
+        return Explanation("unknown", message("unknown.summary"), (message("remote.unread"),), ())
     if end.claim == Claim.UNTRACED:
         return Explanation(
             "unknown", message("remote.untraced.summary"), (message("remote.untraced"),), (message("remote.trace_it"),)

@@ -83,17 +83,16 @@ def judge(job: JobState) -> Iterator[Verdict]:
     before = min(going_down_at(job), job.now) - _SETTLING_SECONDS
     dead = [each for each in job.processes.values() if each.ended and each.role == job.role and each.serves_calls]
     dead = [each for each in dead if died_by_itself(each, before) and job.now - failed_at(each) < _NOTED_SECONDS]
-    successors = {each.worker.actor_id: each for each in job.ranks.values() if each.worker and not each.ended}
-    successors.pop("", None)
     # The runtime kills idle workers that it has no use for.
-    dead = [each for each in dead if _was_at_work(each) or _successor(each, successors)]
+    dead = [each for each in dead if _was_at_work(each) or _successor(job, each)]
+    dead = [each for each in dead if not _has_lost_its_group(job, each)]
     if not dead:
         return
     worker = max(dead, key=failed_at)
     death = with_its_call(job, worker, describe_death(job, worker))
     ranks = (worker.rank or 0,)
     summary = placed(with_defaults(death.summary, ranks=ranks), death.step, death.phase)
-    why = (*death.why, _sequel(job, _successor(worker, successors)))
+    why = (*death.why, _sequel(job, _successor(job, worker)))
     yield Verdict(
         "crash",
         death.cause,
@@ -108,13 +107,24 @@ def judge(job: JobState) -> Iterator[Verdict]:
     )
 
 
+def _has_lost_its_group(job: JobState, worker: ProcessState) -> bool:
+    """Most likely: it was killed just as the job removed a placement group."""
+    if worker.ended is None or worker.ended.code not in (-signal.SIGKILL, -signal.SIGTERM):
+        return False
+    removals = (time for process in job.processes.values() for time in process.removed_a_group_at)
+    return any(abs(failed_at(worker) - time) < _SETTLING_SECONDS for time in removals)
+
+
 def _was_at_work(worker: ProcessState) -> bool:
     snapshot = worker.exit_snapshot
     return snapshot is not None and (bool(snapshot.calls) or snapshot.frames_from == "crash")
 
 
-def _successor(worker: ProcessState, by_actor: dict[str, ProcessState]) -> ProcessState | None:
-    return by_actor.get(worker.worker.actor_id) if worker.worker else None
+def _successor(job: JobState, worker: ProcessState) -> ProcessState | None:
+    """It may have ended since."""
+    actor = worker.worker.actor_id if worker.worker else ""
+    namesakes = [each for each in job.processes.values() if actor and each.worker and each.worker.actor_id == actor]
+    return namesakes[-1] if namesakes and namesakes[-1] is not worker else None
 
 
 def _sequel(job: JobState, successor: ProcessState | None) -> Message:

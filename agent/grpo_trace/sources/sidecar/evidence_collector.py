@@ -27,6 +27,8 @@ _PROCESSES_READ = 10
 _PROCESSES_FOLLOWED = 128
 _CALLS_KEPT = 32
 _INSPECTION_SECONDS = (0.7, 2.5)
+# Nothing else tells which remote call a coroutine awaits.
+_PATIENT_INSPECTION_SECONDS = (0.7, 8.0)
 _CONNECT_SECONDS = 0.5
 # A server's worker may fail a moment before its client reads the reply, which is the client's last progress.
 _LEAD_SECONDS = 5.0
@@ -41,6 +43,8 @@ class EvidenceCollector:
         self.on_chain = {rank.pid: rank}
         """The processes on the last chain."""
         self.cluster: ClusterAddress | None = None
+        self.has_answered = False
+        """The rank's probe did, at the last look."""
 
     def gather(self, last_progress: float, asks_probe: bool = False) -> tuple[list[ProcessEvidence], Chain]:
         known, on_chain = self.on_chain, {self._rank.pid: self._rank}
@@ -87,7 +91,7 @@ class EvidenceCollector:
         if not answer and run_state != "stopped":
             inside, is_gil_held = self._inspect(traced, threads)
         if traced is self._rank:
-            self.cluster = inside.cluster or self.cluster
+            self.cluster, self.has_answered = inside.cluster or self.cluster, bool(inside.threads)
         phases = traced.phases
         since = phases[-1].start if phases else last_progress
         children = process.children(pid)
@@ -130,7 +134,9 @@ class EvidenceCollector:
         """Also whether the GIL kept the probe's thread from answering."""
         is_gil_free = bool(threads) and not self._stacks.denied and not any(thread.holds_gil for thread in threads)
         # On a busy machine the inspector can be late though nothing keeps it from running.
-        for seconds in _INSPECTION_SECONDS[: 2 if is_gil_free and traced is self._rank else 1]:
+        makes_remote_calls = self.cluster is not None or _is_idle_actor(traced.pid, threads)
+        tries = _PATIENT_INSPECTION_SECONDS if makes_remote_calls else _INSPECTION_SECONDS
+        for seconds in tries[: 2 if is_gil_free and traced is self._rank else 1]:
             answer = inspect(traced.journals, traced.pid, seconds)
             if not isinstance(answer, Unavailable):
                 return answer, False

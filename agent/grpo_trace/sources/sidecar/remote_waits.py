@@ -47,7 +47,7 @@ class RemoteWaits:
     def has_got_a_result(self, chain: Chain, time: float) -> bool:
         """Since the last chain. The probe cannot tell of an awaited reference, as it does of `ray.get`."""
         own, earlier = chain.links[0].process, self._last_wait
-        if chain.end.blocker == "idle" and not own.gil_held:
+        if chain.end.blocker == "idle":
             self._had_no_work = time
         # A wait with a time limit may have been given up, and begun again with a new call.
         is_untimed_await = chain.end.task is not None and chain.end.timer is None

@@ -183,8 +183,7 @@ def exit_snapshot(
             calls=traced.served_calls(end),
         )
 
-    dumps = (read_crash(traced.journals / f"{traced.pid}.{name}") for name in ("stacks", "stderr"))
-    if crash := next(filter(None, dumps), None):
+    if crash := next(filter(None, map(read_crash, traced.crash_files)), None):
         return taken(crash, "crash")
     if exiting:
         return taken(exiting.frames, "exit")

@@ -14,7 +14,7 @@ from grpo_trace.sources.source_lines import source_of
 from grpo_trace_collectors import procfs
 from grpo_trace_collectors.activity import Activity
 from grpo_trace_collectors.journal import JournalReader, read_state
-from grpo_trace_collectors.stacks import read_crash
+from grpo_trace_collectors.stacks import read_crash, read_crash_signal
 from grpo_trace_model.evidence import DeadChild
 from grpo_trace_model.journal import Call, CallEnded, Event, JournalState, Raised, StepBegan
 from grpo_trace_model.workers import ServedCall
@@ -124,6 +124,14 @@ class TracedProcess:
     def is_at_rest(self) -> bool:
         """Of a worker."""
         return self.state is not None and all(call.name == "shutdown" for call in self.calls)
+
+    @property
+    def crash_files(self) -> list[Path]:
+        return [self.journals / f"{self.pid}.{name}" for name in ("stacks", "stderr")]
+
+    def code_from_its_crash(self) -> int | None:
+        """For a worker, whose runtime leaves no time to read its exit code."""
+        return next((-number for number in map(read_crash_signal, self.crash_files) if number), None)
 
     def served_calls(self, now: float) -> tuple[ServedCall, ...]:
         oldest = [call for call in self.calls if call.kind == "remote"][:_SERVED_CALLS_KEPT]

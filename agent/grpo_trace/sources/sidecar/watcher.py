@@ -134,6 +134,8 @@ class Watcher:
     def process_ended(self, code: int | None) -> None:
         self._end = end = time.monotonic()
         self._read(end)
+        if code is None and self._assignment.is_worker:
+            code = self._traced.code_from_its_crash()
         if code == 0 or self._traced.step != self._finding_step:  # it had got over that finding
             self._finding = ""
         self._take_snapshot()
@@ -272,7 +274,7 @@ class Watcher:
         if snapshot.chain is None:
             return False
         self._progress.follow(snapshot.chain.members, self._reader.collector.on_chain, snapshot.time)
-        if self._remote.has_got_a_result(snapshot.chain, snapshot.time):
+        if self._reader.collector.has_answered and self._remote.has_got_a_result(snapshot.chain, snapshot.time):
             self._progress.credit(snapshot.time)
         self._port = snapshot.port if plan.with_port else self._port
         silence, cluster = snapshot.time - self._progress.last, self._reader.collector.cluster

@@ -30,6 +30,7 @@ ROWS: Rows = {
     f"{_FUNCTIONS}._load_function_from_local": Watch(after=ray_workers.task_loaded),
     "ray._private.worker:Worker.get_objects": remote_calls.Get(),
     "ray._private.worker:wait": remote_calls.Get(),
+    "ray.util.placement_group:remove_placement_group": Watch(after=ray_workers.group_removed),
     "ray.actor:ActorHandle._actor_method_call": remote_calls.Submit(2),
     "ray.remote_function:RemoteFunction._remote": remote_calls.Submit(1),
 }
