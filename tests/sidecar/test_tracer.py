@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from grpo_trace.sources.sidecar.spans import REQUESTS_KEPT
 from grpo_trace.sources.sidecar.tracer import Tracer
-from grpo_trace.ui.html.rows import BETWEEN_PHASES, flatten
+from grpo_trace.ui.html.rows import flatten
 from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.journal import Call, CallEnded, DeviceTime, JournalState, RewardValues, StepBegan
 from grpo_trace_model.messages import Assignment
 from grpo_trace_model.observations import StepDigest
+from grpo_trace_model.phases import BETWEEN_PHASES
 from grpo_trace_model.stacks import Frame
 from grpo_trace_model.traces import GpuSummary, RankTrace
 

@@ -26,6 +26,7 @@ from grpo_trace.store.writer import Writer
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.observation import DEFAULT_ROLE
 from grpo_trace_model.observations import ProcessSeen, StepDigest
+from grpo_trace_model.phases import BETWEEN_PHASES, IDLE, SHUTDOWN
 
 _WRITES_HELD = 5000
 # A rank that has died or lags must not hold the others' steps back.
@@ -137,9 +138,9 @@ class TensorBoard:
 
 
 def _seconds(digest: StepDigest) -> Iterable[tuple[str, float]]:
-    phases = (each for each in digest.outer_phases if each.phase != "shutdown")
-    yield from ((each.phase or "other", each.own + each.waited) for each in phases)
-    yield "idle", digest.idle
+    phases = (each for each in digest.outer_phases if each.phase != SHUTDOWN)
+    yield from ((each.phase or BETWEEN_PHASES, each.own + each.waited) for each in phases)
+    yield IDLE, digest.idle
 
 
 def _times(role: str, step: _Step) -> Iterable[tuple[str, float]]:

@@ -8,11 +8,12 @@ from grpo_trace_model.findings import Finding
 from grpo_trace_model.observation import RankId
 from grpo_trace_model.observations import Heartbeat, ProcessSeen
 from grpo_trace_model.peer_comparison import Standing
+from grpo_trace_model.phases import BETWEEN_PHASES, IDLE, SHUTDOWN
 
 MAX_GROUPS = 16
 # What a rank is doing, as the number that `grpo.rank.state` gives. Dashboards depend on the numbers: only append.
 STATES = (
-    "other",
+    BETWEEN_PHASES,
     "waiting",
     "stalled",
     "stopped",
@@ -36,9 +37,9 @@ STATES = (
     "log",
     "evaluate",
     "checkpoint",
-    "shutdown",
+    SHUTDOWN,
     "update",
-    "idle",
+    IDLE,
 )
 
 
@@ -49,10 +50,10 @@ def state_of(beat: Heartbeat, is_culprit: bool, is_held_up: bool) -> int:
     if is_culprit:
         return STATES.index("stalled")
     if beat.at_rest:
-        return STATES.index("idle")
+        return STATES.index(IDLE)
     if is_held_up or beat.in_collective:
         return STATES.index("waiting")
-    return STATES.index(beat.phase if beat.phase in STATES else "other")
+    return STATES.index(beat.phase if beat.phase in STATES else BETWEEN_PHASES)
 
 
 class RankMetrics:

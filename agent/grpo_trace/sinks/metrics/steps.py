@@ -9,6 +9,7 @@ from grpo_trace.sinks.metrics.ranks import STATES
 from grpo_trace.sinks.spans.attributes import server_attributes
 from grpo_trace_model.observation import RankId
 from grpo_trace_model.observations import RequestSummary, StepDigest
+from grpo_trace_model.phases import BETWEEN_PHASES
 from grpo_trace_model.traces import JobStep
 
 MAX_SERVERS = 32
@@ -95,7 +96,7 @@ class StepMetrics:
 
     def _label(self, phase: str) -> str:
         """Beyond the known phases, the user's own code can mark any number."""
-        return phase if phase and (phase in STATES or self._phases.admits(phase)) else "other"
+        return phase if phase and (phase in STATES or self._phases.admits(phase)) else BETWEEN_PHASES
 
     def _request_sums(self, rank: RankId, requests: tuple[RequestSummary, ...]) -> None:
         longest: defaultdict[tuple[tuple[str, str | int], ...], float] = defaultdict(float)

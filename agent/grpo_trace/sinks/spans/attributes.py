@@ -12,6 +12,7 @@ from grpo_trace.sinks.exported import role_label
 from grpo_trace.sinks.learning_figures import fingerprint, merged, rollout_figures, update_figures
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.observations import StepDigest
+from grpo_trace_model.phases import BETWEEN_PHASES
 from grpo_trace_model.signals import AnySignal, Rollout, RolloutSeen, Sampling, Update, UpdateSeen
 from grpo_trace_model.stacks import Stack
 from grpo_trace_model.traces import GpuSummary, Span
@@ -173,14 +174,14 @@ def summarise_phases(digests: Sequence[StepDigest]) -> Iterator[PhaseSummary]:
         work = own[phase]
         attributes: Attributes = {
             "grpo.span": "summary",
-            "grpo.phase": phase or "other",
+            "grpo.phase": phase or BETWEEN_PHASES,
             "grpo.own_seconds": fmean(work.values()),
             "grpo.waited_seconds": waited[phase],
             "grpo.least_own_seconds": min(work.values()),
             "grpo.most_own_seconds": max(work.values()),
             "grpo.slowest_rank": max(work, key=work.__getitem__),
         }
-        yield PhaseSummary(phase or "other", fmean(work.values()) + waited[phase], attributes)
+        yield PhaseSummary(phase or BETWEEN_PHASES, fmean(work.values()) + waited[phase], attributes)
 
 
 def signal_attributes(signals: Sequence[AnySignal]) -> Attributes:

@@ -10,6 +10,7 @@ from statistics import median
 
 from grpo_trace.sources.sidecar.step_segments import CallNode, CallPart
 from grpo_trace_model.observations import LATE_FACTOR, ScorerTime
+from grpo_trace_model.phases import SHUTDOWN
 
 _SCORING_PHASES = ("reward", "tool")
 _LATENCIES_KEPT, _ENDPOINTS_KEPT = 256, 64
@@ -21,7 +22,7 @@ _Interval = tuple[float, float]
 
 def scoring_batches(node: CallNode, main_tid: int) -> Iterator[list[CallPart]]:
     """The answered requests of each reward call or tool turn in training. A loop without marks has one batch a step."""
-    if node.phase in ("evaluate", "shutdown"):
+    if node.phase in ("evaluate", SHUTDOWN):
         return
     is_scoring = node.phase in _SCORING_PHASES or (node.part is not None and node.part.call.kind == "reward")
     batch = []

@@ -7,12 +7,13 @@ import msgspec
 
 from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.journal import Call, CallEnded, DeviceTime, MemoryMark, failure_of
+from grpo_trace_model.phases import SHUTDOWN
 from grpo_trace_model.stacks import Stack
 
 STARTUP = -1
 """The id of the call that stands for start-up, which the probe does not record as one."""
 _TRACED = ("phase", "reward", "request")
-_ENCLOSING = ("evaluate", "resample", "shutdown")
+_ENCLOSING = ("evaluate", "resample", SHUTDOWN)
 
 
 @dataclass(frozen=True)

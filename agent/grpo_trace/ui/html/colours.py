@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE
+from grpo_trace_model.phases import BETWEEN_PHASES, IDLE, SHUTDOWN
 
 
 class Colour(NamedTuple):
@@ -60,7 +60,7 @@ _KNOWN = {
     "rendezvous": Colour(*_MEDIUM, 0.17, _RED),
     "plugin_import": Colour(*_DEEP, 0.14, 325),
     "startup": Colour(0.52, 0.67, 0.02, _BLUE),
-    "shutdown": Colour(0.36, 0.80, 0.02, _BLUE),
+    SHUTDOWN: Colour(0.36, 0.80, 0.02, _BLUE),
     BETWEEN_PHASES: Colour(0.655, 0.54, 0.01, _BLUE),
     IDLE: Colour(0.92, 0.32, 0.01, _BLUE),
 }

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from grpo_trace.diagnosis import code
 from grpo_trace.ui.stacks import owner, short_file, working_thread
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, RunSummary
+from grpo_trace.ui.summary.figures import RunSummary
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.sections import percent
 from grpo_trace_model.base import Record
 from grpo_trace_model.observations import StackSample
+from grpo_trace_model.phases import BETWEEN_PHASES
 from grpo_trace_model.stacks import Frame, Stack
 
 _STACKS_HELD = 6000

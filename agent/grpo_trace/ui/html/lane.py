@@ -13,8 +13,8 @@ from grpo_trace.store.skimming import PackedTrace
 from grpo_trace.ui.stacks import waits_for_others
 from grpo_trace.ui.summary.batches import Digests
 from grpo_trace.ui.summary.columns import Ints, Numbering, ints
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES
 from grpo_trace_model.observations import Heartbeat, StepDigest
+from grpo_trace_model.phases import BETWEEN_PHASES
 
 Times = NDArray[np.float32]
 Marked = Collection[tuple[int, int | None]]

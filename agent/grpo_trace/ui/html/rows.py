@@ -9,16 +9,15 @@ from grpo_trace.store.layout import OnDamage
 from grpo_trace.ui.html.lane import Lane, StepRange, StepTrace
 from grpo_trace.ui.stacks import waits_for_others
 from grpo_trace.ui.summary.columns import Numbering
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE
 from grpo_trace_model.base import Record
 from grpo_trace_model.messages import UNREADABLE
 from grpo_trace_model.observations import Heartbeat, StepDigest
+from grpo_trace_model.phases import BETWEEN_PHASES, IDLE, SHUTDOWN
 from grpo_trace_model.traces import RankTrace, Span
 
 _SHORTEST_TAIL_SECONDS = 1.0
 _CALLS_SHOWN = 40
 _WHOLE = 1000
-_SHUTDOWN = "shutdown"
 _DEEPEST = 100
 
 
@@ -84,7 +83,7 @@ class RowEncoder:
 
     def blocks(self, ranges: Iterable[StepRange]) -> list[Block]:
         blocks = []
-        for each in (part for steps in ranges for part in steps.apart_from(self.phases.get(_SHUTDOWN))):
+        for each in (part for steps in ranges for part in steps.apart_from(self.phases.get(SHUTDOWN))):
             seconds = each.seconds.tolist()
             scale = _WHOLE / (sum(seconds) or 1.0)
             shares: list[int] = []

@@ -16,11 +16,12 @@ from grpo_trace import frameworks
 from grpo_trace.diagnosis.verdict import message
 from grpo_trace.i18n import sentences, tr
 from grpo_trace.ui.summary.curves import Curve
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, Advice, RoleTimes
+from grpo_trace.ui.summary.figures import Advice, RoleTimes
 from grpo_trace.ui.summary.step_spreads import PhaseSpread, ScorerSpread
 from grpo_trace.ui.summary.step_times import StepTimes
 from grpo_trace_model.findings import Message
 from grpo_trace_model.observations import LATE_FACTOR
+from grpo_trace_model.phases import BETWEEN_PHASES, IDLE
 
 _WORTH_ADVICE = 0.03
 """Of a step."""
@@ -206,7 +207,7 @@ class _Steps:
     def _of_other_phases(self) -> Iterator[_Saving]:
         for phase in ("tool", "weight_sync", "offload"):
             yield self._halved(phase, phase, self._slowest(phase))
-        for phase in ("dataset", "resample", "idle"):
+        for phase in ("dataset", "resample", IDLE):
             seconds = self._slowest(phase)
             yield _Saving(phase, phase, seconds, "at_most", {"seconds": seconds / self.count})
 

@@ -10,9 +10,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from grpo_trace.ui.summary.columns import Floats, Groups, Ints, Mask, Numbering, columns_of, floats, ints
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE
 from grpo_trace_model.observation import RankObservation
 from grpo_trace_model.observations import ScorerTime, StepDigest
+from grpo_trace_model.phases import BETWEEN_PHASES, IDLE
 from grpo_trace_model.signals import RolloutSeen
 
 _Seen = TypeVar("_Seen", bound=RankObservation)

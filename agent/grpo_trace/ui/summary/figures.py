@@ -9,12 +9,8 @@ from grpo_trace_model.checkpoints import Way
 from grpo_trace_model.description import Description
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.host import Driver, Host
+from grpo_trace_model.phases import BETWEEN_PHASES, IDLE
 from grpo_trace_model.restarts import Restart, Resumption
-
-BETWEEN_PHASES = "other"
-IDLE = "idle"
-"""A worker's time with no call to run."""
-SHUTDOWN = "shutdown"
 
 
 @dataclass(slots=True)

@@ -19,16 +19,7 @@ from grpo_trace.ui.summary.advice import Setting, advise
 from grpo_trace.ui.summary.batches import Digests, RewardRows
 from grpo_trace.ui.summary.checkpoints import Checkpoints
 from grpo_trace.ui.summary.curves import Curve
-from grpo_trace.ui.summary.figures import (
-    IDLE,
-    Environment,
-    NodeSummary,
-    RankSummary,
-    Reward,
-    RoleTimes,
-    RunSummary,
-    Seconds,
-)
+from grpo_trace.ui.summary.figures import Environment, NodeSummary, RankSummary, Reward, RoleTimes, RunSummary, Seconds
 from grpo_trace.ui.summary.learning import LearningCurves
 from grpo_trace.ui.summary.reader import RankKey, RunReader, StoredRank
 from grpo_trace.ui.summary.requests import Endpoints
@@ -36,6 +27,7 @@ from grpo_trace.ui.summary.reward_names import RewardNames
 from grpo_trace.ui.summary.step_times import PhaseSums, StepTimes
 from grpo_trace_model import observations as seen
 from grpo_trace_model.findings import Finding
+from grpo_trace_model.phases import IDLE
 from grpo_trace_model.restarts import Resumption
 
 _OF_ONE_PROCESS = ("RANK", "LOCAL_RANK")

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from grpo_trace.ui.summary.batches import Digests
 from grpo_trace.ui.summary.columns import Groups, Ints, Mask, in_rows
 from grpo_trace.ui.summary.curves import Curve
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, IDLE, SHUTDOWN, LeftOut, PhaseCost, RoleTimes, Seconds
+from grpo_trace.ui.summary.figures import LeftOut, PhaseCost, RoleTimes, Seconds
 from grpo_trace.ui.summary.step_spreads import Step, add_phases
 from grpo_trace.ui.verdict import is_slow
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.observation import DEFAULT_ROLE
 from grpo_trace_model.observations import PhaseTime, RequestSummary, StepDigest
+from grpo_trace_model.phases import BETWEEN_PHASES, IDLE, SHUTDOWN
 
 StepKey = tuple[int, int]
 """An attempt and a step."""

@@ -10,9 +10,10 @@ from grpo_trace.i18n.finding_text import describe
 from grpo_trace.i18n.formats import duration
 from grpo_trace.ui.summary import sections
 from grpo_trace.ui.summary.advice import without_advice
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES, PhaseCost, RunSummary, Seconds
+from grpo_trace.ui.summary.figures import PhaseCost, RunSummary, Seconds
 from grpo_trace.ui.table import Table, section
 from grpo_trace.ui.verdict import is_verdict, without_routine_waits
+from grpo_trace_model.phases import BETWEEN_PHASES
 
 _RANKS_SHOWN = 8
 

@@ -12,12 +12,12 @@ from grpo_trace.i18n.restart_text import describe_restart
 from grpo_trace.store.layout import FINDINGS
 from grpo_trace.ui import verdict
 from grpo_trace.ui.progress import describe_progress
-from grpo_trace.ui.summary.figures import BETWEEN_PHASES
 from grpo_trace.ui.summary.sections import name_worker
 from grpo_trace.ui.table import Table, one_line
 from grpo_trace.ui.top.snapshot import RankRow, Snapshot
 from grpo_trace_model.collectives import DEFAULT_GROUP
 from grpo_trace_model.gpu import GpuState
+from grpo_trace_model.phases import BETWEEN_PHASES
 
 # Each with its least width, which keeps the columns still as the figures change.
 _COLUMNS = {"rank": 4, "note": 8, "step": 5, "phase": 11, "in_phase": 8, "silence": 8, "collective": 10}
