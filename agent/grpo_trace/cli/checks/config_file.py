@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from grpo_trace_probe.redact import redact_text
 
 MOST_BYTES = 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
+# A password that begins with `*` or `!` reads as an alias or a tag, and the error names it.
+_QUOTED_VALUE = re.compile(r"""\b(alias|tag|handle) ['"].*""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,8 @@ def _read(file: ConfigFile) -> ConfigFile:
         return unread("malformed", line=error.lineno, reason=error.msg)
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        return unread("malformed", line=line, reason=redact_text(error.problem or ""))
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        return unread("malformed", line=line, reason=redact_text(_QUOTED_VALUE.sub(r"\1", error.problem or "")))
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:  # as from `!!bool x`
         return unread("unreadable", reason=type(error).__name__)
     if not isinstance(document, dict):
         return unread("no_settings")
