@@ -238,7 +238,7 @@ class Facts(Record, frozen=True):
     has_background_work: bool | None = None
     """One of its remote calls has left a thread or a task behind."""
     has_loaded_state: bool | None = None
-    """A user's own loop has loaded what looks like a checkpoint, and not the one that it was handed."""
+    """A user's own loop has loaded what looks like a checkpoint, though it cannot be seen to resume from it."""
     groups_removed: Int64 | None = None
     """How many placement groups it has removed. The runtime kills their workers."""
 

@@ -48,7 +48,10 @@ def test_a_loop_that_torchrun_restarts_gets_what_it_has_saved_since_the_launch(j
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("variables", "alarms"), [({}, []), ({"IGNORES_THE_PATH": "1"}, ["not_resumed"])])
+@pytest.mark.parametrize(
+    ("variables", "alarms"),
+    [({}, []), ({"WARMS_UP": "1"}, []), ({"READS_IT_FIRST": "1"}, []), ({"IGNORES_THE_PATH": "1"}, ["not_resumed"])],
+)
 def test_a_loop_that_begins_again_in_spite_of_its_checkpoint_is_an_alarm(jobs, variables, alarms):
     job = jobs([sys.executable, PROGRAMS / "torch_loop.py"], "--restarts", "1", variables={"DIE_AT": "6", **variables})
     job.finish()

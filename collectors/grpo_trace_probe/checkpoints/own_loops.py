@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _COUNTERS = frozenset(("step", "steps", "global_step", "epoch", "iter", "iter_num", "iteration"))
 _MOST_ITEMS, _DEEPEST = 64, 2
-_names_its_own = False
+_names_its_own = _has_loaded_state = False
 
 
 def process_begins() -> None:
@@ -81,16 +81,29 @@ def saved(state: object, path: str) -> None:
 
 
 def loaded(state: object, path: str) -> None:
-    """A loop that loads the checkpoint that it was handed counts its steps on from there."""
+    """A loop that loads the checkpoint that it was handed counts its steps on from there.
+
+    `path` is empty for a buffer. The first step may have begun, with a pass that warms the model up.
+    """
+    global _has_loaded_state
     for point in choice.handed_over():
-        is_within = (os.path.abspath(path) + "/").startswith(point["path"] + "/")
-        if point["way"] == "variable" and is_within and not TRAINING.resumed_at:
+        if point["way"] != "variable" or TRAINING.resumed_at:
+            continue
+        is_within = bool(path) and (os.path.abspath(path) + "/").startswith(point["path"] + "/")
+        if is_within and not TRAINING.step:
             TRAINING.resumed_at = point["step"] or 0
             events.write("Written", time=monotonic(), checkpoint=_as_handed(point), is_resumed=True)
-        elif point["way"] == "variable" and not is_within:
-            is_beside_it = os.path.dirname(os.path.abspath(path)) == os.path.dirname(point["path"])
-            if is_beside_it or set(_parts_of(state, _DEEPEST)) - {"model"}:
-                events.facts(has_loaded_state=True)
+        elif not _has_loaded_state and (is_within or _may_be_a_checkpoint(state, path, point["path"])):
+            _has_loaded_state = True
+            events.facts(has_loaded_state=True)
+
+
+def _may_be_a_checkpoint(state: object, path: str, handed: str) -> bool:
+    """Weights alone from another folder are those of a pretrained model."""
+    parts = set(_parts_of(state, _DEEPEST))
+    if not path:
+        return bool(parts)
+    return bool(parts - {"model"}) or os.path.dirname(os.path.abspath(path)) == os.path.dirname(handed)
 
 
 def _steps_done() -> int:

@@ -1,7 +1,9 @@
 """A plain loop that saves every second step under a temporary name. With `DIE_AT` it is killed within that save."""
 
+import io
 import os
 import signal
+from pathlib import Path
 
 import torch
 
@@ -10,7 +12,9 @@ optimizer = torch.optim.Adam(model.parameters())
 done = 0
 path = os.environ.get("GRPO_TRACE_RESUME_FROM")
 if path and not os.environ.get("IGNORES_THE_PATH"):
-    state = torch.load(path)
+    if os.environ.get("WARMS_UP"):
+        model(torch.ones(2)).sum().backward()
+    state = torch.load(io.BytesIO(Path(path).read_bytes()) if os.environ.get("READS_IT_FIRST") else path)
     model.load_state_dict(state["model"])
     optimizer.load_state_dict(state["optimizer"])
     done = state["step"]

@@ -149,8 +149,8 @@ def _state_saved(args: Arguments, kwargs: Keywords, result: object) -> None:
 
 
 def _state_loaded(args: Arguments, kwargs: Keywords, result: object) -> None:
-    if not TRAINING.step and (path := _path_of(argument(args, kwargs, 0, "f"))):
-        own_loops.loaded(result, path)
+    if TRAINING.step <= 1:
+        own_loops.loaded(result, _path_of(argument(args, kwargs, 0, "f")))
 
 
 def _watch_states(serialization: Any) -> None:
