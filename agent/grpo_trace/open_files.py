@@ -1,4 +1,4 @@
-"""A hub has a connection, and a reader a file, for each node: more than the usual soft limit of 1,024."""
+"""A hub and a reader have a file for each node, and an agent two for each worker. The usual soft limit is 1,024."""
 
 import contextlib
 import resource

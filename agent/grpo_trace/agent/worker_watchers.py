@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
+from grpo_trace.open_files import allow_many_open_files
 from grpo_trace.sources.run_settings import Runtime
 from grpo_trace.sources.sidecar.exit_watch import ExitWatch
 from grpo_trace.sources.sidecar.watcher import Watcher
@@ -42,6 +43,7 @@ class WorkerWatchers:
         return pid in self._watched
 
     def start(self, assignment: Assignment) -> None:
+        allow_many_open_files()
         watcher = Watcher(self._runtime, assignment, self._emit)
         self._watched[assignment.pid] = _Watched(watcher, ExitWatch(assignment.pid))
 
