@@ -83,6 +83,7 @@ def test_the_variable_keeps_a_live_job_from_being_restarted(jobs):
     job = jobs(crash, "--restarts", "2", variables={"GRPO_TRACE_IGNORE": "straggler,exception"})
     assert (job.finish(), job.stdout) == (1, b"began\n")
     assert {(each["cause"], each["severity"]) for each in job.changes} == {("exception", "info")}
+    assert "because of --ignore exception" in " ".join(job.stderr.split())
 
 
 @pytest.mark.parametrize(

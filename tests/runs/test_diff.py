@@ -45,6 +45,14 @@ def test_settings_versions_hardware_and_findings():
         assert "只有 B 出现的告警" in output_of("diff", "mon", "tue")
 
 
+@pytest.mark.parametrize("status", ["open", "resolved"])
+def test_an_alarm_that_the_other_run_ignores_has_not_gone(status):
+    stall(trained("mon"), 1, [0], 3, id="ofmon-1", status=status)
+    stall(trained("tue", 1), 1, [0], 3, id="oftue-1", status=status, severity="info", evidence={"ignored": True})
+    diff = answer_of("diff", "mon", "tue")
+    assert (diff["findings"], diff["gone"], diff["in_both"]) == ([], [], ["unknown"])
+
+
 def test_a_slower_scorer_is_named():
     for name, reward in (("mon", 2.0), ("tue", 6.0)):
         node = Node(Path(name), job=name, command=("python", "train.py", name))

@@ -35,8 +35,10 @@ def describe(finding: Finding, run_dir: Path | None = None) -> str:
 
 
 def describe_briefly(finding: Finding, run_dir: Path) -> str:
-    """With only its first reason."""
-    wording = replace(finding.wording, why=finding.wording.why[:1], ruled_out=())
+    """With only its first reason, and the one that says why it is no alarm."""
+    why = finding.wording.why
+    ignored = (reason for reason in why[1:] if reason.key == "ignore.why")
+    wording = replace(finding.wording, why=(*why[:1], *ignored), ruled_out=())
     return describe(replace(finding, wording=wording), run_dir)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from grpo_trace.diagnosis.ignoring import is_ignored
 from grpo_trace.i18n import tr
 from grpo_trace.store.bundle import origin
 from grpo_trace.ui.diff.learning import SignalChange, compare_signal
@@ -63,9 +64,9 @@ class _Run:
 
     def findings(self) -> dict[tuple[str, str | None], Finding]:
         """The first of each cause and role. Waits that ended come and go by chance."""
-        findings = (each for each in self.summary.findings if is_verdict(each) or each.status == "open")
+        findings = (each for each in self.summary.findings if is_verdict(each) or _stands(each))
         first: dict[tuple[str, str | None], Finding] = {}
-        for finding in sorted(findings, key=lambda each: not each.is_alarm):
+        for finding in sorted(findings, key=lambda each: (not each.is_alarm, not is_ignored(each))):
             if finding.cause != _NORMAL:
                 first.setdefault((finding.cause, finding.role), finding)
         return first
@@ -123,12 +124,18 @@ def _versions(a: _Run, b: _Run) -> list[Difference]:
     return differences(next(packages), next(packages), only_shared=True)
 
 
+def _stands(note: Finding) -> bool:
+    """An ignored one may have been an alarm, which counts even when it is resolved."""
+    return note.status == "open" or is_ignored(note)
+
+
 def _only_in(run: _Run, other: _Run) -> list[Finding]:
+    """`--ignore` has made the other run's finding a note, and has not cured it."""
     others = other.findings()
     return [
         finding
         for key, finding in run.findings().items()
-        if key not in others or (finding.is_alarm and not others[key].is_alarm)
+        if key not in others or (finding.is_alarm and not (others[key].is_alarm or is_ignored(others[key])))
     ]
 
 
