@@ -1,13 +1,16 @@
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
 from grpo_trace.cli import list as list_command
 from grpo_trace.errors import RunDirectoryError
-from grpo_trace.store import glance, layout
+from grpo_trace.store import catalog, glance, layout
+from grpo_trace.ui import listing_cache
 from tests.runs.made import OLDER, RUNS, answer_of, output_of, trained
+from tests.support.jobs import grpo_trace
 from tests.support.language import in_language
 from tests.support.stored_runs import stall
 
@@ -47,6 +50,19 @@ def test_each_run_has_its_state_and_none_gives_false_comfort(every_kind):
     assert "upgrade grpo-trace" in text
     with in_language("zh"):
         assert "已完成" in output_of("list")
+
+
+def test_a_run_without_ranks_is_not_called_free_of_alarms():
+    assert grpo_trace("--", "true", cwd=Path.cwd()).returncode == 0
+    assert output_of("list").endswith("not known: no training process was seen\n")
+
+
+def test_an_upgrade_outdates_the_kept_rows(monkeypatch):
+    trained("finished")
+    [entry] = catalog.entries_below(RUNS)
+    before = listing_cache.key_of(entry)
+    monkeypatch.setattr(listing_cache, "_installed_at", lambda: 0)
+    assert listing_cache.key_of(entry) != before
 
 
 @pytest.mark.parametrize("name", ["crash", "swift-stall", "two-nodes"])

@@ -53,6 +53,7 @@ class Row:
     """Those that are a verdict."""
     damaged: list[str] = field(default_factory=list)
     partial: bool = False
+    has_ranks: bool = False
 
 
 def row_of(entry: Entry) -> Row:
@@ -98,6 +99,7 @@ def row_of_summary(identifier: str, run: RunSummary, is_partial: bool = False) -
         findings=findings,
         damaged=run.damaged,
         partial=is_partial,
+        has_ranks=bool(run.ranks),
     )
 
 
@@ -168,4 +170,6 @@ def _verdict(row: Row) -> str:
         return "-"
     if row.state in ("stale", "failed"):
         return tr(f"list.verdict.{row.state}")
-    return tr("list.verdict.none_yet" if row.state == "running" else "list.verdict.none")
+    if row.state == "running":
+        return tr("list.verdict.none_yet")
+    return tr("list.verdict.none" if row.has_ranks else "list.verdict.no_ranks")

@@ -5,11 +5,12 @@ import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
-from grpo_trace import __version__
+import grpo_trace
 from grpo_trace.language import get_language
 from grpo_trace.store import layout
 from grpo_trace.store.catalog import Entry
@@ -51,7 +52,13 @@ def key_of(entry: Entry) -> str:
             with contextlib.suppress(OSError):
                 stat = path.stat()
                 states.append((str(path), stat.st_size, stat.st_ctime_ns))
-    return _digest(repr((__version__, get_language(), entry.directories, sorted(states))))
+    return _digest(repr((_installed_at(), get_language(), entry.directories, sorted(states))))
+
+
+@cache
+def _installed_at() -> int:
+    """When our code or its sentences last changed. An upgrade from a clone keeps the version number."""
+    return max(path.stat().st_ctime_ns for path in Path(grpo_trace.__file__).parent.rglob("*.p[yo]"))
 
 
 def _digest(text: str) -> str:
