@@ -21,6 +21,7 @@ _LITERAL_TYPE = re.compile(r"Literal\[([^\]]*)\]")
 _OTHER_ORIGINS = {
     # prefix: (a pattern for the files, a pattern for the lines in them)
     "notice.": (r"\.py$", r"notify|Notice\(|Disconnected\(|topic"),
+    "page.advice.": (r"grpo_trace_model/phases\.py$", r"IDLE"),
     "page.script.": (r"\.js$", r"."),
     "page.signal.": (r"/ui/summary/", r"."),
     "known_fault.": (r"/frameworks/", r"."),
