@@ -8,7 +8,7 @@ import pytest
 
 from grpo_trace.agent.supervisor import resume
 from grpo_trace_probe.checkpoints import HANDED_OVER, choice
-from grpo_trace_probe.integrations import swift_checkpoints
+from grpo_trace_probe.integrations import ray_checkpoints, swift_checkpoints
 from grpo_trace_probe.integrations.swift_checkpoints import megatron_changes, trainer_changes
 from grpo_trace_probe.integrations.transformers_checkpoints import TRAININGS
 
@@ -170,3 +170,13 @@ IN_3 = {**IN_4, "train_type": "full", "adapter_load": None, "load": "/converted"
 )
 def test_megatrons_flags_follow_what_the_checkpoint_holds(given, has_optimizer, expected):
     assert megatron_changes(given, "/saved", has_optimizer) == ({**expected, "finetune": False} if expected else {})
+
+
+def test_a_submitted_ray_job_gets_the_checkpoints_beside_its_own_variables_and_otherwise_stays_as_it_is(start):
+    given = {"working_dir": ".", "env_vars": {"OWN": "1"}}
+    call = {"runtime_env": given}
+    ray_checkpoints.submitting((), call)
+    assert call["runtime_env"] is given
+    hand_over(saved(start), source="run")
+    ray_checkpoints.submitting((), call)
+    assert call["runtime_env"] == {"working_dir": ".", "env_vars": {"OWN": "1", HANDED_OVER: os.environ[HANDED_OVER]}}

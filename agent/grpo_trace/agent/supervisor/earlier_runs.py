@@ -44,7 +44,23 @@ class Found:
 
 def find(run_dir: Path, name: str, loop: str) -> Found:
     """Looks in the run directory, beside it, and in the default folder of runs."""
-    runs = sorted(_runs(run_dir), key=lambda run: -run.last_save)
+    runs = _runs(run_dir)
+    run_of = {save: run for run in runs for save in run.state.saves}
+    good, passed_over = _two_newest(runs, name, loop)
+    points = {}
+    for training, (newest, *before) in good.items():
+        chosen = preferred([newest, *before]) or newest
+        points[chosen] = {**msgspec.to_builtins(chosen.checkpoint), "from": "named_run" if name else "run"}
+        if chosen is not newest:
+            passed_over[training] = newest.path, "the job has failed to start from it"
+        elif before and not before[0].is_unloadable:
+            points[chosen]["earlier"] = msgspec.to_builtins(before[0].checkpoint)
+    in_order = sorted(points, key=lambda save: (-run_of[save].last_save, save.time))
+    return Found([points[save] for save in in_order], list(passed_over.values()))
+
+
+def _two_newest(runs: list[_Run], name: str, loop: str) -> tuple[dict[str, list[Save]], dict[str, tuple[str, str]]]:
+    """By training: its good checkpoints, and the path and flaw of a newer one."""
     saves = sorted(((save, run) for run in runs for save in run.state.saves), key=lambda pair: -pair[0].time)
     # Whichever job wrote to a path last is the one whose checkpoint lies there.
     writers = {save.path: save for save, _ in reversed(saves) if not save.first.is_resumed}
@@ -65,17 +81,7 @@ def find(run_dir: Path, name: str, loop: str) -> Found:
             newer.append(save)
         elif not newer:
             passed_over.setdefault(save.training, (save.path, flaw))
-    run_of, points = dict(saves), {}
-    for training, candidates in good.items():
-        if (chosen := preferred(candidates)) is None:
-            continue
-        points[chosen] = {**msgspec.to_builtins(chosen.checkpoint), "from": "named_run" if name else "run"}
-        if chosen is not candidates[0]:
-            passed_over[training] = candidates[0].path, "the job has failed to start from it"
-        elif candidates[1:] and not candidates[1].is_unloadable:
-            points[chosen]["earlier"] = msgspec.to_builtins(candidates[1].checkpoint)
-    in_order = sorted(points, key=lambda save: (-run_of[save].last_save, save.time))
-    return Found([points[save] for save in in_order], list(passed_over.values()))
+    return {training: pair for training, pair in good.items() if pair}, passed_over
 
 
 def _flaw(save: Save, run: _Run, was_unfit_later: bool) -> str:

@@ -23,6 +23,7 @@ def _connected(*_: object) -> None:
 
 ROWS: Rows = {
     **ray_cluster.ROWS,
+    **ray_checkpoints.ROWS,
     "ray": version_of("ray"),
     "ray._private.worker:connect": Watch(ray_checkpoints.connecting, _connected),
     f"{_FUNCTIONS}.load_actor_class": ray_workers.ActorCreation(),
