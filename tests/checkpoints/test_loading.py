@@ -68,6 +68,7 @@ def test_a_driver_passes_its_checkpoint_to_the_workers_of_a_cluster_that_is_alre
             assert (job.finish(), starts(job)[-1]) == (0, resumed), job.stderr
 
 
+@pytest.mark.slow
 def test_the_dead_actors_of_a_restarted_ray_job_are_no_part_of_its_next_attempt(jobs):
     with on_loopback() as ray:
         job = jobs(
