@@ -18,6 +18,7 @@ from tests.diagnosis.simulation import SCORER, Simulation
 ROLES = ("driver", "Trainer", "Rollout", "Queue")
 MAIN_LOOP = Frame("/venv/site-packages/ray/_private/worker.py", 1, "main_loop")
 GET = Frame("/venv/site-packages/ray/_private/worker.py", 2, "get_objects")
+QUEUE_GET = Frame("/venv/site-packages/ray/util/queue.py", 7, "get")
 IDLE_LOOP = (
     Frame("/usr/lib/python3.11/selectors.py", 5, "select"),
     Frame("/usr/lib/python3.11/asyncio/base_events.py", 6, "_run_once"),
@@ -53,6 +54,8 @@ class Does:
     is_async: bool = False
     finished: tuple = ()
     shortages: tuple = ()
+    through: tuple = ()
+    """A library's frames."""
     answers: Container = range(10_000)
     """The seconds in which its probe does."""
 
@@ -69,7 +72,7 @@ class Does:
             yield Evidence(time=now, pid=own, processes=processes, shortages=self.shortages)
 
     def _process(self, role, tid, served, silence):
-        line = (Frame("/job/train.py", pid(role), "run"),)
+        line = (*self.through, Frame("/job/train.py", pid(role), "run"))
         remote = RemoteWait(self.awaits, (), self.timeout, silence, self.finished) if self.how == "get" else None
         threads, tasks = (ThreadStack(tid, (GET, *line) if remote else line),), ()
         waits = (PythonWait(tid, "remote" if remote else self.how, remote=remote),)
@@ -162,7 +165,9 @@ def test_progress_at_the_far_end_is_progress(driver):
     assert play(700, driver=driver, Rollout=Does("moving")).findings == []
 
 
-@pytest.mark.parametrize("driver", [gets("untraced"), Does("poll"), Does("get")])
+@pytest.mark.parametrize(
+    "driver", [gets("untraced"), gets("untraced", through=(QUEUE_GET,)), Does("poll"), Does("get")]
+)
 def test_a_wait_for_what_is_not_traced_is_a_note_for_an_hour_and_never_a_kill(driver):
     job = play(4000, driver=driver)
     assert (job.first("warning").time, job.alarms[0].severity, job.killed_at) == (3600, "warning", None)
@@ -184,6 +189,11 @@ def test_late_answers_neither_hide_nor_delay_a_hang_that_an_earlier_one_has_show
 def test_a_caller_that_has_not_answered_does_not_hide_a_hung_actor():
     job = play(130, driver=gets("Rollout", answers=()), Rollout=Does(is_async=True))
     assert (blamed(job), len(job.findings)) == ([("unknown", pid("Rollout"))], 1)
+
+
+def test_a_reader_of_rays_queue_that_no_traced_actor_fills_is_an_alarm():
+    job = play(130, driver=gets("untraced", through=(QUEUE_GET,)), Rollout=Does("answering"))
+    assert blamed(job) == [("unknown", pid("driver"))]
 
 
 def test_two_faults_are_two_findings():

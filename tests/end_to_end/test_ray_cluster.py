@@ -70,7 +70,10 @@ def ours_among(job):
 def test_each_job_of_a_cluster_is_its_own_run_and_a_kill_ends_only_the_hung_one(tmp_path):
     with cluster_in(tmp_path) as cluster:
         script = f"{shlex.join(cluster.ray_start(0))} && exit 3"
-        head = cluster.run(0, ["bash", "-c", script], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        # A script that fails is not run again, and its node is no leftover.
+        head = cluster.run(
+            0, ["bash", "-c", script], "--restarts", "1", stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
         said = head.process.communicate(timeout=240)[0].decode()  # the pipe closes, though our process stays
         assert (head.process.returncode, "Ray runtime started" in said, WATCHING in said) == (3, True, True), said
         second = cluster.run(1, cluster.ray_start(1, "--block"), run_dir=None)
