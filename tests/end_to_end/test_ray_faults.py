@@ -24,7 +24,7 @@ from tests.support.ray import require_ray
 
 HANGS = ("ray-cycle", "ray-group", "ray-poll")
 DEATHS = ("ray-scorer-raises", "ray-rank-segfault")
-SUBMITTED = "ray-monitor"
+ATTACHED, SUBMITTED = "ray-poll", "ray-monitor"
 STALL_AFTER = ("--stall-after", "8")
 # A name that comes from outside the job's code.
 JUDGE = "quokka"
@@ -78,6 +78,8 @@ def wait_for_the_right_alarm(job, name):
 @pytest.mark.parametrize("name", HANGS)
 def test_the_far_end_of_the_wait_gets_the_only_alarm(cluster, name):
     wait_for_the_right_alarm(cluster.jobs[name], name)
+    if name != ATTACHED:
+        cluster.jobs[name].end()
 
 
 def test_the_first_to_die_gets_the_only_alarm_and_the_job_fails_as_it_would_bare(cluster):
@@ -129,7 +131,7 @@ def test_an_actors_name_that_the_code_does_not_spell_out_stays_on_the_machine(ra
 
 
 def test_attach_finds_the_actors_of_that_job_alone_and_names_the_hung_one(cluster):
-    job = cluster.jobs["ray-poll"]
+    job = cluster.jobs[ATTACHED]
     job.wait_for_file("fault-time")
     [driver] = [
         each for each in job.processes() if each.info["cmdline"][1:] == [str(job.folder / "ray_waits.py"), "poll"]
@@ -138,6 +140,7 @@ def test_attach_finds_the_actors_of_that_job_alone_and_names_the_hung_one(cluste
     [finding] = answer["findings"]
     assert (finding["role"], finding["source"]) == ("Server", "await self.reply")
     assert {member["role"] for member in answer["ranks"]} == {"driver", "Server", "AgentLoop", "Trainer"}
+    job.end()
 
 
 def test_a_submitted_job_is_the_commands_run_and_a_kill_ends_it(cluster):
