@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections import OrderedDict
 from time import monotonic, thread_time
 
-from grpo_trace_probe import calls, unpatched
+from grpo_trace_probe import calls, frames, unpatched
 from grpo_trace_probe.hooks import argument
 from grpo_trace_probe.wrapping import Hook
 
@@ -26,6 +27,7 @@ _WINDOW_SECONDS = 1.0
 _BUSY_SHARE = 0.25
 _PAUSE_SECONDS = 0.05
 _QUICK_SECONDS = 0.1
+_LATEST_ANSWER_SECONDS = 10.0
 _LONGEST_STATUS = 64
 
 INPUTS: OrderedDict[str, list[str]] = OrderedDict()
@@ -70,21 +72,26 @@ class Submit(Hook):
 class _Getter:
     """One thread's use of its time since `since`."""
 
-    __slots__ = ("began", "cpu", "ended", "is_a_poll", "since", "status", "waited")
+    __slots__ = ("asked", "began", "cpu", "ended", "is_a_poll", "since", "waited")
 
     def __init__(self) -> None:
         self.began = self.ended = self.since = monotonic()
         self.cpu = thread_time()
         self.waited = 0.0
-        self.status: int | None = None
+        self.asked: object = None
         self.is_a_poll = False
 
     def has_polled(self, values: list[Any], waited: float) -> bool:
-        """It has the same answer as after its last pause. That is a no, or has come too quickly to be work."""
-        earlier, self.status = self.status, _status(values, 3)
-        is_same = self.status is not None and self.status == earlier
+        """The same line has the same answer as after its last pause: a no, or one that once came too fast for work."""
+        status = _status(values, 3) if waited < _LATEST_ANSWER_SECONDS else None
+        earlier, self.asked = self.asked, (status, _callers())
+        is_same = status is not None and self.asked == earlier
         self.is_a_poll = (is_same and self.is_a_poll) or waited < _QUICK_SECONDS or values[0] is False
         return is_same and self.is_a_poll
+
+
+def _callers() -> list[tuple[int, int]]:
+    return [(id(frame.f_code), frame.f_lineno) for frame in frames.walk(sys._getframe(1))]
 
 
 def _status(value: Any, depth: int) -> int | None:

@@ -11,7 +11,7 @@ from grpo_trace_probe.inspector import objects
 SOMETIMES_LATE = (0.01, 0.9, 3.0)
 
 
-def longest_silence(monkeypatch, answers, waits, pause):
+def longest_silence(monkeypatch, answers, waits, pause, lines=1):
     """As a share of the whole time."""
     clock, marks = SimpleNamespace(now=0.0), []
     monkeypatch.setattr(remote_calls, "monotonic", lambda: clock.now)
@@ -19,10 +19,14 @@ def longest_silence(monkeypatch, answers, waits, pause):
     monkeypatch.setattr(remote_calls, "_getters", {})
     monkeypatch.setattr(remote_calls.calls, "progress", lambda: marks.append(clock.now))
     hook = remote_calls.Get()
-    for answer, wait in zip(itertools.islice(answers, 100), itertools.cycle(waits)):
+    callers = [
+        lambda *given: hook.end(*given),
+        lambda *given: hook.end(*given),
+    ][:lines]
+    for answer, wait, end in zip(itertools.islice(answers, 100), itertools.cycle(waits), itertools.cycle(callers)):
         state = hook.begin((), {})
         clock.now += wait
-        hook.end(state, ([answer], b""))
+        end(state, ([answer], b""))
         clock.now += pause
     return max(later - earlier for earlier, later in itertools.pairwise([0.0, *marks, clock.now])) / clock.now
 
@@ -43,11 +47,16 @@ def test_late_answers_to_a_poll_are_no_progress(monkeypatch, answer, waits):
         (itertools.repeat(object()), SOMETIMES_LATE, 0.5),
         (itertools.repeat(True), (2.0,), 0.5),
         (itertools.repeat(True), (0.05,), 0.0),
+        (itertools.repeat(True), (0.01, 60.0), 0.5),
     ],
-    ids=["a count that rises", "no answer", "a batch", "work that always succeeds", "quick calls with no pause"],
+    ids=["a rising count", "no answer", "a batch", "work that succeeds", "no pause", "work that is often skipped"],
 )
 def test_results_of_work_are_progress(monkeypatch, answers, waits, pause):
     assert longest_silence(monkeypatch, answers, waits, pause) < 0.3
+
+
+def test_work_is_progress_though_a_quick_call_at_another_line_has_the_same_answer(monkeypatch):
+    assert longest_silence(monkeypatch, itertools.repeat(True), (0.01, 1.5), pause=0.5, lines=2) < 0.3
 
 
 def test_a_variable_is_looked_up_in_the_frame_of_a_cython_coroutine():
