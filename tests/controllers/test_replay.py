@@ -8,6 +8,7 @@ from grpo_trace.demo.expected import alarms_among
 from grpo_trace.diagnosis.hub import Hub
 from grpo_trace.i18n import rendered
 from grpo_trace.ui.summary.run import summarise
+from grpo_trace.ui.text.report import render
 from grpo_trace_model.observations import StepDigest
 from lab.faults_in_turn import SERIES
 from lab.recording import SUFFIX, recorded_reports, replay_recording
@@ -60,10 +61,14 @@ def test_each_step_has_one_root_with_the_controllers_times_and_its_groups(report
 def test_the_report_times_the_controllers_normal_steps_and_advises_on_the_reward_worker(reports, replies, tmp_path):
     findings = [rendered(finding) for reply in replies for finding in reply.findings]
     run = summarise([store(tmp_path, "job", reports, findings)])
-    assert (run.times[0].role, run.steps, list(run.times[0].by_step)) == ("TaskRunnerV1", 7, [3, 6, 7])
+    # The wait in step 2 was only a note, and ended.
+    assert (run.times[0].role, run.steps, list(run.times[0].by_step)) == ("TaskRunnerV1", 7, [2, 3, 6, 7])
     advice = [(each.role, each.topic) for each in run.advice]
     assert advice[:2] == [("TaskRunnerV1", "engine"), ("RewardLoopWorker", "scorer")]
     assert [reward.count for reward in run.rewards] == [8 * 16]
+    about = render(run).partition("\nRun\n")[2].partition("\n\n")[0].splitlines()
+    assert any(line.startswith("  roles     ") for line in about)
+    assert [line for line in about if len(line) > 120 and "checkpoint" not in line] == []
 
 
 def test_ms_swifts_hung_scorer_and_its_failed_method_get_one_alarm_each():

@@ -159,5 +159,16 @@ def test_a_workers_true_death_is_a_crash_though_the_job_exits_with_0(death):
     assert (finding.kind, finding.severity, finding.ranks) == ("crash", "critical", (1,))
 
 
+@pytest.mark.parametrize(
+    ("code", "advice"), [(KILL, "advice.killed_itself"), (3, "advice.killed")], ids=["os.kill", "killed in sys.exit"]
+)
+def test_only_a_sigkill_from_outside_has_a_sender_to_find(code, advice):
+    exiting = Exiting(5, code, (USER_FRAME,))
+    job = Ending(100).ends(1, KILL, "reward", frames=exiting.frames, frames_from="exit", exiting=exiting)
+    finding = job.finding(code=1)
+    assert (finding.cause, finding.location.line) == ("killed", USER_FRAME.line)
+    assert [each.key for each in finding.wording.advice] == [advice]
+
+
 def test_a_rank_without_a_driver_is_never_taken_for_an_idle_worker():
     assert Ending(None).ends(1, KILL, None).ends(0, KILL, None).finding(code=0).severity == "critical"

@@ -198,3 +198,9 @@ def test_on_ray_the_step_is_the_drivers_without_those_that_any_roles_fault_hit(t
     run = summarise([store_recording("../controllers/swift-ray-faults", tmp_path)])
     assert (run.times[0].role, run.steps, list(run.times[0].by_step)) == ("driver", 3, [1, 2])
     assert (run.advice[0].role, run.advice[0].topic) == ("driver", "weight_sync")
+
+
+def test_a_mark_of_the_users_own_that_leads_the_step_is_named(tmp_path):
+    run = run_of(tmp_path, lambda rank, number, step: rank.phase("unit_tests", 6.0))
+    assert savings(run) == {"mark": pytest.approx(3.0)}
+    assert "Your own phase unit_tests takes 6.0 s per step." in words(render(run))

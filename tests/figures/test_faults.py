@@ -106,3 +106,9 @@ def test_a_time_of_day_has_its_zone(tmp_path, zone, written):
     Node(tmp_path).train(1)
     assert f"from 2027-01-15 {written}" in words(render(summarise([tmp_path])))
     assert f"Times are in {written.split()[1]}." in page_text(build_page([tmp_path]), "timeline")
+
+
+@pytest.mark.parametrize(("name", "steps"), [("sigkill", 3), ("exception", 3), ("scorer-silent", 5)])
+def test_no_rank_has_finished_the_step_that_a_fault_ended(tmp_path, name, steps):
+    run = summarise([store_recording(name, tmp_path)])
+    assert {run.steps, *(rank.steps for rank in run.ranks)} == {steps}

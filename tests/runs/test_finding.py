@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from grpo_trace.errors import RunDirectoryError
+from grpo_trace_probe import keyed_hash
+from grpo_trace_probe.kept_values import kept_command
 from tests.runs.made import OLDER, RUNS, answer_of, output_of, trained
-from tests.support.stored_runs import START
+from tests.support.stored_runs import START, Node
 
 
 def found(*given):
@@ -48,6 +50,15 @@ def test_of_several_runs_the_latest_is_taken_and_the_others_are_named(three, giv
 def test_an_output_folder_is_found_from_elsewhere(three, tmp_path, monkeypatch):
     monkeypatch.chdir("/")
     assert found(tmp_path / "gsm8k" / "v0-20270101-040000") == ["mon"]
+
+
+@pytest.mark.parametrize("flag", ["results", "./results", "exp/7/", "{start}/exp/7"])
+def test_a_scripts_own_output_folder_is_found_by_its_hash(flag, monkeypatch):
+    monkeypatch.setattr(keyed_hash, "_given", b"key")
+    for name, value in (("meant", flag.format(start="/job")), ("other", "outputs")):
+        Node(RUNS / name, job=name, command=tuple(kept_command(["train", "--output_dir", value]))).end(1)
+    assert answer_of("report", "meant")["output_dir"].startswith("<text:")
+    assert found(Path("/job", flag.format(start="/job"))) == ["meant"]
 
 
 def test_every_command_takes_a_name(three, tmp_path):

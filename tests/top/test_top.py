@@ -62,7 +62,7 @@ def test_without_a_terminal_it_prints_the_findings_and_then_the_ranks_of_all_nod
     result = grpo_trace("top", tmp_path)
     head, findings, table = result.stdout.split("\n\n")
     assert (result.returncode, result.stderr) == (0, "")
-    assert head == f"{tmp_path}  LIVE\n4 ranks  ·  2 nodes  ·  step 6  ·  10 s per step  ·  4 reward"
+    assert head == f"{tmp_path}  LIVE\n4 ranks  ·  2 nodes  ·  step 6  ·  10 s per step  ·  4 in reward"
     assert findings.startswith("STALL  rank 2 has made no progress")
     assert [" ".join(row.split()) for row in table.splitlines()] == [
         "rank note step phase in phase no progress collective GPU node",

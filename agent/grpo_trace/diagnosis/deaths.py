@@ -150,14 +150,18 @@ def _without_exception(job: JobState, process: ProcessState) -> Death:
         cause = "shm_full"
         why.append(message("crash.shm_full", size=full[0].shm_size or 0))
     frame = locate([snapshot.frames]) if snapshot else None
-    if snapshot and frame:
+    advice = message(f"advice.{cause}")
+    if cause == "killed" and snapshot and snapshot.exiting and snapshot.exiting.code == code:
+        why.append(message("crash.killed_itself"))
+        advice = message("advice.killed_itself")
+    elif snapshot and frame:
         why.append(message(f"crash.line_from_{snapshot.frames_from}", age=snapshot.frames_age))
     lacks_a_line = frame is None and cause != "host_out_of_memory" and not job.visibility.probe
     return Death(
         cause,
         message("crash.exited", code=code) if code > 0 else message("crash.signalled", signal=code),
         tuple(why),
-        messages(message(f"advice.{cause}"), message("logs.trace_death") if lacks_a_line else None),
+        messages(advice, message("logs.trace_death") if lacks_a_line else None),
         snapshot.step if snapshot else process.step,
         snapshot.phase if snapshot else process.phase,
         frame,

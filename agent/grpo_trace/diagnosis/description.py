@@ -66,6 +66,11 @@ class Describer:
         return self._leader.has_settings
 
     @property
+    def directory(self) -> str:
+        """In which the job was started."""
+        return self._start.directory if self._start else ""
+
+    @property
     def packages(self) -> dict[str, str]:
         return self._leader.packages
 

@@ -12,6 +12,7 @@ from grpo_trace.errors import RunDirectoryError
 from grpo_trace.store import layout
 from grpo_trace.store.glance import describer_of
 from grpo_trace.store.run import open_run
+from grpo_trace_probe.kept_values import kept_value
 
 
 @dataclass
@@ -111,7 +112,7 @@ def _named(entries: list[Entry], word: str) -> list[Entry]:
 def _writing_to(entries: list[Entry], given: Path) -> list[Entry]:
     """`given` is a run's output folder; or else a checkpoint in one, or the folder as it was given to the trainer."""
     folder = os.path.realpath(given)
-    outputs = [(entry, os.path.realpath(each)) for entry in entries for each in entry.describer.output_dirs()]
+    outputs = [(entry, output) for entry in entries for output in _output_dirs(entry, given)]
     forms: tuple[Callable[[str], bool], ...] = (
         lambda output: output == folder,
         lambda output: without_launch_folder(output) == folder,
@@ -121,3 +122,14 @@ def _writing_to(entries: list[Entry], given: Path) -> list[Entry]:
         if found := {id(entry): entry for entry, output in outputs if is_meant(output)}:
             return list(found.values())
     return []
+
+
+def _output_dirs(entry: Entry, given: Path) -> list[str]:
+    """A script's own folder that did not exist at its launch is stored as a hash, so only a guess can be checked."""
+    start, folder = entry.describer.directory or os.curdir, os.path.abspath(given)
+    guesses = {}
+    for guess in (folder, os.path.dirname(folder)):
+        relative = os.path.relpath(guess, start)
+        for spelling in (guess, relative, f"./{relative}", f"{relative}/"):
+            guesses[kept_value("", spelling, exists=lambda _: False)] = guess
+    return [os.path.realpath(guesses.get(each, each)) for each in entry.describer.output_dirs()]

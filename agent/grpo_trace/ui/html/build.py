@@ -14,7 +14,6 @@ from markupsafe import Markup
 from grpo_trace.console import inert
 from grpo_trace.i18n import clauses, formats, tr
 from grpo_trace.i18n.catalog import templates
-from grpo_trace.i18n.description_text import labelled_facts
 from grpo_trace.i18n.finding_text import headword
 from grpo_trace.i18n.restart_text import about_restarting
 from grpo_trace.language import get_language
@@ -170,7 +169,6 @@ def _template(colours: PhaseColours) -> jinja2.Template:
         "is_verdict": is_verdict,
         "is_reassuring": is_reassuring,
         "about_restarting": about_restarting,
-        "labelled_facts": labelled_facts,
     }
     environment.filters["readable"] = lambda value: msgspec.json.format(msgspec.json.encode(value)).decode()
     environment.filters["around_flags"] = _FLAG.split

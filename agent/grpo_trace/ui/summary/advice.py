@@ -13,6 +13,7 @@ from statistics import median
 from typing import Literal
 
 from grpo_trace import frameworks
+from grpo_trace.diagnosis.marks import OUR_PHASES
 from grpo_trace.diagnosis.verdict import message
 from grpo_trace.i18n import sentences, tr
 from grpo_trace.ui.summary.curves import Curve
@@ -210,6 +211,9 @@ class _Steps:
         for phase in ("dataset", "resample", IDLE):
             seconds = self._slowest(phase)
             yield _Saving(phase, phase, seconds, "at_most", {"seconds": seconds / self.count})
+        for phase in sorted(self._phases.keys() - OUR_PHASES - {BETWEEN_PHASES, IDLE}):
+            seconds = self._slowest(phase)
+            yield _Saving("mark", phase, seconds / 2, "halved", {"seconds": seconds / self.count, "phase": phase})
 
     def _of_uneven_ranks(self, explained: set[str]) -> Iterator[_Saving]:
         """By where the work differs. The others often wait for it only in the next phase."""

@@ -31,7 +31,7 @@ class Seconds:
 class RankSummary:
     rank: int
     steps: int = 0
-    """Finished."""
+    """Finished. One that it ran twice counts twice, as it does in `phases`."""
     last_step: int | None = None
     last_phase: str | None = None
     tokens: int = 0

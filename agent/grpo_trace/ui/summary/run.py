@@ -1,6 +1,7 @@
 """The summary of a run: the job's state at its end, and sums over its steps."""
 
 from collections import defaultdict
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,8 @@ class RunTotals:
         self._reader = reader
         self._ranks: dict[RankKey, RankSummary] = {}
         self._last_digests: dict[RankKey, seen.StepDigest] = {}
+        self._last_whole_steps: dict[RankKey, dict[int, int]] = defaultdict(dict)
+        """By attempt."""
         self._notices: dict[str, None] = {}
         self._rewards: dict[str, Reward] = {}
         self._reward_names = RewardNames()
@@ -72,12 +75,12 @@ class RunTotals:
         reader, job = self._reader, self._reader.job
         has_roles = reader.has_roles
         roles = self._roles()
-        ranks = [rank for role in sorted(roles) for rank in self._rank_summaries(role, has_roles)]
+        has_failed = job.is_being_killed or bool(job.first_end and job.first_end.code)
+        ranks = [rank for role in sorted(roles) for rank in self._rank_summaries(role, has_roles, has_failed)]
         requests, environment = self._endpoints.summary(), _environment(job, reader.ranks)
         uses_server = any(each.endpoint.endswith(frameworks.ROLLOUT_ROUTES) for each in requests)
         lengths = self.learning.curves["length"], self.learning.lengths
         setting = Setting(environment.versions, uses_server, has_roles, *lengths)
-        has_failed = job.is_being_killed or bool(job.first_end and job.first_end.code)
         notices = list(self._notices)
         if reader.unknown_kinds:
             notices.append(tr("page.unknown_kinds", kinds=listing(sorted(reader.unknown_kinds))))
@@ -148,11 +151,13 @@ class RunTotals:
             return 0.0
         return max(beat.time - digest.time, 0.0) if digest else beat.silence
 
-    def _rank_summaries(self, role: str, has_roles: bool) -> list[RankSummary]:
+    def _rank_summaries(self, role: str, has_roles: bool, has_failed: bool) -> list[RankSummary]:
         times = self.steps[role]
         normal, whole = times.of_ranks()
         ranks = [self._rank_summary(key, has_roles) for key in sorted(self._reader.ranks) if key[0] == role]
+        failed = times.failed_steps(has_failed)
         for rank in ranks:
+            rank.steps -= len(failed & self._last_whole_steps[role, rank.rank].items())
             rank.startup, rank.normal, rank.phases = (
                 _rounded(sums.get(rank.rank, {})) for sums in (times.startup, normal, whole)
             )
@@ -161,7 +166,7 @@ class RunTotals:
     def _rank_summary(self, key: RankKey, has_roles: bool) -> RankSummary:
         role, number = key
         process = self._reader.ranks[key].process
-        rank = self._ranks.get(key) or RankSummary(number)
+        rank = copy(self._ranks.get(key)) or RankSummary(number)
         rank.role = role if has_roles else None
         rank.node, rank.last_step, rank.last_phase = process.node, process.step, process.phase
         digest = self._last_digests.get(key)
@@ -189,7 +194,10 @@ class RunTotals:
         for number, rows in zip(batch.by_rank.keys.tolist(), batch.by_rank.rows(), strict=True):
             key = batch.role, number
             rank = self._ranks.setdefault(key, RankSummary(number))
-            rank.steps += int((batch.are_whole[rows] & batch.in_steps[rows]).sum())
+            whole = rows[batch.are_whole[rows] & batch.in_steps[rows]]
+            rank.steps += len(whole)
+            if len(whole):
+                self._last_whole_steps[key][batch.attempt] = int(batch.steps[whole[-1]])
             rank.tokens += int(batch.tokens[rows].sum())
             in_steps = rows[batch.steps[rows] != 0]
             if len(in_steps) and batch.attempt == self._reader.attempt_of(key):

@@ -9,6 +9,7 @@ from itertools import groupby
 from grpo_trace.diagnosis.checkpoints.advice import how_to_resume
 from grpo_trace.diagnosis.job_state import LOST_SECONDS
 from grpo_trace.i18n import clauses, sentences, tr
+from grpo_trace.i18n.description_text import labelled_facts
 from grpo_trace.i18n.formats import date_and_time, duration, listing, ranges, ranks
 from grpo_trace.i18n.restart_text import describe_restart
 from grpo_trace.ui import verdict
@@ -22,6 +23,7 @@ from grpo_trace_model.workers import DRIVER
 _LONGEST_ACTOR_NAME = 40
 _ENDPOINTS_SHOWN = 10
 _HOSTS_NAMED = 4
+_ROLES_NAMED = 2
 
 
 def name_role(role: str | None, numbers: Sequence[int]) -> str:
@@ -158,15 +160,31 @@ def _last_heard(timestamp: float) -> str:
 def overview(run: RunSummary) -> str:
     if run.started is None or run.last_seen is None:
         return tr("page.run.empty")
-    facts = [
-        name_ranks(run.ranks) if run.ranks else tr("page.run.no_ranks"),
+    parts = [
+        _members(run),
         tr("page.run.nodes", count=len(run.nodes)) if len(run.nodes) > 1 else "",
         tr("page.run.steps", count=run.steps),
         tr("page.run.attempts", count=run.attempts) if run.attempts > 1 else "",
         tr("page.run.span", seconds=run.last_seen - run.started, start=date_and_time(run.started)),
         _end(run) if run.ended else _last_heard(run.last_seen),
     ]
-    return tr("page.comma").join(filter(None, facts))
+    return tr("page.comma").join(filter(None, parts))
+
+
+def _members(run: RunSummary) -> str:
+    if _has_many_roles(run):
+        return tr("page.run.roles", count=len(run.ranks_by_role()))
+    return name_ranks(run.ranks) if run.ranks else tr("page.run.no_ranks")
+
+
+def facts(run: RunSummary) -> dict[str, str]:
+    """By label: its description, and the roles if the overview only counts them."""
+    roles = {tr("page.run.roles_label"): name_ranks(run.ranks)} if _has_many_roles(run) else {}
+    return labelled_facts(run.description) | roles
+
+
+def _has_many_roles(run: RunSummary) -> bool:
+    return len(run.ranks_by_role()) > _ROLES_NAMED
 
 
 def _end(run: RunSummary) -> str:

@@ -183,14 +183,18 @@ class StepTimes:
                 steps[places[row]].scorers[endpoint].add(time)
 
     def finished_steps(self, has_failed: bool) -> int:
-        """One that ran twice counts once. The step in which an attempt ended badly did not finish."""
+        """One that ran twice counts once."""
+        return len({step for _, step in {*self._steps, *self._closed} - self.failed_steps(has_failed)})
+
+    def failed_steps(self, has_failed: bool) -> set[StepKey]:
+        """Those in which an attempt ended badly. A rank's last digest is whole even then."""
         last_attempt = max((attempt for attempt, _ in self._ends), default=0)
-        finished = set()
+        failed = set()
         for attempt, step in (*self._steps, *self._closed):
             went_on = (attempt, step + 1) in self._ends or (attempt == last_attempt and not has_failed)
-            if went_on or not self.is_interrupted(attempt, step):
-                finished.add(step)
-        return len(finished)
+            if self.is_interrupted(attempt, step) and not went_on:
+                failed.add((attempt, step))
+        return failed
 
     def normal_steps(self) -> dict[StepKey, Step]:
         warm_ups = self._warm_ups()

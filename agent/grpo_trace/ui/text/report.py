@@ -5,7 +5,6 @@ from typing import Literal
 
 from grpo_trace.i18n import tr
 from grpo_trace.i18n.columns import WIDTH, labelled, wrapped
-from grpo_trace.i18n.description_text import labelled_facts
 from grpo_trace.i18n.finding_text import describe
 from grpo_trace.i18n.formats import duration
 from grpo_trace.ui.summary import sections
@@ -43,9 +42,10 @@ def render(run: RunSummary) -> str:
 
 
 def _run(run: RunSummary) -> str:
-    facts = (line for pair in labelled_facts(run.description).items() for line in labelled(*pair, 10, 118))
-    lines = (run.run, *facts, sections.overview(run), sections.unseen(run), sections.checkpoint(run))
-    return section(tr("page.title.run"), *lines)
+    lines = [line for pair in sections.facts(run).items() for line in labelled(*pair, 10, WIDTH - 2)]
+    lines += wrapped(sections.overview(run), WIDTH - 2)
+    # The checkpoint's line has flags to paste, so it stays whole.
+    return section(tr("page.title.run"), run.run, *lines, sections.unseen(run), sections.checkpoint(run))
 
 
 def _earlier(run: RunSummary) -> str:

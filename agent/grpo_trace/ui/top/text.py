@@ -53,6 +53,7 @@ def totals(snapshot: Snapshot) -> str:
     step = f"{snapshot.step}/{snapshot.total_steps}" if snapshot.total_steps else str(snapshot.step)
     seconds = snapshot.training.seconds_a_step
     rankless = sum(not row.process.has_rank for row in snapshot.rows)
+    phases = snapshot.phases[:_PHASES_COUNTED]
     facts = [
         tr("top.ranks", count=len(snapshot.rows) - rankless),
         tr("top.workers", count=rankless) if rankless else "",
@@ -60,7 +61,7 @@ def totals(snapshot: Snapshot) -> str:
         tr("page.run.attempts", count=snapshot.attempt + 1) if snapshot.attempt else "",
         "" if snapshot.step is None else tr("top.step", step=step),
         tr("page.time.waiting_each", seconds=seconds) if seconds else "",
-        listing(f"{count:,} {phase or BETWEEN_PHASES}" for phase, count in snapshot.phases[:_PHASES_COUNTED]),
+        listing(tr("top.in_phase", count=count, phase=phase or BETWEEN_PHASES) for phase, count in phases),
         tr("top.unseen", ranks=snapshot.unseen) if snapshot.unseen else "",
     ]
     return one_line("  ·  ".join(filter(None, facts)))
