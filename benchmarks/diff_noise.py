@@ -102,6 +102,8 @@ def outcomes(job: Job, random: np.random.Generator) -> dict[str, bool]:
         "same job: not sure": same.verdict == "unclear",
         "same job: the reward differs": alike[0] in ("higher", "lower"),
         "same job: the KL differs": alike[1] in ("higher", "lower"),
+        "same job: not sure of the reward": alike[0] == "unclear",
+        "same job: not sure of the KL": alike[1] == "unclear",
         "reward twice as slow: named": speed(replace(job, factors={"reward": 2})) == ("slower", "reward"),
         "reward 4 times as slow: named": speed(replace(job, factors={"reward": 4})) == ("slower", "reward"),
         "rollout 30% slower: named": speed(replace(job, factors={"rollout": 1.3})) == ("slower", "rollout"),

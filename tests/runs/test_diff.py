@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks import diff_noise
+from grpo_trace.ui.diff.learning import compare_signal
 from grpo_trace.ui.diff.settings import SettingsComparer
 from grpo_trace.ui.diff.times import compare_times
 from grpo_trace_probe import keyed_hash
@@ -135,6 +136,52 @@ def test_a_run_that_stopped_early_is_compared_at_equal_steps_and_a_resumed_one_a
     resumed = compare_times(from_step(times(), 1, 160), from_step(times(seed=1), 161))
     assert resumed.verdict == "same"
     assert 115 < resumed.steps_a[0] < resumed.steps_a[1] == 160 < resumed.steps_b[0]
+
+
+def test_steps_are_compared_though_every_rollout_ends_in_an_evaluation():
+    def evaluated(run):
+        extra = dict.fromkeys(range(4, 201, 4), 30.0)
+        phases = [replace(each, by_step=extra) if each.phase == "evaluate" else each for each in run.phases]
+        by_step = {step: sum(each.by_step.get(step, 0.0) for each in phases) for step in run.by_step}
+        return replace(run, phases=phases, by_step=by_step)
+
+    change = compare_times(evaluated(times(cycle=4)), evaluated(times(seed=1, cycle=4, factors={"reward": 3})))
+    assert (change.verdict, change.phase) == ("slower", "reward")
+
+
+def test_a_hashed_output_folder_is_one_setting_and_equals_its_own_value(monkeypatch):
+    monkeypatch.setattr(keyed_hash, "_given", b"key")
+    folders = {"first": keyed_hash.stand_in("results"), "again": "results", "other": keyed_hash.stand_in("out")}
+    for name, folder in folders.items():
+        Node(Path(name), job=name, command=("train", "--output_dir", folder)).end(1)
+    assert answer_of("diff", "first", "again")["settings"] == []
+    assert [each["name"] for each in answer_of("diff", "first", "other")["settings"]] == ["output_dir"]
+
+
+def test_a_run_is_not_compared_with_itself_in_silence(capfd):
+    trained("mon", name="sweep")
+    output_of("diff", "sweep", "sweep")
+    assert "compared with itself" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("steps", [10, 30])
+def test_the_reward_and_kl_of_short_equal_runs_seldom_differ(steps):
+    random = np.random.default_rng(steps)
+    jobs = [diff_noise.some_job(random, steps) for _ in range(200)]
+    pairs = [(diff_noise.curves_of(job, random), diff_noise.curves_of(job, random)) for job in jobs]
+    for place, is_kl in enumerate((False, True)):
+        assert sum(compare_signal("", a[place], b[place], is_kl).differs for a, b in pairs) <= 0.05 * len(pairs)
+
+
+@pytest.mark.parametrize(
+    ("steps", "lead", "noise", "verdict"),
+    [(300, 0.1, 0.01, "higher"), (20, 0.1, 0.01, "unclear"), (20, 0.5, 1.0, "unclear"), (20, 0.02, 0.01, "same")],
+    ids=["long", "short", "wide but noisy", "small"],
+)
+def test_a_difference_that_short_runs_cannot_prove_is_not_called_the_same(steps, lead, noise, verdict):
+    a = {step: 0.2 + 0.5 * step / steps for step in range(1, steps + 1)}
+    b = {step: reward + lead + noise * (-1) ** step for step, reward in a.items()}
+    assert compare_signal("reward", a, b).verdict == verdict
 
 
 def test_noise_is_seldom_a_difference_and_a_planted_one_is_found():

@@ -42,6 +42,7 @@ def test_each_run_has_its_state_and_none_gives_false_comfort(every_kind):
         "newer": "unreadable",
     }
     assert [name for name in listed if name not in ("empty", "newer")][::5] == ["running", "finished"]
+    assert (listed["damaged"]["steps"], listed["damaged"]["step_seconds"]) == (None, None)
     text = output_of("list")
     lines = {line.split()[0]: line for line in text.splitlines() if line}
     assert {name for name, line in lines.items() if "no alarm" in line} == {"finished", "running"}

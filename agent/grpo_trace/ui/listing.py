@@ -11,6 +11,7 @@ from grpo_trace.i18n.finding_text import TERMINATED, headword
 from grpo_trace.i18n.formats import date_and_time, duration, ending
 from grpo_trace.store.catalog import Entry
 from grpo_trace.store.glance import glance_at
+from grpo_trace.store.layout import FINDINGS
 from grpo_trace.store.run import open_run
 from grpo_trace.ui.summary import sections
 from grpo_trace.ui.summary.figures import RunSummary
@@ -68,6 +69,8 @@ def row_of(entry: Entry) -> Row:
         row = row_of_summary(entry.id, totals.summary(), glance.is_partial)
     except Exception as error:  # noqa: BLE001  # one odd run must not cost the list
         return replace(unreadable, verdict=describe_error(error))
+    if any(path.endswith(FINDINGS) for path in row.damaged):  # Only they tell which steps stalled or crashed.
+        row = replace(row, steps=None, step_seconds=None)
     return replace(row, run=unreadable.run)
 
 

@@ -18,6 +18,7 @@ from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import RunTotals
 from grpo_trace.ui.verdict import is_verdict
 from grpo_trace_model.findings import Finding
+from grpo_trace_probe.secret_names import STAND_IN
 
 REWARD, KL = "reward", "kl"
 _NORMAL = "loss_near_zero"
@@ -102,6 +103,8 @@ def compare(dirs_a: list[Path], dirs_b: list[Path], portable: Callable[[str], st
 def _settings(a: _Run, b: _Run, comparer: SettingsComparer, portable: Callable[[str], str]) -> list[Difference]:
     """Those that both runs have come first, since a new release of the trainer brings many of its own."""
     outputs = a.summary.output_dir or "", b.summary.output_dir or ""
+    if STAND_IN.search("".join(outputs)):  # A hash says nothing of where it lies, so it is a setting like any other.
+        outputs = "", ""
     only_shared = a.describer.has_settings != b.describer.has_settings
     found = comparer.compare(a.settings, b.settings, outputs, only_shared)
     found = [each for each in found if not _is_the_output(each, outputs)]

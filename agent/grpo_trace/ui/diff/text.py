@@ -21,6 +21,7 @@ _NAMES_SHOWN = 4
 _LONGEST_VALUE = 60
 _SHORTEST_SECONDS = 0.001
 _MARK = "*"
+_LEVELS = {"higher": "diff.level.higher", "lower": "diff.level.lower", "unclear": "diff.level.unclear"}
 
 
 def render(diff: Comparison) -> str:
@@ -39,11 +40,13 @@ def render(diff: Comparison) -> str:
 
 
 def _answer(diff: Comparison) -> list[str]:
-    alarms = [f"{headword(each)} {each.cause}" for each in diff.findings if each.is_alarm]
+    alarms = dict.fromkeys(f"{headword(each)} {each.cause}" for each in diff.findings if each.is_alarm)
     return [
         _what_changed(diff),
         _speed(diff.step_time),
         *_other_phases(diff.step_time),
+        _largest_change(diff.step_time),
+        tr("diff.time.plain") if _quotes_plain_steps(diff.step_time) else "",
         *map(_level, _telling(diff.learning)),
         tr("diff.new_alarms", alarms=listing(alarms)) if alarms else "",
     ]
@@ -51,7 +54,7 @@ def _answer(diff: Comparison) -> list[str]:
 
 def _telling(signals: Sequence[SignalChange]) -> list[SignalChange]:
     """A single reward function only if it differs."""
-    return [each for each in signals if each.name in (REWARD, KL) or each.where]
+    return [each for each in signals if each.name in (REWARD, KL) or each.differs]
 
 
 def _what_changed(diff: Comparison) -> str:
@@ -96,12 +99,24 @@ def _other_phases(time: TimeChange) -> list[str]:
     return [tr("diff.time.also", phase=phase, a=a, b=b) for phase, a, b in changes if phase != time.phase]
 
 
+def _largest_change(time: TimeChange) -> str:
+    """Where to look, though it may be noise."""
+    largest = max(time.phases, key=lambda each: abs(each.change), default=None)
+    if time.verdict != "unclear" or largest is None or largest.differs:
+        return ""
+    return tr("diff.time.largest", phase=largest.phase, a=_seconds(largest.a), b=_seconds(largest.b))
+
+
+def _quotes_plain_steps(time: TimeChange) -> bool:
+    """The table of the two runs has the report's longer time a step, with saves and evaluations."""
+    return bool(time.occasional) and all(each.phase != time.phase for each in time.occasional)
+
+
 def _level(signal: SignalChange) -> str:
     name = {REWARD: tr("diff.signal.reward"), KL: tr("diff.signal.kl")}.get(signal.name, signal.name)
     if (where := signal.where) is None:
         return tr("diff.level.same" if signal.verdict == "same" else "diff.level.too_few", name=name)
-    key = "diff.level.higher" if signal.verdict == "higher" else "diff.level.lower"
-    return tr(key, name=name, a=where.a, b=where.b, first=where.first_step, last=where.last_step)
+    return tr(_LEVELS[signal.verdict], name=name, a=where.a, b=where.b, first=where.first_step, last=where.last_step)
 
 
 def _differences(found: Sequence[Difference]) -> list[str | Table]:
@@ -162,8 +177,9 @@ def _signed(seconds: float) -> str:
 def _learning(signals: Sequence[SignalChange]) -> Table:
     cells = []
     for signal in signals:
+        where = signal.where if signal.differs else None
         for number, each in enumerate(signal.stretches):
-            differs = signal.where and signal.where.first_step <= each.first_step <= signal.where.last_step
+            differs = where and where.first_step <= each.first_step <= where.last_step
             steps = "-".join(map(str, dict.fromkeys((each.first_step, each.last_step))))
             cells.append(
                 ["" if number else signal.name, steps, f"{each.a:.4g}", f"{each.b:.4g}", _MARK * bool(differs)]

@@ -93,8 +93,7 @@ class _Run:
         rare = [self.phases.get(name, {}) for name in _OCCASIONAL]
         self.steady = {step: time - sum(each.get(step, 0.0) for each in rare) for step, time in times.by_step.items()}
         # In an older run, an evaluation's rollouts and rewards count as its step's own.
-        plain = sorted(self.steady.keys() - self.phases.get("evaluate", {}).keys())
-        self.steps = plain if 2 * len(plain) > self.length else sorted(self.steady)
+        self.steps = sorted(self.steady.keys() - self.phases.get("evaluate", {}).keys())
 
     def occasions(self, phase: str) -> list[float]:
         return [time for _, time in sorted(self.phases.get(phase, {}).items())]
@@ -112,7 +111,12 @@ class _Run:
 
 def compare_times(times_a: RoleTimes, times_b: RoleTimes) -> TimeChange:
     a, b = _Run(times_a), _Run(times_b)
-    blocks_a, blocks_b = _blocks(a, b)
+    length = math.lcm(a.cycle, b.cycle)
+    blocks_a, blocks_b = _blocks(a.steps, b.steps, length)
+    every = _blocks(sorted(a.steady), sorted(b.steady), length)
+    # A step that is left out takes its whole cycle with it, and every cycle may have an evaluation.
+    if len(blocks_a) < FEWEST_POINTS or 2 * len(blocks_a) <= len(every[0]):
+        blocks_a, blocks_b = every
     if len(blocks_a) < FEWEST_POINTS:
         return TimeChange()
 
@@ -181,16 +185,15 @@ class _Judge:
         return direction if is_large and abs(step.shift) > 2 * step.margin else "unclear", None
 
 
-def _blocks(a: _Run, b: _Run) -> tuple[list[list[int]], list[list[int]]]:
+def _blocks(a: list[int], b: list[int], length: int) -> tuple[list[list[int]], list[list[int]]]:
     """The steps that are compared, in whole cycles of rollouts. Completions grow, so equal steps are preferred."""
-    length = math.lcm(a.cycle, b.cycle)
-    common = _cycles(sorted(set(a.steps) & set(b.steps)), length)
-    own = _cycles(a.steps, length), _cycles(b.steps, length)
+    common = _cycles(sorted(set(a) & set(b)), length)
+    own = _cycles(a, length), _cycles(b, length)
     count = min(map(len, own))
     if 2 * len(common) >= count:
         return common, common
     # One has resumed the other, so the steps that are nearest to each other are taken.
-    return (own[0][-count:], own[1][:count]) if a.steps < b.steps else (own[0][:count], own[1][-count:])
+    return (own[0][-count:], own[1][:count]) if a < b else (own[0][:count], own[1][-count:])
 
 
 def _cycles(steps: list[int], length: int) -> list[list[int]]:
