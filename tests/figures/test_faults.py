@@ -111,4 +111,4 @@ def test_a_time_of_day_has_its_zone(tmp_path, zone, written):
 @pytest.mark.parametrize(("name", "steps"), [("sigkill", 3), ("exception", 3), ("scorer-silent", 5)])
 def test_no_rank_has_finished_the_step_that_a_fault_ended(tmp_path, name, steps):
     run = summarise([store_recording(name, tmp_path)])
-    assert {run.steps, *(rank.steps for rank in run.ranks)} == {steps}
+    assert {run.steps, *(rank.finished_steps for rank in run.ranks)} == {steps}

@@ -31,7 +31,7 @@ class Seconds:
 class RankSummary:
     rank: int
     steps: int = 0
-    """Finished. One that it ran twice counts twice, as it does in `phases`."""
+    """With one that a fault ended. One that it ran twice counts twice, as it does in `phases`."""
     last_step: int | None = None
     last_phase: str | None = None
     tokens: int = 0
@@ -43,6 +43,8 @@ class RankSummary:
     """None in a job with one world."""
     normal: dict[str, Seconds] = field(default_factory=dict)
     """The part of `phases` that lies in normal steps."""
+    finished_steps: int = 0
+    """Without one that a fault ended."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The summary of a run: the job's state at its end, and sums over its steps."""
 
 from collections import defaultdict
-from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -157,7 +156,7 @@ class RunTotals:
         ranks = [self._rank_summary(key, has_roles) for key in sorted(self._reader.ranks) if key[0] == role]
         failed = times.failed_steps(has_failed)
         for rank in ranks:
-            rank.steps -= len(failed & self._last_whole_steps[role, rank.rank].items())
+            rank.finished_steps = rank.steps - len(failed & self._last_whole_steps[role, rank.rank].items())
             rank.startup, rank.normal, rank.phases = (
                 _rounded(sums.get(rank.rank, {})) for sums in (times.startup, normal, whole)
             )
@@ -166,7 +165,7 @@ class RunTotals:
     def _rank_summary(self, key: RankKey, has_roles: bool) -> RankSummary:
         role, number = key
         process = self._reader.ranks[key].process
-        rank = copy(self._ranks.get(key)) or RankSummary(number)
+        rank = self._ranks.get(key) or RankSummary(number)
         rank.role = role if has_roles else None
         rank.node, rank.last_step, rank.last_phase = process.node, process.step, process.phase
         digest = self._last_digests.get(key)
