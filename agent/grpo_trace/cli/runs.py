@@ -45,10 +45,7 @@ def two_runs(first: Path, second: Path) -> tuple[list[Path], list[Path]]:
     choices = _choices(first)
     if first == second and len(choices) > 1:
         return choices[1], choices[0]
-    a, b = _latest(first, choices), _latest(second, _choices(second))
-    if a[0].samefile(b[0]):
-        say(tr("runs.itself", run=str(origin(a[0]))))
-    return a, b
+    return _latest(first, choices), _latest(second, _choices(second))
 
 
 def _choices(given: Path | None) -> list[list[Path]]:
