@@ -1,4 +1,4 @@
-"""The CPU time to write the page for a run of 1,024 ranks and 1,000 steps, beside that of an earlier commit.
+"""The time to write the page for a run of 1,024 ranks and 1,000 steps, beside that of an earlier commit.
 
 usage: python -m benchmarks.page_time [--against COMMIT] [--nodes 128] [--steps 1000] [--keep DIR]
 """
@@ -20,10 +20,11 @@ _ROOT = Path(__file__).parents[1]
 _FOLDERS = ("agent", "collectors")
 # The peak that the kernel gives a parent would include the parent's own memory.
 _MEASURED = """
-import atexit, re, time
+import atexit, os, re, time
 from grpo_trace.cli.main import main
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e3
-atexit.register(lambda: print(f"{time.process_time():.1f} CPU-s and {peak():.0f} MB"))
+began = time.monotonic()
+atexit.register(lambda: print(f"{time.monotonic() - began:.1f} s, {sum(os.times()[:4]):.1f} CPU-s and {peak():.0f} MB"))
 main()
 """
 

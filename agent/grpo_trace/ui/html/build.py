@@ -75,7 +75,7 @@ class ScriptData(Record, frozen=True, omit_defaults=False):
 
 def build_page(run_dirs: list[Path]) -> str:
     reader = RunReader(run_dirs)
-    totals = RunTotals(reader)
+    totals = RunTotals(reader, may_fork=True)
     steps = totals.steps
     timeline = Timeline(reader, steps)
     flames = FlameGraphs(reader)

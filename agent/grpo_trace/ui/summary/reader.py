@@ -16,7 +16,7 @@ from grpo_trace.diagnosis.worker_numbers import WorkerNumbers
 from grpo_trace.store.bundle import origin
 from grpo_trace.store.run import StoredRun, open_run
 from grpo_trace.store.segments import size_of
-from grpo_trace.store.skimming import skimming
+from grpo_trace.store.skimming import Decode, skimming
 from grpo_trace.ui.summary.batcher import Batcher
 from grpo_trace.ui.verdict import by_importance
 from grpo_trace_model import observations as seen
@@ -111,8 +111,15 @@ class RunReader:
         return sorted(str(origin(path)) for path in self.damaged)
 
     def read(self) -> None:
-        decode = skimming(self._handlers)
-        with _without_garbage_collection(), self.run.reading() as advance:
+        with self.run.reading() as advance:
+            self._read(skimming(self._handlers), advance)
+
+    def read_only(self, *kinds: type[Observation]) -> None:
+        """Shows no progress, and leaves the job's state incomplete."""
+        self._read(skimming((seen.ProcessSeen, *kinds)), lambda _: None)
+
+    def _read(self, decode: Decode, advance: Callable[[float], None]) -> None:
+        with _without_garbage_collection():
             for node in self.run.nodes:
                 for segment in node.segments:
                     self.node, self.segment = node.name, segment

@@ -1,6 +1,7 @@
 """The summary of a run: the job's state at its end, and sums over its steps."""
 
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,6 @@ from grpo_trace.i18n import tr
 from grpo_trace.i18n.finding_text import describe_notice
 from grpo_trace.i18n.formats import listing
 from grpo_trace.store.bundle import origin
-from grpo_trace.ui.summary import training
 from grpo_trace.ui.summary.advice import Setting, advise
 from grpo_trace.ui.summary.batches import Digests, RewardRows
 from grpo_trace.ui.summary.checkpoints import Checkpoints
@@ -24,7 +24,9 @@ from grpo_trace.ui.summary.learning import LearningCurves
 from grpo_trace.ui.summary.reader import RankKey, RunReader, StoredRank
 from grpo_trace.ui.summary.requests import Endpoints
 from grpo_trace.ui.summary.reward_names import RewardNames
+from grpo_trace.ui.summary.signals import read_signals
 from grpo_trace.ui.summary.step_times import PhaseSums, StepTimes
+from grpo_trace.ui.summary.training import step_times
 from grpo_trace_model import observations as seen
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.phases import IDLE
@@ -36,17 +38,16 @@ _OFF_THE_GPU = ("reward", "tool", "dataset", "checkpoint", "log", IDLE)
 
 def summarise(run_dirs: list[Path]) -> RunSummary:
     reader = RunReader(run_dirs)
-    totals = RunTotals(reader)
+    totals = RunTotals(reader, may_fork=True)
     reader.read()
     return totals.summary()
 
 
 class RunTotals:
-    def __init__(self, reader: RunReader) -> None:
-        self.learning = LearningCurves(reader)
+    def __init__(self, reader: RunReader, may_fork: bool = False) -> None:
+        self._signals = cache(read_signals(reader, may_fork))
         self.reward_curves: dict[str, Curve] = defaultdict(Curve)
-        self._training = training.Training(reader.findings)
-        self.steps = self._training.steps
+        self.steps = step_times(reader.on_batch, reader.findings)
         self._reader = reader
         self._ranks: dict[RankKey, RankSummary] = {}
         self._last_digests: dict[RankKey, seen.StepDigest] = {}
@@ -63,12 +64,15 @@ class RunTotals:
         for kind in attempt_log.KINDS:
             if kind is not seen.StepDigest:
                 reader.on(kind, lambda observation: self._attempts.observe(reader.node, observation))
-        self._training.subscribe(reader.on_batch)
         reader.on_batch(seen.StepDigest, self._add_steps)
         self.describer = description.Describer()
         for described in description.KINDS:
             reader.on(described, self.describer.observe)
         reader.on(seen.Notice, lambda notice: self._notices.setdefault(describe_notice(notice)))
+
+    @property
+    def learning(self) -> LearningCurves:
+        return self._signals().curves
 
     def summary(self) -> RunSummary:
         reader, job = self._reader, self._reader.job
@@ -106,7 +110,7 @@ class RunTotals:
             damaged=reader.damaged_files(),
             nodes=_nodes(job, ranks),
             unseen_ranks=[rank for rank in range(job.world_size) if (job.role, rank) not in reader.ranks],
-            learning=self.learning.summary(self._training.progress()),
+            learning=self.learning.summary(self._signals().rewards.progress()),
             restarts=restarts,
             checkpoint=self._checkpoints.last_good(),
             gave_up=self._attempts.refused,

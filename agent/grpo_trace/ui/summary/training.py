@@ -15,24 +15,27 @@ from grpo_trace_model.observation import RankObservation
 from grpo_trace_model.observations import StepDigest
 from grpo_trace_model.signals import EvaluationSeen, RolloutSeen
 
+OnBatch = Callable[[type[RankObservation], Callable[[Any], None]], None]
 
-class Training:
-    def __init__(self, findings: Iterable[Finding] = ()) -> None:
-        self.steps = StepTimesByRole(findings)
+
+def step_times(on_batch: OnBatch, findings: Iterable[Finding] = ()) -> StepTimesByRole:
+    steps = StepTimesByRole(findings)
+    on_batch(StepDigest, steps.note_workers)
+    on_batch(StepDigest, lambda batch: steps[batch.role].add(batch))
+    return steps
+
+
+class RewardSeries:
+    def __init__(self) -> None:
         self._series = Series()
 
-    def subscribe(self, on_batch: Callable[[type[RankObservation], Callable[[Any], None]], None]) -> None:
+    def subscribe(self, on_batch: OnBatch) -> None:
         on_batch(RolloutSeen, self._add_rollouts)
-        on_batch(StepDigest, self.steps.note_workers)
         on_batch(StepDigest, self._add_digests)
         on_batch(EvaluationSeen, self._add_evaluations)
 
     def progress(self) -> Progress:
         return progress_of(self._series)
-
-    def seconds_a_step(self) -> float | None:
-        leader = self.steps.leader()
-        return None if leader is None else self.steps[leader].seconds_a_step()
 
     def _add_rollouts(self, batch: Rollouts) -> None:
         totals, is_scored = np.zeros(len(batch.records)), np.zeros(len(batch.records), bool)
@@ -49,7 +52,6 @@ class Training:
             self._series.add_reward(batch.attempt, step, mean, count)
 
     def _add_digests(self, batch: Digests) -> None:
-        self.steps[batch.role].add(batch)
         if not self._series.has_rollouts and batch.rewards:
             for digest in batch.records:
                 self._series.observe(digest)

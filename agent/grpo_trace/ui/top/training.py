@@ -10,7 +10,7 @@ from grpo_trace.store.run import StoredNode
 from grpo_trace.store.segments import SegmentLines, reports_in
 from grpo_trace.store.skimming import skimming
 from grpo_trace.ui.summary.batcher import Batcher
-from grpo_trace.ui.summary.training import Training
+from grpo_trace.ui.summary.training import RewardSeries, step_times
 from grpo_trace_model.findings import Finding
 
 _NODES_READ = 4
@@ -27,22 +27,25 @@ class TrainingFigures:
 
 class TrainingFollower:
     def __init__(self) -> None:
-        self._training = Training()
         self._lines: dict[Path, SegmentLines] = {}
         """The segment that each node's folder has been read up to."""
         self._batcher = Batcher()
-        self._training.subscribe(self._batcher.on)
+        self._rewards = RewardSeries()
+        self._rewards.subscribe(self._batcher.on)
+        self._steps = step_times(self._batcher.on)
         self._decode = skimming(self._batcher.pending)
 
     def read(self, nodes: Sequence[StoredNode], findings: Sequence[Finding]) -> TrainingFigures:
-        self._training.steps.note(findings)
+        self._steps.note(findings)
         for node in nodes:
             if node.folder in self._lines or len(self._lines) < _NODES_READ:
                 with contextlib.suppress(OSError):  # the job may be clearing its output folder
                     self._read_node(node)
                 self._batcher.flush()
         sampled = _NODES_READ if len(nodes) > _NODES_READ else None
-        return TrainingFigures(self._training.progress(), self._training.seconds_a_step(), sampled)
+        leader = self._steps.leader()
+        seconds = None if leader is None else self._steps[leader].seconds_a_step()
+        return TrainingFigures(self._rewards.progress(), seconds, sampled)
 
     def _read_node(self, node: StoredNode) -> None:
         for segment in node.segments:
