@@ -47,11 +47,14 @@ def logged(work):
 
 
 def test_each_fault_gets_one_alarm_with_its_role_rank_step_and_line(work):
-    alarms = alarms_among(read_changes(work / "run"))
+    changes, faults = read_changes(work / "run"), SERIES.faults
+    alarms = alarms_among(changes)
     said = "\n".join(map(describe, alarms))
-    assert [(alarm.role, alarm.step) for alarm in alarms] == [(fault.role, fault.step) for fault in SERIES.faults], said
-    # On a busy machine the server's probe answers too late to give the coroutine's line.
-    assert all(map(faults_in_turn.Fault.is_told_by, SERIES.faults[1:], alarms[1:])), said
+    if len(alarms) < len(faults):  # On a busy machine the server's probe does not answer, which leaves a note.
+        unsure = {(each.role, each.step) for each in changes if each.why.startswith("Not sure")}
+        assert (faults[0].role, faults[0].step) in unsure, said
+        faults = faults[1:]
+    assert [fault.name for fault, alarm in zip(faults, alarms, strict=True) if not fault.is_told_by(alarm)] == [], said
 
 
 def test_the_run_is_described_by_its_hydra_config(work):

@@ -89,7 +89,7 @@ def is_known(message: Message) -> bool:
 def _capitalised(message: Message) -> str:
     """A full sentence that begins with a name, such as `torchrun`, keeps the name's spelling."""
     text, pattern = sentence(message), template(message.key)
-    if pattern.endswith(".") and not pattern.startswith("{"):
+    if text.startswith("grpo-trace") or (pattern.endswith(".") and not pattern.startswith("{")):
         return text
     return text[:1].upper() + text[1:]
 
