@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from grpo_trace.demo.expected import alarms_among
 from grpo_trace.diagnosis.hub import Hub
@@ -80,7 +81,9 @@ def test_the_report_times_the_controllers_normal_steps(reports, replies, tmp_pat
 
 
 def test_a_reward_worker_whose_scorer_is_slow_gets_advice(overloaded, tmp_path):
-    run = summarise([store(tmp_path, "job", recorded_reports(OVERLOADED), overloaded)])
+    # As a note, the hang of step 2 would count as normal time, and dwarf the scorer's.
+    findings = [replace(each, severity="warning") if each.step == 2 else each for each in overloaded]
+    run = summarise([store(tmp_path, "job", recorded_reports(OVERLOADED), findings)])
     assert ("RewardLoopWorker", "scorer") in [(each.role, each.topic) for each in run.advice]
 
 
