@@ -26,10 +26,10 @@ def as_a_large_run(read, run):
     with (
         mock.patch.object(signals, "LARGE_BYTES", 0),
         mock.patch.object(os, "sched_getaffinity", return_value={0, 1}),
-        mock.patch.object(signals, "ProcessPoolExecutor", wraps=signals.ProcessPoolExecutor) as pool,
+        mock.patch.object(signals, "forked_map", wraps=signals.forked_map) as fork,
     ):
         result = read(run)
-    assert (pool.call_count, multiprocessing.active_children()) == (1, [])
+    assert (fork.call_count, multiprocessing.active_children()) == (1, [])
     return result
 
 

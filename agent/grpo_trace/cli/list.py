@@ -1,8 +1,6 @@
 """`grpo-trace list [FOLDER] [--json]`"""
 
-import multiprocessing
 import os
-import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from grpo_trace.console import progress
 from grpo_trace.errors import RunDirectoryError
 from grpo_trace.i18n import tr
 from grpo_trace.store import catalog, layout
+from grpo_trace.ui.forking import forked_map
 from grpo_trace.ui.listing import Row, render, row_of, with_findings
 from grpo_trace.ui.listing_cache import RowCache, key_of
 
@@ -57,9 +56,9 @@ def _read(entries: list[catalog.Entry]) -> list[Row]:
     if count < 2:
         return list(map(row_of, entries))
     rows = []
-    pool = multiprocessing.get_context("fork").Pool(count, signal.signal, (signal.SIGINT, signal.SIG_IGN))
-    with pool, progress(tr("page.reading"), len(entries)) as advance:
-        for row in pool.imap(row_of, entries):
-            rows.append(row)
+    readers = [forked_map(row_of, entries[first::count]) for first in range(count)]
+    with progress(tr("page.reading"), len(entries)) as advance:
+        for number in range(len(entries)):
+            rows.append(next(readers[number % count]))
             advance(1)
     return rows

@@ -1,13 +1,12 @@
 """A run's learning signals. They are nearly half of a large run's records, so there a second process reads them."""
 
-import multiprocessing
 import os
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from grpo_trace.store.run import StoredRun
+from grpo_trace.ui.forking import forked_map
 from grpo_trace.ui.summary.learning import LearningCurves
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.training import RewardSeries
@@ -27,12 +26,10 @@ def read_signals(reader: RunReader, may_fork: bool) -> Callable[[], Signals]:
     if not (may_fork and _is_worth_a_process(reader.run)):
         signals = _subscribed(reader)
         return lambda: signals
-    executor = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-    future = executor.submit(_read_alone, reader.run)
+    results = forked_map(_read_alone, [reader.run])
 
     def result() -> Signals:
-        with executor:
-            signals, damaged, unknown_kinds = future.result()
+        signals, damaged, unknown_kinds = next(results)
         reader.damaged |= damaged
         reader.unknown_kinds |= unknown_kinds
         return signals
