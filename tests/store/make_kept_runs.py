@@ -30,6 +30,8 @@ _JOBS = {
     "swift-stall": (replace(SCENARIOS["scorer-silent"], stall_after=15), None),
     "two-nodes": (SCENARIOS["other-operation"], TwoNodes()),
     "crash": (SCENARIOS["exception"], None),
+    "ray-stall": (SCENARIOS["ray-scorer"], None),
+    "swift-described": (replace(SCENARIOS["scorer-silent"], stall_after=15), None),
     "gpu-fault": (SCENARIOS["gpu-xid"], None),
 }
 
