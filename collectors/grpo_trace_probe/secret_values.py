@@ -38,9 +38,14 @@ def mask_secrets(text: str) -> str:
     argv = tuple(map(str, getattr(sys, "argv", ())))
     # Going through `os.environ` itself would decode every variable for each text.
     variables = tuple(getattr(os.environ, "_data", os.environ).items())
-    if known := _pattern(variables, argv, _learned):
-        text = known.sub(MASK, text)
-    return _KEY_SHAPES.sub(MASK, text)
+    patterns = filter(None, (_pattern(variables, argv, _learned), _KEY_SHAPES))
+    # Both look at the whole text, since a secret that is masked in part matches no more.
+    parts, end = [], 0
+    for first, last in sorted(found.span() for pattern in patterns for found in pattern.finditer(text)):
+        if first >= end:
+            parts += text[end:first], MASK
+        end = max(end, last)
+    return "".join([*parts, text[end:]])
 
 
 def learn_secrets(variables: Mapping[str, str], argv: Sequence[str]) -> None:

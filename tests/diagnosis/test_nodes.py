@@ -200,7 +200,8 @@ def test_nodes_that_are_cut_off_give_one_fault_one_id_and_another_fault_another(
 def test_a_node_that_hangs_on_after_the_hubs_node_has_crashed_and_left_is_still_killed(job):
     job.spend(125, {3: Doing(blocked="futex")}, every=5)
     crash = replace(job.alarms[0], kind="crash", cause="exception", severity="critical")
-    assert cut_off(crash, {}) == ([], crash.id)
+    changes, kill = cut_off(crash, {})
+    assert ([(each.id, each.ended_job) for each in changes], kill) == ([(crash.id, True)], crash.id)
 
 
 @pytest.mark.parametrize("numbered", [((0, 0), (1, 1)), ((0, 0),), ((0, 1),)])

@@ -110,7 +110,8 @@ def test_kill_ends_every_node_and_nodes_that_share_a_directory_write_each_line_o
     first.tell("hang")
     assert [first.finish(), second.finish()] == [124, 124]
     assert [alarm["severity"] for alarm in first.alarms] == ["critical"]
-    assert len({change["time"] for change in first.changes}) == len(first.changes)
+    assert len({(change["time"], change["ended_job"]) for change in first.changes}) == len(first.changes)
+    assert first.changes[-1]["ended_job"]
     assert len(list(first.run_dir.glob("nodes/*/evidence/*/stacks.txt"))) == 2
     assert [rank["rank"] for rank in first.report()["ranks"]] == [0, 1]
 

@@ -132,3 +132,11 @@ def test_a_known_secret_is_masked_in_a_urls_path_however_it_is_encoded(monkeypat
 def test_any_text_comes_out_as_utf8(text):
     for redacted in (redact_text(text), redact_url(text), *redact_arguments([text])):
         assert redacted.encode().decode() == redacted
+
+
+@pytest.mark.parametrize(
+    ("known", "text"), [("a1" * 5, f"sk-{'a1' * 12}"), (f"sk-{'a1' * 12}.rest", f"sk-{'a1' * 12}.rest")]
+)
+def test_a_known_secret_that_overlaps_a_key_leaves_no_part_of_either(monkeypatch, known, text):
+    monkeypatch.setenv("JUDGE_API_KEY", known)
+    assert redact_text(f"refused {text} today") == "refused *** today"

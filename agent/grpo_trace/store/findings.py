@@ -78,12 +78,12 @@ class FindingsWriter:
                 _append_finding(self._run_dir, file, finding)
 
     def _is_there(self, finding: Finding) -> bool:
-        last = next((each for each in read_findings(self._run_dir) if each.id == finding.id), None)
-        if last is None:
+        lines = [each for each in read_changes(self._run_dir) if each.id == finding.id]
+        if not lines:
             return False
         # A line of our own may be from before we knew the hub's clock.
-        is_later = last.time > finding.time and last != self.latest.get(finding.id)
-        return is_later or encode(last) == encode(finding)
+        is_later = lines[-1].time > finding.time and lines[-1] != self.latest.get(finding.id)
+        return is_later or encode(finding) in map(encode, lines)  # one moment may have several lines
 
     def _holds_the_claim(self) -> bool:
         claim = self._run_dir / f".{self.shared_job}.writer"
