@@ -18,6 +18,7 @@ import zstandard
 
 from grpo_trace.i18n.catalog import templates
 from grpo_trace.store import layout
+from grpo_trace.store.findings import CHECKSUMS, read_changes, write_findings
 from grpo_trace.store.segments import SUFFIX
 from lab import runner
 from lab.cluster import TwoNodes
@@ -75,6 +76,8 @@ def _copy(run_dir, target, work):
             copy.write_bytes(_in_blocks(anonymous(text, work).encode()))
         else:
             copy.write_text(anonymous(path.read_text(), work))
+    (target / CHECKSUMS).unlink()  # they are of the lines with this machine's paths
+    write_findings(target, read_changes(target), is_damaged=False)
 
 
 def _in_blocks(text):
