@@ -40,7 +40,8 @@ def mask_secrets(text: str) -> str:
     variables = tuple(getattr(os.environ, "_data", os.environ).items())
     patterns = filter(None, (_pattern(variables, argv, _learned), _KEY_SHAPES))
     # Both look at the whole text, since a secret that is masked in part matches no more.
-    parts, end = [], 0
+    parts: list[str] = []
+    end = 0
     for first, last in sorted(found.span() for pattern in patterns for found in pattern.finditer(text)):
         if first >= end:
             parts += text[end:first], MASK
