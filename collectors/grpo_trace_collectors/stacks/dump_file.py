@@ -105,19 +105,20 @@ def _ask(pid: int, tid: int, fd: int, dump_file: Path, deadline: float) -> str:
 
 def read_crash(dump_file: Path) -> Stack:
     """The frames of the thread that crashed; none where nothing did, or a thread without Python frames."""
-    try:
-        _, crashed, report = _read_from(dump_file, 0).rpartition(_FATAL)
-    except OSError:
-        return ()
-    return _own_stack(report, "") if crashed else ()
+    report = _crash_report(dump_file)
+    return _own_stack(report, "") if report else ()
 
 
 def read_crash_signal(dump_file: Path) -> int | None:
+    return _FATAL_SIGNALS.get(_crash_report(dump_file).partition("\n")[0].strip())
+
+
+def _crash_report(dump_file: Path) -> str:
     try:
         _, crashed, report = _read_from(dump_file, 0).rpartition(_FATAL)
     except OSError:
-        return None
-    return _FATAL_SIGNALS.get(report.partition("\n")[0].strip()) if crashed else None
+        return ""
+    return report if crashed else ""
 
 
 def _read_from(dump_file: Path, offset: int) -> str:

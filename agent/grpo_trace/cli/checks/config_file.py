@@ -49,9 +49,11 @@ def find_config_file(command: Sequence[str]) -> ConfigFile | None:
     if (found := trainer_command(command)) is None:
         return None
     trainer, subcommand, arguments = found
-    flags = parse_flags(arguments) if subcommand else {}
-    for form in trainer.flags.config_forms if subcommand else ():
-        first = next((word for word in arguments[:1] if word.endswith(_SUFFIXES)), "")
+    if not subcommand:
+        return None
+    flags = parse_flags(arguments)
+    first = next((word for word in arguments[:1] if word.endswith(_SUFFIXES)), "")
+    for form in trainer.flags.config_forms:
         path = flags.get(form.flag, [""])[0] if form.flag else first
         if path and (not form.only_with or form.only_with in flags):
             file = ConfigFile(path, trainer.distribution, form, is_out_of_reach=is_out_of_reach(path, command))

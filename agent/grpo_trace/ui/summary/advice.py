@@ -124,7 +124,7 @@ class _Steps:
     def _slowest(self, phase: str) -> float:
         return sum(spread.highest for spread, _ in self._phases.get(phase, ()))
 
-    def _halved(self, topic: str, phase: str, seconds: float, **values: str) -> _Saving:
+    def _halved(self, topic: str, phase: str, seconds: float, /, **values: str | Message) -> _Saving:
         return _Saving(topic, phase, seconds / 2, "halved", {"seconds": seconds / self.count, **values})
 
     def _of_scorers(self) -> Iterator[_Saving]:
@@ -212,8 +212,7 @@ class _Steps:
             seconds = self._slowest(phase)
             yield _Saving(phase, phase, seconds, "at_most", {"seconds": seconds / self.count})
         for phase in sorted(self._phases.keys() - OUR_PHASES - {BETWEEN_PHASES, IDLE}):
-            seconds = self._slowest(phase)
-            yield _Saving("mark", phase, seconds / 2, "halved", {"seconds": seconds / self.count, "phase": phase})
+            yield self._halved("mark", phase, self._slowest(phase), phase=phase)
 
     def _of_uneven_ranks(self, explained: set[str]) -> Iterator[_Saving]:
         """By where the work differs. The others often wait for it only in the next phase."""
@@ -221,13 +220,14 @@ class _Steps:
         waited = sum(each.waited / count for steps in self._phases.values() for each, count in steps)
         if ranks == 1 or not waited:
             return
+        most = waited * ranks / (ranks - 1)
         left_out = {*_LED_BY_ONE, *explained, *(["rollout"] if self._setting.uses_server else [])}
         by_rank: dict[int, list[tuple[float, str, int, int]]] = defaultdict(list)
         uneven: dict[str, float] = {}
         for phase in sorted(self._phases.keys() - left_out):
             steps = self._phases[phase]
             excess = sum(each.highest - each.own / count for each, count in steps)
-            if spike := self._spike(phase, excess, waited * ranks / (ranks - 1)):
+            if spike := self._spike(phase, excess, most):
                 yield spike
             elif slowest := _always_slowest([each for each, _ in steps], excess):
                 rank, lead, count = slowest
@@ -236,7 +236,7 @@ class _Steps:
                 uneven[phase] = excess
         for rank, leads in by_rank.items():
             _, phase, count, among = max(leads)
-            seconds = min(sum(lead[0] for lead in leads), waited * ranks / (ranks - 1))
+            seconds = min(sum(lead[0] for lead in leads), most)
             values: _Values = {"where": _where(phase), "rank": rank, "count": count, "steps": among}
             yield _Saving("one_rank", phase, seconds, "about", values)
         if uneven:
@@ -262,8 +262,7 @@ class _Steps:
         for phase, steps in self._phases.items():
             by_all = sum(each.least_waited for each, _ in steps)
             if phase not in _PERIODIC and by_all > sum(each.waited / ranks for each, ranks in steps) / 2:
-                values: _Values = {"where": _where(phase), "seconds": by_all / self.count}
-                yield _Saving("transfer", phase, by_all / 2, "halved", values)
+                yield self._halved("transfer", phase, by_all, where=_where(phase))
 
 
 def _always_slowest(steps: list[PhaseSpread], excess: float) -> tuple[int, float, int] | None:

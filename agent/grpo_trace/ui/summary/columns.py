@@ -50,7 +50,6 @@ class Groups:
         self.keys: Ints = ordered[self._starts]
         self.sizes: Ints = np.diff(self._starts, append=len(keys))
         self.first_rows: Ints = self._order[self._starts]
-        self.last_rows: Ints = self._order[self._starts + self.sizes - 1]
 
     def sum(self, values: Floats | Ints) -> Floats:
         return np.add.reduceat(values[self._order], self._starts, dtype=np.float64)

@@ -101,7 +101,7 @@ class Advice:
     """What it would save of a normal step."""
     share: float
     basis: str
-    """`measured`, `at_most`, or `halved` where that is half of the time that the change acts on."""
+    """`about`, `at_most`, or `halved` where that is half of the time that the change acts on."""
     text: str
     flags: list[str]
 
