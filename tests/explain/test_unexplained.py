@@ -1,11 +1,13 @@
 """Faults that a log shows in other ways than by a curve or a rank's traceback, and their healthy look-alikes."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
 from grpo_trace.console import PREFIX
 from grpo_trace.i18n import reworded, tr
-from grpo_trace.i18n.finding_text import describe_change
+from grpo_trace.i18n.finding_text import describe, describe_briefly, describe_change
 from lab.recording import SUFFIX, replay_recording
 from tests.explain.answers import alarm, alarms, said
 from tests.explain.log_lines import SITE, healthy, start_up, summary, traceback
@@ -168,6 +170,21 @@ def test_our_own_verdict_and_kill_are_taken_over(ask, tmp_path, stall, language)
     assert (finding.ranks, finding.waiting) == (stall.ranks, stall.waiting)
     assert "--on-stall kill" in finding.why
     assert f"grpo-trace report {tmp_path}" in finding.advice
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_the_jobs_last_lines_take_nothing_from_our_own_verdict(ask, tmp_path, stall, language):
+    wording = replace(stall.wording, why=stall.wording.why * 2, ruled_out=stall.wording.why)
+    ended = replace(stall, wording=wording, severity="critical", ended_job=True, restart_helps="yes")
+    with in_language(language):
+        in_full, in_brief = f"\n{describe(ended, tmp_path)}\n", f"\n{describe_briefly(ended, tmp_path)}\n"
+        labels = [tr(f"label.{name}") for name in ("where", "why", "ruled_out", "next", "done", "restart", "more")]
+        kill = f"{PREFIX}{tr('kill.ending')}\n"
+    assert re.findall(r"^  (\S.*?)  ", in_full, re.MULTILINE) == labels
+    log = start_up() + healthy(2) + in_full + kill + SIGTERM + summary([-15, -15], first=0)
+    [once], [twice] = ask(log).findings, ask(log + in_brief).findings
+    assert said(twice) == said(once)
+    assert f"grpo-trace report {tmp_path}" in once.advice
 
 
 def test_our_own_verdict_is_dropped_once_it_was_resolved(ask, tmp_path, stall):

@@ -17,7 +17,7 @@ from grpo_trace_model.stacks import Frame
 
 MARKER = "grpo-trace"
 _FIELDS = {"label.where": "where", "label.why": "why", "label.next": "advice", "label.more": "report"}
-_OTHER_FIELDS = ("label.ruled_out", "label.restart", "label.also")
+_OTHER_FIELDS = ("label.ruled_out", "label.done", "label.restart", "label.also")
 _STEP = re.compile(r"step (\d{1,9})\b")
 _SITE = re.compile(r"(\S+):(\d{1,9})(?: in |\uff08)([^\s\uff09]+)\S* *(.*)")
 _CONTINUED = " " * 10
@@ -37,6 +37,9 @@ class OwnLines:
         self._kills: list[str] = []
         self._open: int | None = None
         self._field = ""
+        self._so_far = ""
+        """The lines of that field."""
+        self._earlier_why = ""
 
     def learn_the_words(self) -> None:
         """Only for a log that has our name in it, since the texts take a moment to load."""
@@ -62,7 +65,7 @@ class OwnLines:
         elif lead := next(filter(text.startswith, self._resolved), None):
             self._resolve(shown(text.removeprefix(lead)))
         elif self._open in self.alarms and first in self._labels:
-            self._field = self._labels[first]
+            self._field, self._so_far = self._labels[first], ""
             self._add(shown(rest.strip()))
         elif self._open in self.alarms and text.startswith(_CONTINUED):
             self._add(shown(text.strip()))
@@ -80,6 +83,7 @@ class OwnLines:
         new = replace(new, ranks=ranks, waiting=waiting)
         if len(self.alarms) < _KEPT:
             self.alarms[position], self._open, self._field = new, position, ""
+            self._earlier_why = new.why
 
     def _resolve(self, summary: str) -> None:
         """The times in a summary have grown since it was printed, and its cause may have changed."""
@@ -91,13 +95,15 @@ class OwnLines:
 
     def _add(self, text: str) -> None:
         assert self._open is not None
-        finding, field = self.alarms[self._open], self._field.lstrip("+")
+        finding, field = self.alarms[self._open], self._field
+        self._so_far = f"{self._so_far} {text}".strip()[:_LONGEST]
         if field == "where" and (site := _SITE.match(text)):
             finding = replace(finding, frame=Frame(site[1], int(site[2]), site[3]), source=site[4])
+        elif field == "why" and self._earlier_why.replace(" ", "").startswith(self._so_far.replace(" ", "")):
+            pass  # the job's last lines repeat only the first reason
         elif field in ("why", "advice", "report"):
-            earlier = getattr(finding, field) if self._field.startswith("+") else ""
-            finding = replace(finding, **{field: f"{earlier} {text}".strip()[:_LONGEST]})
-        self.alarms[self._open], self._field = finding, "+" + field
+            finding = replace(finding, **{field: self._so_far})
+        self.alarms[self._open] = finding
 
 
 def _without_numbers(text: str) -> str:
