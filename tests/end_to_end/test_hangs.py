@@ -1,5 +1,6 @@
 """A silent scorer, in jobs without torch."""
 
+import json
 import sys
 
 import pytest
@@ -29,7 +30,7 @@ def test_a_hang_is_shown_posted_resolved_and_replayed(jobs):
         job = jobs(two_ranks(), *STALL_AFTER, "--webhook", webhook.url)
         alarm = hang(job)
         assert (alarm["ranks"], alarm["location"], alarm["status"]) == ([1], LOCATION, "open")
-        assert job.changes[0]["time"] - float(job.wait_for_file("hung")) <= 3 + 3
+        assert alarm["evidence"]["silence_seconds"] >= alarm["evidence"]["limit_seconds"] == 3
         assert webhook.wait_for_alert("opened")["id"] == alarm["id"]
         assert grpo_trace("report", job.run_dir).stdout.startswith("STALL  ")
         job.release()
@@ -73,6 +74,10 @@ def test_every_option_works_as_a_variable(jobs):
     assert [line.split()[0] for line in closing.splitlines() if line[2] != " "] == [
         *("STALL", "where", "why", "next", "done", "restart", "more")
     ]
+    (job.folder / "job.log").write_text(job.stderr)
+    [explained] = json.loads(grpo_trace("explain", job.folder / "job.log", "--json").stdout)["findings"]
+    assert (explained["ranks"], explained["location"]["line"]) == ([1], LOCATION["line"])
+    assert "grpo-trace report run" in explained["advice"]
     assert "worker.py" in texts(read_events(job.folder / "events"), "alarms")[-1]
     assert otlp.find(attributes={"grpo.span": "request", "grpo.rank": 1, "grpo.finding.id": alarm["id"]})
     assert "a completion" in repr(job.stored(WarningLogged))

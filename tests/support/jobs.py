@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -180,7 +179,7 @@ def scorer():
         def do_POST(self):
             gate = self.rfile.read(int(self.headers["Content-Length"]))
             if os.path.exists(gate):
-                Path(os.fsdecode(gate)).with_name("hung").write_text(str(time.time()))
+                Path(os.fsdecode(gate)).with_name("hung").touch()
             while os.path.exists(gate) and not closing.wait(0.02):
                 pass
             with contextlib.suppress(ConnectionError):
