@@ -1,6 +1,8 @@
 """The time to write the page for a run of 1,024 ranks and 1,000 steps, beside that of an earlier commit.
 
 usage: python -m benchmarks.page_time [--against COMMIT] [--nodes 128] [--steps 1000] [--keep DIR]
+
+Commit 883071f needs `pip install tabulate`.
 """
 
 import argparse

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,7 +85,7 @@ def times_of(batch: Digests, numbering: Numbering) -> Times:
     """For each digest, the `seconds` of a `StepRange`."""
     times = batch.phases
     numbers = ints([numbering[name] for name in times.names])
-    shape = len(batch.records), len(numbering)
+    shape = len(batch), len(numbering)
     cells = times.rows * shape[1] + numbers[times.phases]
     both = [np.bincount(cells, seconds, shape[0] * shape[1]) for seconds in (times.own, times.waited)]
     return np.stack(both, axis=1, dtype=np.float32).reshape(shape[0], 2 * shape[1])
@@ -110,9 +111,10 @@ class Lane:
         firsts = np.flatnonzero(np.append(True, is_border))
         lasts = np.append(firsts[1:], len(rows)) - 1
         sums = np.add.reduceat(times[rows], firsts)
-        for first_row, last_row, seconds in zip(rows[firsts].tolist(), rows[lasts].tolist(), sums, strict=True):
-            first, last = batch.records[first_row], batch.records[last_row]
-            self._append(StepRange(batch.attempt, first.step, last.step, first.start, last.time, seconds))
+        bounds = batch.steps_at(rows[firsts]), batch.steps_at(rows[lasts])
+        starts, ends = batch.starts[rows[firsts]].tolist(), batch.ends[rows[lasts]].tolist()
+        for step_range in map(StepRange, repeat(batch.attempt), *bounds, starts, ends, sums):
+            self._append(step_range)
         while len(self.changes) > 1 and self.changes[1].time <= batch.ends[rows[-1]]:
             self.changes.popleft()
         self.shrink(most)

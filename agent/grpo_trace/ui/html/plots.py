@@ -9,7 +9,6 @@ import numpy as np
 
 from grpo_trace.i18n import tr
 from grpo_trace.ui.summary.batches import Digests
-from grpo_trace.ui.summary.columns import columns_of
 from grpo_trace.ui.summary.curves import Curve
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import RunTotals
@@ -163,15 +162,8 @@ class Gauges:
         for name, rewards in batch.rewards.items():
             seconds = np.where(is_normal[rewards.rows], rewards.seconds, np.nan)
             self._reward_time[name].add_all(steps[rewards.rows], attempt, ranks[rewards.rows], seconds)
-        self._add_memory(batch)
-
-    def _add_memory(self, batch: Digests) -> None:
-        figures: list[int | None] = []
-        for digest in batch.records:
-            last = digest.memory[-1] if digest.memory and digest.step is not None else None
-            figures += (last.host, last.gpu_allocated, last.gpu_reserved) if last else (None, None, None)
-        for curve, values in zip((self._host, self._allocated, self._reserved), columns_of(figures, 3), strict=True):
-            curve.add_all(batch.steps, batch.attempt, batch.ranks, values)
+        for curve, values in zip((self._host, self._allocated, self._reserved), batch.memory, strict=True):
+            curve.add_all(steps, attempt, ranks, values)
 
     def _add_gpu(self, sample: GpuSample) -> None:
         curves, rank = (self._gpus, sample.ranks[0]) if sample.ranks else (self._unused_gpus, None)

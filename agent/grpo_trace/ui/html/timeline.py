@@ -110,12 +110,10 @@ class _RoleLanes:
             paired = [trace for trace in traces[rank] if trace.start in places]
             most_bytes = _SPAN_BYTES_HELD // (min(world, 2 * _CULPRITS) if rank in self._pinned else world)
             for trace in lane.worth_keeping(paired, most_bytes):
-                lane.keep(self._kept(trace, batch.records[places[trace.start]]), most_bytes)
-            if rank in busiest:
-                for trace in paired:
-                    digest = batch.records[places[trace.start]]
-                    if digest.whole and digest.step is not None and digest.step in busiest[rank]:
-                        self._busiest[digest.step] = self._kept(trace, digest)
+                lane.keep(self._kept(trace, batch.digest(places[trace.start])), most_bytes)
+            for trace in paired if rank in busiest else ():
+                if trace.step is not None and trace.step in busiest[rank] and batch.are_whole[places[trace.start]]:
+                    self._busiest[trace.step] = self._kept(trace, batch.digest(places[trace.start]))
             traces[rank] = [trace for trace in traces[rank][-1:] if trace.start not in places]
         for step in sorted(self._busiest)[:-_BUSIEST_STEPS]:
             del self._busiest[step]
@@ -192,7 +190,7 @@ class _RoleLanes:
         digests = [step.digest for _, step in sorted(self._busiest.items())]
         ranges = [
             StepRange(digest.attempt, digest.step, digest.step, digest.start, digest.time, seconds)
-            for digest, seconds in zip(digests, times_of(Digests(digests), self._phases), strict=True)
+            for digest, seconds in zip(digests, times_of(Digests.of(digests), self._phases), strict=True)
         ]
         closeups = encoder.closeups(self._busiest_first(), spans)
         label, note = tr("page.lane.busiest"), tr("page.lane.busiest_note")

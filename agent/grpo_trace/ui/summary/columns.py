@@ -25,9 +25,21 @@ def in_rows(*columns: NDArray[Any]) -> Iterator[Any]:
     return zip(*(column.tolist() for column in columns), strict=True)
 
 
-def columns_of(rows: Sequence[float | None], count: int) -> Floats:
-    """The rows follow each other in one flat list."""
-    return floats(rows).reshape(-1, count).T.copy()
+class Table:
+    """Rows of numbers. Add them to `cells`, one after the other."""
+
+    def __init__(self, width: int) -> None:
+        self.cells: list[float | None] = []
+        self._width, self._packed = width, list[Floats]()
+
+    def pack(self) -> None:
+        """Frees the Python objects."""
+        self._packed.append(floats(self.cells))
+        self.cells.clear()
+
+    def columns(self) -> Floats:
+        self.pack()
+        return np.concatenate(self._packed).reshape(-1, self._width).T.copy()
 
 
 class Numbering(dict[str, int]):

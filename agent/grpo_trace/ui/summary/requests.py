@@ -1,6 +1,9 @@
 """The requests to each endpoint: those that ended, and those that a stalled process still waited for at the last."""
 
+import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from grpo_trace.ui.summary.batches import Digests
 from grpo_trace.ui.summary.figures import Endpoint
@@ -60,7 +63,8 @@ class Endpoints:
             endpoint.seconds += float(requests.seconds.sum())
             endpoint.longest = max(endpoint.longest, float(requests.longest.max()))
         waiting = {pid: each for (node, pid), each in self._waiting.items() if node == self._reader.node}
-        for digest in batch.records if waiting else ():
+        earliest = min((each.seen for each in waiting.values()), default=math.inf)
+        for digest in map(batch.digest, np.flatnonzero(batch.ends > earliest).tolist()):
             if digest.pid in waiting and digest.time > waiting[digest.pid].seen:
                 for ended in digest.requests:
                     waiting[digest.pid].drop_ended(ended)

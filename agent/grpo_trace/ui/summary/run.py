@@ -204,13 +204,13 @@ class RunTotals:
             rank.tokens += int(batch.tokens[rows].sum())
             in_steps = rows[batch.steps[rows] != 0]
             if len(in_steps) and batch.attempt == self._reader.attempt_of(key):
-                self._last_digests[key] = batch.records[in_steps[-1]]
+                self._last_digests[key] = batch.digest(in_steps[-1])
         for name, parts in batch.rewards.items():
             self._add_rewards(batch, self._reward_names.shown(batch.role, name), parts)
         # The log of attempts keeps only each step's earliest start, and the latest end.
-        latest = np.where(batch.steps > 0, batch.ends, 0).argmax()
+        latest = int(np.where(batch.steps > 0, batch.ends, 0).argmax())
         for row in (*batch.by_step.row_of_min(batch.starts).tolist(), latest):
-            self._attempts.observe(self._reader.node, batch.records[row])
+            self._attempts.observe(self._reader.node, batch.digest(row))
 
     def _add_rewards(self, batch: Digests, name: str, parts: RewardRows) -> None:
         reward = self._rewards.setdefault(name, Reward(name))

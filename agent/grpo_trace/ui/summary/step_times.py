@@ -87,16 +87,15 @@ class StepTimes:
     def add(self, batch: Digests) -> None:
         self._note_times(batch)
         # Nearly every step is in one digest, and is counted as it stands.
-        is_plain, joined = np.ones(len(batch.records), bool), []
-        attempt, interrupted, begun = batch.attempt, self._interruptions.roles, self._segments
-        for row, digest in enumerate(batch.records):
-            if not digest.whole or digest.step is None or digest.rank in begun or (attempt, digest.step) in interrupted:
+        is_plain, joined = batch.are_whole & batch.in_steps & ~batch.are_in(self._interruptions.roles), []
+        for row, (rank, seems_plain) in enumerate(in_rows(batch.ranks, is_plain)):
+            if not seems_plain or rank in self._segments:
                 is_plain[row] = False
-                joined += self._add_segment(digest)
+                joined += self._add_segment(batch.digest(row))
         self._note_first_steps(batch, is_plain, joined)
         self._add_finished(batch, is_plain)
         if joined:
-            self._add_finished(Digests(joined), np.ones(len(joined), bool))
+            self._add_finished(Digests.of(joined), np.ones(len(joined), bool))
 
     def _note_times(self, batch: Digests) -> None:
         rows = np.flatnonzero(batch.in_steps)
@@ -106,8 +105,8 @@ class StepTimes:
         for step, end in ends:
             if end > self._ends.get((batch.attempt, step), 0.0):
                 self._ends[batch.attempt, step] = end
-        for cut in [digest for digest in batch.records if digest.finding]:
-            self.cut_at[cut.finding] = min(cut.time, self.cut_at.get(cut.finding, cut.time))
+        for finding, time in batch.cuts:
+            self.cut_at[finding] = min(time, self.cut_at.get(finding, time))
 
     def _add_segment(self, digest: StepDigest) -> list[StepDigest]:
         """Gives the step as one digest, if this finishes it."""
@@ -131,7 +130,7 @@ class StepTimes:
 
     def _note_first_steps(self, batch: Digests, is_plain: Mask, joined: list[StepDigest]) -> None:
         rows = np.flatnonzero(is_plain)
-        earliest = [batch.records[row] for row in rows[Groups(batch.ranks[rows]).first_rows]]
+        earliest = [batch.digest(row) for row in rows[Groups(batch.ranks[rows]).first_rows]]
         for digest in sorted([*earliest, *joined], key=lambda digest: digest.time):
             if self._attempts.get(digest.rank) != batch.attempt:
                 self._attempts[digest.rank] = batch.attempt
@@ -159,12 +158,12 @@ class StepTimes:
         places[rows] = by_step.numbers()
         add_phases(steps, places[times.rows], batch.ranks[times.rows], times)
         self._add_requests(batch, steps, places)
-        self.follows = batch.records[rows[-1]].follows
+        self.follows = batch.digest(rows[-1]).follows
 
     def _add_to_ranks(self, batch: Digests, is_finished: Mask) -> None:
         is_apart = batch.are_in((*self._first, *self._interruptions.roles))
-        for row in np.flatnonzero(is_finished & is_apart):
-            digest = batch.records[row]
+        for row in np.flatnonzero(is_finished & is_apart).tolist():
+            digest = batch.digest(row)
             _add_up(self._apart[batch.attempt, digest.step or 0][digest.rank], [digest])
         times = batch.phases.where((is_finished & ~is_apart)[batch.phases.rows])
         groups = Groups(batch.ranks[times.rows] * len(times.names) + times.phases)
@@ -283,7 +282,7 @@ class StepTimesByRole(dict[str, StepTimes]):
             roles.setdefault((finding.attempt, finding.step), set()).add(finding.role)
 
     def note_workers(self, batch: Digests) -> None:
-        if IDLE in batch.phases.names or batch.records[-1].follows:
+        if IDLE in batch.phases.names or batch.digest(-1).follows:
             self._interruptions.are_shared = True
 
     def leader(self) -> str | None:

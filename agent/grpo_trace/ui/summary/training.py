@@ -7,7 +7,7 @@ import numpy as np
 
 from grpo_trace.diagnosis.learning.progress import Progress, progress_of
 from grpo_trace.diagnosis.learning.series import Series
-from grpo_trace.ui.summary.batches import Batch, Digests, Rollouts
+from grpo_trace.ui.summary.batches import Digests, Records, Rollouts
 from grpo_trace.ui.summary.columns import Groups, in_rows
 from grpo_trace.ui.summary.step_times import StepTimesByRole
 from grpo_trace_model.findings import Finding
@@ -38,7 +38,7 @@ class RewardSeries:
         return progress_of(self._series)
 
     def _add_rollouts(self, batch: Rollouts) -> None:
-        totals, is_scored = np.zeros(len(batch.records)), np.zeros(len(batch.records), bool)
+        totals, is_scored = np.zeros(len(batch)), np.zeros(len(batch), bool)
         for rewards in batch.rewards.values():
             counts = batch.counts[rewards.rows]
             is_whole = (rewards.lengths == counts) & (counts > 0)
@@ -53,9 +53,9 @@ class RewardSeries:
 
     def _add_digests(self, batch: Digests) -> None:
         if not self._series.has_rollouts and batch.rewards:
-            for digest in batch.records:
+            for digest in map(batch.digest, range(len(batch))):
                 self._series.observe(digest)
 
-    def _add_evaluations(self, batch: Batch[EvaluationSeen]) -> None:
+    def _add_evaluations(self, batch: Records[EvaluationSeen]) -> None:
         for evaluation in batch.records:
             self._series.observe(evaluation)
