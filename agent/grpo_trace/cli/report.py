@@ -10,6 +10,7 @@ from grpo_trace.cli.runs import RUN, one_job
 from grpo_trace.console import inert, say
 from grpo_trace.errors import GrpoTraceError
 from grpo_trace.i18n import tr
+from grpo_trace.store.run import StoredRun, open_run
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import summarise
 from grpo_trace.ui.text.report import render
@@ -39,8 +40,9 @@ def command(runs: tuple[Path, ...], as_json: bool, page: Path | None, fail_on: S
         _check(page)
     run_dirs = one_job(runs)
     if page:
-        _write(page, run_dirs)
-        return exit_code(RunReader(run_dirs).findings, fail_on) if fail_on else 0
+        run = open_run(run_dirs)
+        _write(page, run)
+        return exit_code(RunReader(run).findings, fail_on) if fail_on else 0
     summary = summarise(run_dirs)
     click.echo(as_json_text(summary) if as_json else inert(render(summary)))
     return exit_code(summary.findings, fail_on)
@@ -58,10 +60,10 @@ def _check(page: Path) -> None:
         raise GrpoTraceError(f"cannot write {page}: its folder is not writable")
 
 
-def _write(page: Path, run_dirs: list[Path]) -> None:
+def _write(page: Path, run: StoredRun) -> None:
     from grpo_trace.ui.html.build import build_page  # the text report is spared jinja2
 
-    content = build_page(run_dirs).encode(errors="backslashreplace")
+    content = build_page(run).encode(errors="backslashreplace")
     try:
         with click.open_file(page, "wb") as file:
             file.write(content)

@@ -17,7 +17,9 @@ from grpo_trace.i18n.catalog import templates
 from grpo_trace.i18n.finding_text import headword
 from grpo_trace.i18n.restart_text import about_restarting
 from grpo_trace.language import get_language
+from grpo_trace.store.run import StoredRun
 from grpo_trace.ui.html import plots
+from grpo_trace.ui.html.blame import Blame
 from grpo_trace.ui.html.colours import PhaseColours
 from grpo_trace.ui.html.flames import FlameGraphs, Flames
 from grpo_trace.ui.html.rows import Row, RowEncoder
@@ -73,8 +75,8 @@ class ScriptData(Record, frozen=True, omit_defaults=False):
     plots: dict[str, list[plots.Plot]]
 
 
-def build_page(run_dirs: list[Path]) -> str:
-    reader = RunReader(run_dirs)
+def build_page(stored: list[Path] | StoredRun) -> str:
+    reader = RunReader(stored)
     totals = RunTotals(reader, may_fork=True)
     steps = totals.steps
     timeline = Timeline(reader, steps)
@@ -85,9 +87,10 @@ def build_page(run_dirs: list[Path]) -> str:
 
     run = totals.summary()
     directory, origin = run.environment.directory, run.started or 0.0
-    stacks = stack_grouper.finish(directory)
+    blame = Blame(reader)
+    stacks = stack_grouper.finish(blame, directory)
     encoder = RowEncoder(origin, timeline.phases, Numbering(), reader.damaged.add)
-    rows = timeline.rows(run, encoder)
+    rows = timeline.rows(run, blame, encoder)
     run.damaged = reader.damaged_files()  # evidence and spans are read only as they are drawn
     findings = run.findings[:_FINDINGS_SHOWN]
     marks = []

@@ -70,7 +70,7 @@ class StackGrouper:
             reader.track(ExceptionSeen, ExitSnapshot)
             reader.on(ProcessSeen, self._keep)
 
-    def finish(self, directory: str) -> Stacks:
+    def finish(self, blame: Blame, directory: str) -> Stacks:
         finding = self._finding
         role = (finding and finding.role) or self._reader.job.role
         culprits = self._reader.culprits_of(finding) if finding else []
@@ -89,7 +89,6 @@ class StackGrouper:
         views = {rank: stack_view(each, finding if rank in blamed else None) for rank, each in samples.items()}
         blames: dict[RankKey | None, str] = dict.fromkeys(waiting, "waiting")
         blames.update(dict.fromkeys(culprits, "culprit"))
-        blame = Blame(self._reader)
         if self._is_crash and finding is blame.leading:
             blames = {rank: blame.part_of(rank) for rank in views if rank}
         groups = _grouped(views, blames, self._reader.has_roles, directory)

@@ -42,8 +42,8 @@ class Timeline:
         reader.on_batch(StepDigest, self._add_digests)
         reader.on(Heartbeat, self._add_heartbeat)
 
-    def rows(self, run: RunSummary, encoder: RowEncoder) -> list[Row]:
-        rows, blame = [], Blame(self._reader)
+    def rows(self, run: RunSummary, blame: Blame, encoder: RowEncoder) -> list[Row]:
+        rows = []
         for role, ranks in run.ranks_by_role().items():
             lanes = self._role(role or self._reader.job.role)
             rows += lanes.rows(ranks, blame, encoder, len(run.nodes) > 1, len(self._roles))

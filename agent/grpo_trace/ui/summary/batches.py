@@ -237,6 +237,16 @@ class Rollouts(Batch[RolloutSeen]):
         self.rows_of_lengths = np.repeat(np.arange(len(self)), with_length.astype(np.int64))
         self.rewards = {name: Scores(*each) for name, each in _by_name(self._names, scores)}
 
+    def total_rewards(self) -> tuple[Floats, Floats]:
+        """Each rollout's weighted sum over the functions that scored all of it, and its completions if any did."""
+        totals, counts = np.zeros(len(self)), np.zeros(len(self))
+        for scores in self.rewards.values():
+            is_whole = scores.lengths == self.counts[scores.rows]
+            rows = scores.rows[is_whole]
+            totals += np.bincount(rows, (scores.weights * scores.totals)[is_whole], len(self))
+            counts[rows] = self.counts[rows]
+        return totals, counts
+
 
 class Updates(Batch[UpdateSeen]):
     def __init__(self, role: str, attempt: int) -> None:

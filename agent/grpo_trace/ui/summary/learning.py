@@ -81,11 +81,7 @@ class LearningCurves:
                 self.non_finite["reward"].update(steps[rows[scores.non_finite != 0]].tolist())
 
     def _add_total_reward(self, batch: Rollouts) -> None:
-        totals, counts = np.zeros(len(batch)), np.zeros_like(batch.counts)
-        for scores in batch.rewards.values():
-            totals += np.bincount(scores.rows, scores.weights * scores.totals, len(totals))
-            scored = scores.rows[scores.lengths > 0]
-            counts[scored] = batch.counts[scored]
+        totals, counts = batch.total_rewards()
         if counts.any() and self._rewarded_role in (None, batch.role):
             self._rewarded_role, means = batch.role, totals / counts
             self.total.add_sums(batch.steps, batch.attempt, batch.ranks, totals, counts, means, means)

@@ -38,15 +38,10 @@ class RewardSeries:
         return progress_of(self._series)
 
     def _add_rollouts(self, batch: Rollouts) -> None:
-        totals, is_scored = np.zeros(len(batch)), np.zeros(len(batch), bool)
-        for rewards in batch.rewards.values():
-            counts = batch.counts[rewards.rows]
-            is_whole = (rewards.lengths == counts) & (counts > 0)
-            totals += np.bincount(rewards.rows[is_whole], (rewards.weights * rewards.totals)[is_whole], len(totals))
-            is_scored[rewards.rows[is_whole]] = True
-        rows = np.flatnonzero(is_scored & np.isfinite(totals))
+        totals, counts = batch.total_rewards()
+        rows = np.flatnonzero((counts > 0) & np.isfinite(totals))
         steps = Groups(batch.steps[rows])
-        counts_by_step = steps.sum(batch.counts[rows])
+        counts_by_step = steps.sum(counts[rows])
         means = steps.sum(totals[rows]) / counts_by_step
         for step, mean, count in in_rows(steps.keys, means, counts_by_step):
             self._series.add_reward(batch.attempt, step, mean, count)
