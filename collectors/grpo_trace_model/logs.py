@@ -5,6 +5,7 @@ from typing import Literal
 from grpo_trace_model.base import Record
 from grpo_trace_model.findings import Kind
 from grpo_trace_model.observation import Observation
+from grpo_trace_model.restarts import Prospect
 from grpo_trace_model.stacks import Frame, Stack
 
 Stage = Literal[
@@ -133,6 +134,7 @@ class PrintedFinding(Record, frozen=True):
     """The command that shows the run."""
     ranks: tuple[int, ...] = ()
     waiting: tuple[int, ...] = ()
+    restart_helps: Prospect | None = None
 
 
 class LogsRead(Observation, frozen=True, kw_only=True):

@@ -87,6 +87,8 @@ class Heartbeat(ProcessObservation, frozen=True, kw_only=True, tag="Heartbeat"):
     state: RunState = "running"
     step: Int64 | None = None
     phase: str | None = None
+    within: str | None = None
+    """The phase of `ENCLOSING` that `phase` is inside."""
     outer_phase: str | None = None
     outer_age: Int64 = 0
     """The outermost open phase, once it has lasted a while."""
@@ -114,6 +116,7 @@ class StackSample(ProcessObservation, frozen=True, kw_only=True, tag="StackSampl
     """The main thread, and the others that were at work."""
     step: Int64 | None = None
     phase: str | None = None
+    within: str | None = None
     in_collective: bool = False
     source: str = ""
     """The text of the main thread's line."""
@@ -239,6 +242,7 @@ class ExceptionSeen(ProcessObservation, frozen=True, kw_only=True, tag="Exceptio
     raised: Raised
     step: Int64 | None = None
     phase: str | None = None
+    within: str | None = None
     source: str = ""
     """The text of the line that a finding would name."""
     in_collective: bool = False
@@ -263,6 +267,7 @@ class ExitSnapshot(ProcessObservation, frozen=True, kw_only=True, tag="LastWords
 
     step: Int64 | None = None
     phase: str | None = None
+    within: str | None = None
     frames: Stack = ()
     frames_from: FramesFrom = "nowhere"
     """The dump of a fatal signal, an exit call, the last stack sample, or the start of the open call."""

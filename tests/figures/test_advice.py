@@ -6,6 +6,8 @@ import random
 import pytest
 
 from grpo_trace.sources.sidecar.tracer import Tracer
+from grpo_trace.ui.diff.comparison import compare
+from grpo_trace.ui.html.build import build_page
 from grpo_trace.ui.summary.run import summarise
 from grpo_trace.ui.text.report import render
 from grpo_trace_model.journal import Call, CallEnded, JournalState, StepBegan
@@ -13,7 +15,7 @@ from grpo_trace_model.messages import Assignment
 from grpo_trace_model.signals import Rollout, RolloutSeen
 from tests.support.stored import store_recording
 from tests.support.stored_runs import SCORER, START, Node
-from tests.support.views import words
+from tests.support.views import page_data, words
 
 STEPS, POOL = 12, 999
 
@@ -204,3 +206,21 @@ def test_a_mark_of_the_users_own_that_leads_the_step_is_named(tmp_path):
     run = run_of(tmp_path, lambda rank, number, step: rank.phase("unit_tests", 6.0))
     assert savings(run) == {"mark": pytest.approx(3.0)}
     assert "Your own phase unit_tests takes 6.0 s per step." in words(render(run))
+
+
+def test_diff_names_a_tail_that_is_too_uneven_for_its_test(tmp_path):
+    run_of(tmp_path / "a", lambda rank, number, step: rank.score([0.5] * 8, 8))
+    run_of(tmp_path / "b", lambda rank, number, step: rank.score([9.0 if step in (6, 9, 12) else 0.5] + [0.5] * 7, 8))
+    slower, faster = (compare([tmp_path / one], [tmp_path / other], str) for one, other in ("ab", "ba"))
+    assert (slower.step_time.verdict, [advice.topic for advice in slower.advice]) == ("unclear", ["scorer_tail"])
+    assert faster.advice == []
+
+
+def test_a_step_that_scores_only_in_its_evaluation_has_no_time_for_the_reward(tmp_path):
+    def work(rank, number, step):
+        evaluation = rank.call("phase", "evaluate", rank.now, 0.5) if step % 2 else 0
+        rank.score([0.5], 1, parent=evaluation)
+
+    run_of(tmp_path, work)
+    [plot] = [each for each in page_data(build_page([tmp_path]))["plots"]["scorers"] if "Judge" in each["title"]]
+    assert [point[:3:2] for point in plot["lines"][0]["points"]] == [[step, 0.5] for step in range(2, STEPS + 1, 2)]

@@ -10,7 +10,7 @@ from grpo_trace.diagnosis.error_causes import cause_of
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
 from grpo_trace.diagnosis.logs.errors import dead_worker, is_in_a_checker, missing_columns
 from grpo_trace.diagnosis.logs.phrasing import check_the_server, logged_error
-from grpo_trace.diagnosis.phrases import exception_evidence, listed, site
+from grpo_trace.diagnosis.phrases import exception_evidence, listed, placed, site
 from grpo_trace.diagnosis.remedies import flags_to_change
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace_model.findings import Message
@@ -46,9 +46,16 @@ class Death:
     ruled_out: tuple[Message, ...] = ()
     evidence: dict[str, object] = field(default_factory=dict)
 
+    def placed(self, summary: Message) -> Message:
+        within = self.evidence.get("within")
+        return placed(summary, self.step, self.phase, within if isinstance(within, str) else None)
+
 
 def describe_death(job: JobState, process: ProcessState) -> Death:
     death = _by_exception(job, process.fatal) if process.fatal else _without_exception(job, process)
+    last = process.fatal or process.exit_snapshot or process.heartbeat
+    if last and last.within:
+        death = replace(death, evidence={**death.evidence, "within": last.within})
     if process.fatal and (head := cluster_head.unanswered_head(process)):
         death = replace(
             death, cause=cluster_head.CAUSE, summary=head.summary, why=(head.why, *death.why), advice=(head.advice,)

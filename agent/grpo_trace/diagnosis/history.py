@@ -82,7 +82,7 @@ class Step(msgspec.Struct, gc=False):
         if digest.memory:
             self.packed_marks = _pack(digest.memory)
         work = dict(zip(self.phases, self.seconds, strict=True))
-        for time in digest.phases:
+        for time in digest.outer_phases:
             own = time.own if digest.by_device else _own_work(time)
             work[time.phase] = work.get(time.phase, 0.0) + own
             self.waited += time.waited + max(time.own - own, 0.0)
@@ -150,9 +150,8 @@ class RankHistory:
 
     def add_sample(self, sample: StackSample) -> None:
         line, has_stack = main_line(sample), bool(sample.threads)
-        self.lines.append(
-            _sampled_line(line, sample.source, sample.step, sample.phase, sample.in_collective, has_stack)
-        )
+        phase = sample.within or sample.phase
+        self.lines.append(_sampled_line(line, sample.source, sample.step, phase, sample.in_collective, has_stack))
 
     def add_step(self, digest: StepDigest) -> None:
         self.total_steps = digest.total_steps or self.total_steps

@@ -17,13 +17,14 @@ _NAMED_BLOCKERS = frozenset(
 )
 
 
-def placed(summary: Message, step: int | None, phase: str | None) -> Message:
-    """The summary with its step and phase in front, such as `step 4, reward: ...`."""
-    if step is not None and phase:
-        return message("at.step_and_phase", step=step, phase=phase, what=summary)
-    if step is not None:
-        return message("at.step", step=step, what=summary)
-    return message("at.phase", phase=phase, what=summary) if phase else summary
+def placed(summary: Message, step: int | None, phase: str | None, within: str | None = None) -> Message:
+    """The summary with its step and phase in front, such as `step 4, reward in evaluate: ...`."""
+    if not phase:
+        return summary if step is None else message("at.step", step=step, what=summary)
+    where = message("at.within", phase=phase, within=within) if within and within != phase else phase
+    if step is None:
+        return message("at.phase", phase=where, what=summary)
+    return message("at.step_and_phase", step=step, phase=where, what=summary)
 
 
 def site(frame: Frame | None) -> Message:

@@ -267,8 +267,9 @@ def _verdict(fault: list[_Stall], note: Message | None = None) -> Verdict:
     step = None if phase == "shutdown" else process.step
     if explanation.step is not None:
         step, phase = explanation.step, None
+    within = process.heartbeat.within if process.heartbeat and phase else None
     wording = Wording(
-        placed(caveats.summary(job, summary, first.wait), step, phase),
+        placed(caveats.summary(job, summary, first.wait), step, phase, within),
         explanation.why
         + circumstances(context)
         + remote_paths.sentences(context.remote)
@@ -279,6 +280,8 @@ def _verdict(fault: list[_Stall], note: Message | None = None) -> Verdict:
     )
     evidence = {**_grading_evidence(first), **explanation.evidence, **context_evidence(context)}
     evidence |= remote_paths.evidence(context.remote)
+    if within:
+        evidence["within"] = within
     return Verdict(
         "stall",
         explanation.cause,

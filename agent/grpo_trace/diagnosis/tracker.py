@@ -211,5 +211,5 @@ def _finding(identifier: str, verdict: Verdict, now: float, attempt: int) -> Fin
         source=verdict.source,
         attempt=attempt,
         role=verdict.role,
-        restart_helps=prospect_of(verdict),
+        restart_helps=verdict.restart_helps or prospect_of(verdict),
     )

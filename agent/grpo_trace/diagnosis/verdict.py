@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from grpo_trace_model.findings import Kind, Message, Severity, Wording
+from grpo_trace_model.restarts import Prospect
 from grpo_trace_model.stacks import Frame
 
 
@@ -54,6 +55,8 @@ class Verdict:
     """Those that wait for it. Until that showed, the fault may have been reported as theirs."""
     remedy: str | None = None
     """The trainer's remedy to advise, where it is not the cause's. Empty for none."""
+    restart_helps: Prospect | None = None
+    """Where that does not follow from the cause."""
 
     def with_reasons(self, *more: Message) -> "Verdict":
         """They follow its own."""

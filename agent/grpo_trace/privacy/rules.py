@@ -181,7 +181,7 @@ _FIELDS: dict[Rule, str] = {
     _file: "file filename plugins NodeStarted.directory",
     _function: "function",
     _listed_frame: "stack callers frames site hot",
-    _given_name: """phase outer_phase after until thread description logger ThreadStack.name Task.name
+    _given_name: """phase within outer_phase after until thread description logger ThreadStack.name Task.name
         actor.thread.name actor.thread_of.name mark.inside.name Worker.name actor_name""",
     _paths: "path files checkpoint last_good_checkpoint unloadable moved_to OpenCall.lock",
     _resume_flags: "resume Checkpoint.flags",

@@ -6,6 +6,7 @@ from functools import cache
 from types import ModuleType
 
 from grpo_trace.diagnosis.code import is_framework
+from grpo_trace_model.phases import enclosing
 from grpo_trace_model.stacks import Frame, Stack
 from grpo_trace_probe.hooks import Phase
 from grpo_trace_probe.integrations import TABLES
@@ -16,16 +17,24 @@ _UNHOOKED = {("/threading.py", "_shutdown"): "shutdown", ("/base.py", "_parse_ar
 
 
 def phase_of(stack: Stack) -> str | None:
-    phase = None
+    return next(reversed(_phases_of(stack)), None)
+
+
+def within_of(stack: Stack) -> str | None:
+    """The phase that encloses that one."""
+    return enclosing(_phases_of(stack)[:-1])
+
+
+def _phases_of(stack: Stack) -> list[str]:
+    """Outermost first."""
+    phases: list[str] = []
     for frame in reversed(stack):
         function = frame.function.rpartition(".")[2]
-        phase = next(
-            (name for (file, f), name in _UNHOOKED.items() if f == function and frame.file.endswith(file)), phase
-        )
+        phases += (name for (file, f), name in _UNHOOKED.items() if f == function and frame.file.endswith(file))
         # A row's condition needs the call's arguments. Most say that the call is a phase only outside any other.
-        if (row := _row(frame)) and (row.when is None or phase in (None, "startup")):
-            phase = row.name
-    return phase
+        if (row := _row(frame)) and (row.when is None or phases[-1:] in ([], ["startup"])):
+            phases.append(row.name)
+    return phases
 
 
 def polls_for_a_rollout(stack: Stack) -> bool:

@@ -16,6 +16,7 @@ from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace_model.checkpoints import Checkpoint, Way
 from grpo_trace_model.findings import Finding, Message, Severity, Wording
+from grpo_trace_model.phases import is_after_its_step
 
 _TOPIC = "checkpoint"
 # Rotation is an alarm of its own once it is at most this many saves away.
@@ -115,6 +116,8 @@ def _after_failing_to_load(
 
 def _is_advised(job: JobState, verdict: Verdict) -> bool:
     """A job that trains on unharmed needs no checkpoint, and neither does one whose result is whole."""
+    if verdict.cause == "traced":  # It quotes the advice of the traced run, which knew more than its log.
+        return False
     if verdict.kind == "crash":
         # A death that follows from a NaN has that finding's advice already.
         nans = [finding.id for finding in job.open_findings if finding.kind == "numerics"]
@@ -128,9 +131,10 @@ def lost_work(job: JobState, save: Save) -> tuple[int | None, float | None]:
     if not beats or not job.visibility.probe:
         return None, None
     ends = (process.fatal or process.exit_snapshot for process in job.all_ranks)
-    step = max(moment.step or 0 for moment in (*beats, *filter(None, ends)))
+    moments = (*beats, *filter(None, ends))
+    done = max((each.step or 0) - (not is_after_its_step(each.phase, each.within)) for each in moments)
     seconds = max(beat.time - beat.silence for beat in beats) - save.trained_since
-    return None if save.step is None else max(step - 1 - save.step, 0), round(max(seconds, 0.0), 1)
+    return None if save.step is None else max(done - save.step, 0), round(max(seconds, 0.0), 1)
 
 
 def _resume_from(checkpoint: Checkpoint, steps: int | None, seconds: float | None) -> tuple[Message, ...]:

@@ -1,6 +1,7 @@
 """Several files can show one fault. This chooses the finding with the best evidence, and changes none."""
 
 from collections.abc import Collection
+from posixpath import basename
 
 from grpo_trace_model.findings import SEVERITIES, Finding
 
@@ -29,8 +30,19 @@ def _doubts_the_training(finding: Finding) -> bool:
 def _as_traced(findings: Collection[Finding]) -> list[Finding]:
     """What `grpo-trace` saw in the running job tells more than its log, but a crash's error may be only there."""
     traced = {finding.kind for finding in findings if finding.cause == "traced"}
-    repeats = [f for f in findings if f.kind in traced and f.cause != "traced" and f.kind != "crash"]
-    return [finding for finding in findings if finding not in repeats]
+    crash_sites = {_site(finding) for finding in findings if (finding.kind, finding.cause) == ("crash", "traced")}
+
+    def is_a_repeat(finding: Finding) -> bool:
+        if finding.cause == "traced" or finding.kind not in traced:
+            return False
+        return finding.kind != "crash" or (finding.location is not None and _site(finding) in crash_sites)
+
+    return [finding for finding in findings if not is_a_repeat(finding)]
+
+
+def _site(finding: Finding) -> tuple[str, int] | None:
+    """A printed path is relative to the job's folder."""
+    return (basename(finding.location.file), finding.location.line) if finding.location else None
 
 
 def _without_repeats(findings: list[Finding]) -> list[Finding]:

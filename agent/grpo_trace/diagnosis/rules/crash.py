@@ -390,7 +390,7 @@ def _verdict(
         "crash",
         death.cause,
         severity,
-        Wording(placed(summary, death.step, death.phase), death.why + more, death.ruled_out + ruled_out, death.advice),
+        Wording(death.placed(summary), death.why + more, death.ruled_out + ruled_out, death.advice),
         culprits,
         waiting,
         death.phase,

@@ -284,6 +284,7 @@ def _verdict(job: JobState, lag: _Lag, ranks: tuple[int, ...]) -> Verdict:
         finding.cause == "gpu_slowdown" and lag.rank in finding.ranks for finding in job.open_findings
     )
     is_sure = lag.is_beyond_chance or cause == "straggler_throttled"
+    may_be_chance = not (is_sure or is_by_design or cause in job.ignored)
     times = {"own": lag.own, "peers": lag.peers, "passes": len(lag.steps)}
     why = message("straggler.why_gpu", **times) if is_whole_gpu else message("straggler.why", **times)
     summary = message("straggler.summary", ranks=ranks, share=lag.share)
@@ -299,7 +300,7 @@ def _verdict(job: JobState, lag: _Lag, ranks: tuple[int, ...]) -> Verdict:
         "warning" if is_sure and is_ready and not (is_by_design or is_told) else "info",
         Wording(
             placed(summary, step, phase),
-            messages(why, reason, None if is_sure or is_by_design else message("straggler.may_be_chance")),
+            messages(why, reason, message("straggler.may_be_chance") if may_be_chance else None),
             ruled_out,
             (advice,),
         ),

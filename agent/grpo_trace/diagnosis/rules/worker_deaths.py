@@ -8,7 +8,7 @@ from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.deaths import Death, describe_death
 from grpo_trace.diagnosis.failures import failed_at
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
-from grpo_trace.diagnosis.phrases import placed, site
+from grpo_trace.diagnosis.phrases import site
 from grpo_trace.diagnosis.verdict import Verdict, message, messages, with_defaults
 from grpo_trace.diagnosis.worker_failures import died_by_itself, drivers_of, going_down_at, last_error
 from grpo_trace_model.findings import Message, Wording
@@ -91,7 +91,7 @@ def judge(job: JobState) -> Iterator[Verdict]:
     worker = max(dead, key=failed_at)
     death = with_its_call(job, worker, describe_death(job, worker))
     ranks = (worker.rank or 0,)
-    summary = placed(with_defaults(death.summary, ranks=ranks), death.step, death.phase)
+    summary = death.placed(with_defaults(death.summary, ranks=ranks))
     why = (*death.why, _sequel(job, _successor(job, worker)))
     yield Verdict(
         "crash",

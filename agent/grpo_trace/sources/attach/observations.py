@@ -76,6 +76,7 @@ def _of_a_rank(evidence: RankEvidence, source: SourceCode, watch: Watch, seconds
         silence=0.0,
         state=samples[0].state,
         phase=evidence.phase,
+        within=evidence.within,
         in_collective=evidence.chain.end.blocker == "collective",
         collectives=(),  # the stacks have settled whether it waits, which None would leave open
         calls=tuple(

@@ -18,7 +18,7 @@ from grpo_trace.diagnosis.error_texts import is_about_peers, is_timeout_on_peers
 from grpo_trace.sources.logs.endings import Ending
 from grpo_trace.sources.logs.launchers import Exit
 from grpo_trace.sources.logs.tracebacks import Traceback
-from grpo_trace.sources.stack_phases import phase_of
+from grpo_trace.sources.stack_phases import phase_of, within_of
 from grpo_trace_collectors.text import shown
 from grpo_trace_model.evidence import DeadChild
 from grpo_trace_model.journal import Facts, Raised
@@ -32,13 +32,13 @@ from grpo_trace_model.observations import (
     ProcessEnded,
     ProcessFacts,
 )
+from grpo_trace_model.phases import is_after_its_step
 from grpo_trace_model.stacks import Frame, Stack
 
 ENDED_AT = 1.0
 _TICK = 1e-6
 _MESSAGES_COMPARED = 100
 _WORKER = re.compile(r"DataLoader worker \(pid(?:\(s\))? (\d{1,9})")
-_AFTER_A_STEP = ("log", "evaluate", "checkpoint")
 _WAITED = re.compile(r"(\d{1,12}) ?(ms|seconds|s\b)")
 _ABSENT = re.compile(r"Ranks? ([\d, ]{1,2000}) failed to pass monitoredBarrier")
 _GLOO_SIZES = "op.preamble.length <= op.nbytes"
@@ -114,8 +114,9 @@ class Failures:
         yield ExitSnapshot(
             time=time,
             pid=pid,
-            step=self._step(phase),
+            step=self._step(frames),
             phase=phase,
+            within=within_of(frames),
             frames=frames,
             frames_from="crash" if frames else "nowhere",
             in_collective=in_collective,
@@ -130,15 +131,18 @@ class Failures:
             time=time,
             pid=self._pid_of(traceback.rank),
             raised=raised,
-            step=self._step(phase),
+            step=self._step(traceback.frames),
             phase=phase,
+            within=within_of(traceback.frames),
             source=shown(traceback.sources.get(place, "")[:300]) if place else "",
             in_collective=is_about_peers(traceback.text),
             worker=DeadChild(int(worker[1]), None) if worker else None,
         )
 
-    def _step(self, phase: str | None) -> int | None:
-        return None if self._last_step is None else self._last_step + (phase not in _AFTER_A_STEP)
+    def _step(self, frames: Stack) -> int | None:
+        if self._last_step is None:
+            return None
+        return self._last_step + (not is_after_its_step(phase_of(frames), within_of(frames)))
 
 
 def redacted(frames: Stack) -> Stack:

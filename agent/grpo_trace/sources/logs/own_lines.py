@@ -13,11 +13,13 @@ from grpo_trace.sources.logs.printed_ranks import ranks_in
 from grpo_trace_collectors.text import shown
 from grpo_trace_model.findings import SEVERITIES, Kind
 from grpo_trace_model.logs import PrintedFinding
+from grpo_trace_model.restarts import Prospect
 from grpo_trace_model.stacks import Frame
 
 MARKER = "grpo-trace"
-_FIELDS = {"label.where": "where", "label.why": "why", "label.next": "advice", "label.more": "report"}
-_OTHER_FIELDS = ("label.ruled_out", "label.done", "label.restart", "label.also")
+_FIELDS = {"where": "where", "why": "why", "next": "advice", "restart": "restart", "more": "report"}
+"""By label."""
+_OTHER_LABELS = ("ruled_out", "done", "also")
 _STEP = re.compile(r"step (\d{1,9})\b")
 _SITE = re.compile(r"(\S+):(\d{1,9})(?: in |\uff08)([^\s\uff09]+)\S* *(.*)")
 _CONTINUED = " " * 10
@@ -33,6 +35,7 @@ class OwnLines:
         self._headwords: dict[str, tuple[Kind, bool]] = {}
         """Each with whether it says that the finding is critical."""
         self._labels: dict[str, str] = {}
+        self._prospects: dict[str, Prospect] = {}
         self._resolved: list[str] = []
         self._kills: list[str] = []
         self._open: int | None = None
@@ -51,7 +54,8 @@ class OwnLines:
                 for severity in SEVERITIES:
                     graded = texts["label.graded"].format(label=label, severity=texts[f"severity.{severity}"])
                     self._headwords[graded] = kind, severity == "critical"
-            self._labels |= {texts[key]: _FIELDS.get(key, "") for key in (*_FIELDS, *_OTHER_FIELDS)}
+            self._labels |= {texts[f"label.{key}"]: _FIELDS.get(key, "") for key in (*_FIELDS, *_OTHER_LABELS)}
+            self._prospects |= {texts[f"restart.helps.{prospect}"]: prospect for prospect in get_args(Prospect)}
             self._resolved.append(texts["label.was"].partition("{")[0])
             self._kills += (PREFIX + texts["kill.ending"], PREFIX + texts["restart.ending"])
 
@@ -99,6 +103,8 @@ class OwnLines:
         self._so_far = f"{self._so_far} {text}".strip()[:_LONGEST]
         if field == "where" and (site := _SITE.match(text)):
             finding = replace(finding, frame=Frame(site[1], int(site[2]), site[3]), source=site[4])
+        elif field == "restart":
+            finding = replace(finding, restart_helps=self._prospects.get(self._so_far))
         elif field == "why" and self._earlier_why.replace(" ", "").startswith(self._so_far.replace(" ", "")):
             pass  # the job's last lines repeat only the first reason
         elif field in ("why", "advice", "report"):

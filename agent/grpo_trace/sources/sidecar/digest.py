@@ -69,6 +69,8 @@ def reward_summaries(segment: Segment) -> tuple[RewardSummary, ...]:
     evaluations = _by_name(segment, "phase").get("evaluate", ())
     for name, parts in _by_name(segment, "reward").items():
         in_training = [part for part in parts if not any(each.start <= part.end <= each.end for each in evaluations)]
+        if not in_training:
+            continue
         values = [value for part in in_training for value in segment.rewards.get(part.call.id, ())]
         numbers = [value for value in values if value is not None]
         mean = sum(number / len(numbers) for number in numbers)

@@ -14,6 +14,7 @@ from grpo_trace_model.consistency import FingerprintSeen, ScheduleSeen, Settings
 from grpo_trace_model.evidence import DeadChild
 from grpo_trace_model.messages import Assignment
 from grpo_trace_model.observation import Observation
+from grpo_trace_model.phases import enclosing
 from grpo_trace_model.signals import EvaluationSeen, RolloutSeen, UpdateSeen
 from grpo_trace_model.stacks import Frame, quoted_frames
 
@@ -49,6 +50,8 @@ class EventReader:
         self._turn_site: Frame | None = None
         self._traced, self._clock, self._since = traced, clock, since
         self._left_by_error: journal.CallEnded | None = None
+        self._left_after_it: list[journal.Call] = []
+        """The phases around that one which the error has left too, outermost first."""
         self._warned: set[tuple[str, int]] = set()
 
     def observations(self, event: journal.Event, now: float) -> Iterator[Observation]:
@@ -91,31 +94,38 @@ class EventReader:
             case journal.Overrun() if not self._since:
                 yield seen.Notice(time=self._clock(now), topic="overrun")
 
-    def phase_at_failure(self, time: float, error: str) -> str | None:
-        """The innermost phase that the error left, or else the one that is open."""
+    def phase_at_failure(self, time: float, error: str) -> tuple[str | None, str | None]:
+        """The innermost phase that the error left, or else the one that is open; and the one that encloses it."""
         left = self._left_by_error
         if left and left.error.rpartition(".")[2] == error.rpartition(".")[2] and time - left.end < _UNWINDING_SECONDS:
-            return left.call.name
+            around = (*self._traced.phases, *self._left_after_it)
+            return left.call.name, enclosing(call.name for call in around if call.start < left.call.start)
         phases = [call.name for call in self._traced.phases if call.name != "shutdown" or call.start < time - 0.5]
         if phases:
-            return phases[-1]
-        return "startup" if self._traced.is_starting else None
+            return phases[-1], enclosing(phases[:-1])
+        return "startup" if self._traced.is_starting else None, None
 
     def _phase_ended(self, ended: journal.CallEnded) -> None:
         if ended.call.name == "tool":
             self._turn_site = locate([ended.call.callers]) or self._turn_site
         left = self._left_by_error
         is_around_it = left is not None and ended.call.start <= left.call.start
-        if ended.error and ended.call.tid in (self._traced.pid, self._traced.main_tid) and not is_around_it:
-            self._left_by_error = ended
+        if not ended.error or ended.call.tid not in (self._traced.pid, self._traced.main_tid):
+            return
+        if is_around_it:
+            self._left_after_it.insert(0, ended.call)
+        else:
+            self._left_by_error, self._left_after_it = ended, []
 
     def _exception(self, raised: journal.Raised) -> seen.ExceptionSeen:
+        phase, within = self.phase_at_failure(raised.time, raised.type)
         return seen.ExceptionSeen(
             time=self._clock(raised.time),
             pid=self._traced.pid,
             raised=raised,
             step=self._traced.step,
-            phase=self.phase_at_failure(raised.time, raised.type),
+            phase=phase,
+            within=within,
             source=source_of(locate([raised.frames])),
             in_collective=is_in_collective(raised.frames),
             worker=_worker_named_by(raised, self._traced) if raised.fate == "fatal" else None,

@@ -32,6 +32,7 @@ class Snapshot:
     """The text of the main thread's line."""
     step: int | None = None
     phase: str | None = None
+    within: str | None = None
     in_collective: bool = False
     problem: str = ""
     """Why stacks cannot be had."""
@@ -56,6 +57,7 @@ class Snapshot:
             threads=tuple(sorted(threads, key=lambda thread: thread.tid != main_tid)),
             step=self.step,
             phase=self.phase,
+            within=self.within,
             in_collective=self.in_collective,
             source=self.source,
             phase_changed=traced.may_have_changed_phase(*self.window),
@@ -135,7 +137,9 @@ class SnapshotReader:
         traced = self._traced.refreshed()
         window = began, time.monotonic()
         source = source_of(locate(thread.frames for thread in threads if thread.tid == traced.main_tid))
-        snapshot = Snapshot(now, threads, source, traced.step, traced.phase, traced.in_collective, window=window)
+        snapshot = Snapshot(
+            now, threads, source, traced.step, traced.phase, traced.within, traced.in_collective, window=window
+        )
         if not threads or traced.step in (None, self._child_memory_step):
             return snapshot
         memory = process.memory_of_children(traced.pid)
@@ -161,6 +165,7 @@ def _remote_calls(found: ProcessEvidence) -> list[str]:
 def exit_snapshot(
     traced: TracedProcess,
     phase: str | None,
+    within: str | None,
     exiting: Exiting | None,
     end: float,
     time: float,
@@ -174,6 +179,7 @@ def exit_snapshot(
             pid=traced.pid,
             step=traced.step,
             phase=phase,
+            within=within,
             frames=frames,
             frames_from=frames_from,
             frames_age=round(age, 1),

@@ -7,13 +7,12 @@ import msgspec
 
 from grpo_trace_model.gpu import GpuState
 from grpo_trace_model.journal import Call, CallEnded, DeviceTime, MemoryMark, failure_of
-from grpo_trace_model.phases import SHUTDOWN
+from grpo_trace_model.phases import ENCLOSING
 from grpo_trace_model.stacks import Stack
 
 STARTUP = -1
 """The id of the call that stands for start-up, which the probe does not record as one."""
 _TRACED = ("phase", "reward", "request")
-_ENCLOSING = ("evaluate", "resample", SHUTDOWN)
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class Segment:
         for part in phases:
             if outer and part.start < outer.end:
                 names[part.call.id] = outer.call.name
-            elif part.call.name in _ENCLOSING:
+            elif part.call.name in ENCLOSING:
                 outer = part
         if not names:
             return None

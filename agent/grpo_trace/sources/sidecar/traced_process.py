@@ -17,6 +17,7 @@ from grpo_trace_collectors.journal import JournalReader, read_state
 from grpo_trace_collectors.stacks import read_crash, read_crash_signal
 from grpo_trace_model.evidence import DeadChild
 from grpo_trace_model.journal import Call, CallEnded, Event, JournalState, Raised, StepBegan
+from grpo_trace_model.phases import enclosing
 from grpo_trace_model.workers import ServedCall
 
 _SERVED_CALLS_KEPT = 32
@@ -91,6 +92,10 @@ class TracedProcess:
         if phases := self.phases:
             return phases[-1].name
         return "startup" if self.is_starting else None
+
+    @property
+    def within(self) -> str | None:
+        return enclosing(call.name for call in self.phases[:-1])
 
     @property
     def is_starting(self) -> bool:

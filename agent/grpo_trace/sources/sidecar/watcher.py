@@ -140,8 +140,10 @@ class Watcher:
             self._finding = ""
         self._take_snapshot()
         exiting = self._events.exiting
-        phase = self._events.phase_at_failure(end, "SystemExit") if exiting else self._traced.phase
-        last = exit_snapshot(self._traced, phase, exiting, end, self._clock(end), self._last_snapshot)
+        phase, within = self._traced.phase, self._traced.within
+        if exiting:
+            phase, within = self._events.phase_at_failure(end, "SystemExit")
+        last = exit_snapshot(self._traced, phase, within, exiting, end, self._clock(end), self._last_snapshot)
         self._final_stack = last.frames
         self._emit(last)
         self._emit(seen.ProcessEnded(time=self._clock(end), pid=self._traced.pid, code=code))
@@ -228,6 +230,7 @@ class Watcher:
             state="running" if self._state == "sleeping" else self._state,
             step=traced.step,
             phase=traced.phase,
+            within=traced.within,
             outer_phase=outer.name if outer else None,
             outer_age=int(now - outer.start) if outer else 0,
             in_collective=traced.in_collective,

@@ -14,6 +14,7 @@ from grpo_trace.ui.diff.settings import Difference, SettingsComparer, difference
 from grpo_trace.ui.diff.times import TimeChange, compare_times
 from grpo_trace.ui.listing import Row, row_of_summary
 from grpo_trace.ui.summary import sections
+from grpo_trace.ui.summary.figures import Advice
 from grpo_trace.ui.summary.reader import RunReader
 from grpo_trace.ui.summary.run import RunTotals
 from grpo_trace.ui.verdict import is_verdict
@@ -39,6 +40,8 @@ class Comparison:
     versions: list[Difference]
     hardware: list[Difference]
     step_time: TimeChange
+    advice: list[Advice]
+    """B's pieces that A lacks, where its steps may be slower. A tail is too uneven for the test on step times."""
     learning: list[SignalChange]
     notices: list[str]
 
@@ -84,6 +87,7 @@ def compare(dirs_a: list[Path], dirs_b: list[Path], portable: Callable[[str], st
     shared = [name for name in signals_a if signals_a[name] and signals_b.get(name)]
     level = abs(a.row.reward or 0.0)
     has_times = a.summary.times and b.summary.times
+    step_time = compare_times(a.summary.times[0], b.summary.times[0]) if has_times else TimeChange()
     return Comparison(
         findings=new,
         gone=gone,
@@ -94,10 +98,19 @@ def compare(dirs_a: list[Path], dirs_b: list[Path], portable: Callable[[str], st
         variables=comparer.compare(environments[0].variables, environments[1].variables),
         versions=_versions(a, b),
         hardware=differences(hardware_of(a.summary), hardware_of(b.summary)),
-        step_time=compare_times(a.summary.times[0], b.summary.times[0]) if has_times else TimeChange(),
+        step_time=step_time,
+        advice=_new_advice(a, b, step_time),
         learning=[compare_signal(name, signals_a[name], signals_b[name], name == KL, level) for name in shared],
         notices=[*_notices("A", a, b), *_notices("B", b, a)],
     )
+
+
+def _new_advice(a: _Run, b: _Run, time: TimeChange) -> list[Advice]:
+    if time.verdict not in ("slower", "unclear") or not time.change or time.change < 0:
+        return []
+    known = {(each.topic, each.role, each.phase) for each in a.summary.advice}
+    new = (each for each in b.summary.advice if (each.topic, each.role, each.phase) not in known)
+    return [each for each in new if each.basis != "halved" and each.seconds >= time.change / 2]
 
 
 def _settings(a: _Run, b: _Run, comparer: SettingsComparer, portable: Callable[[str], str]) -> list[Difference]:

@@ -46,6 +46,7 @@ def _answer(diff: Comparison) -> list[str]:
         _speed(diff.step_time),
         *_other_phases(diff.step_time),
         _largest_change(diff.step_time),
+        *(tr("diff.time.advice", text=each.text) for each in diff.advice),
         tr("diff.time.plain") if _quotes_plain_steps(diff.step_time) else "",
         *map(_level, _telling(diff.learning)),
         tr("diff.new_alarms", alarms=listing(alarms)) if alarms else "",

@@ -113,7 +113,7 @@ class FlameGraphs:
         role = process.role if process and not is_presumed else ""
         # A worker that follows a controller's steps counts none of its own.
         is_start_up = sample.step is None and not (process and process.serves_calls)
-        place = role, sample.phase or BETWEEN_PHASES, is_start_up
+        place = role, sample.within or sample.phase or BETWEEN_PHASES, is_start_up
         main = working_thread(sample)
         for thread in sample.threads:
             if thread.frames and not code.is_idle_actor(thread.frames):

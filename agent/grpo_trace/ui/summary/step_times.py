@@ -17,7 +17,7 @@ from grpo_trace.ui.verdict import is_slow
 from grpo_trace_model.findings import Finding
 from grpo_trace_model.observation import DEFAULT_ROLE
 from grpo_trace_model.observations import PhaseTime, RequestSummary, StepDigest
-from grpo_trace_model.phases import BETWEEN_PHASES, IDLE, SHUTDOWN
+from grpo_trace_model.phases import BETWEEN_PHASES, IDLE, SHUTDOWN, is_after_its_step
 
 StepKey = tuple[int, int]
 """An attempt and a step."""
@@ -41,6 +41,8 @@ class _Interruptions:
 
     roles: dict[tuple[int, int | None], set[str | None]] = field(default_factory=dict)
     """By attempt and step, whose they were. None stands for the whole job."""
+    unfinished: set[tuple[int, int | None]] = field(default_factory=set)
+    """Without those whose fault came after their update, as in an evaluation or a save."""
     are_shared: bool = False
     """The job has workers, so its roles take part in the same steps, and one role's stall holds up the others."""
 
@@ -191,7 +193,8 @@ class StepTimes:
         failed = set()
         for attempt, step in (*self._steps, *self._closed):
             went_on = (attempt, step + 1) in self._ends or (attempt == last_attempt and not has_failed)
-            if self.is_interrupted(attempt, step) and not went_on:
+            is_unfinished = (attempt, step) in self._interruptions.unfinished
+            if is_unfinished and self.is_interrupted(attempt, step) and not went_on:
                 failed.add((attempt, step))
         return failed
 
@@ -278,8 +281,11 @@ class StepTimesByRole(dict[str, StepTimes]):
 
     def note(self, findings: Iterable[Finding]) -> None:
         roles = self._interruptions.roles = {}
+        unfinished = self._interruptions.unfinished = set()
         for finding in filter(_interrupts, findings):
             roles.setdefault((finding.attempt, finding.step), set()).add(finding.role)
+            if not is_after_its_step(finding.phase, finding.evidence.get("within")):
+                unfinished.add((finding.attempt, finding.step))
 
     def note_workers(self, batch: Digests) -> None:
         if IDLE in batch.phases.names or batch.digest(-1).follows:

@@ -48,7 +48,7 @@ def judge_settings(
     values: Mapping[str, object], versions: Mapping[str, str], flags: GivenFlags | None = None
 ) -> list[Verdict]:
     settings = Settings(values)
-    repeated = {name: given for name, given in (flags or {}).items() if len(given) > 1}
+    repeated = {name: given for name, given in (flags or {}).items() if len(set(given)) > 1}
     verdicts: list[Verdict] = []
     if settings.text("rlhf_type") == "grpo":
         verdicts += _greedy(settings, repeated)

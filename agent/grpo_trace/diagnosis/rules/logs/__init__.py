@@ -15,7 +15,7 @@ from grpo_trace.diagnosis.rules.logs import (
     quoted,
     timeouts,
 )
-from grpo_trace.diagnosis.verdict import Verdict
+from grpo_trace.diagnosis.verdict import Verdict, message
 from grpo_trace.frameworks import trainer_flags
 from grpo_trace.frameworks.settings import Settings
 
@@ -35,7 +35,9 @@ def judge(job: JobState) -> Iterator[Verdict]:
     yield from stalls
     yield from logged_errors.judge(job, read, any("stage" not in stall.evidence for stall in stalls))
     yield from deaths.judge(job, read)
-    yield from judge_settings(settings.values, {read.trainer: read.version}, trainer_flags(read.command))
+    for verdict in judge_settings(settings.values, {read.trainer: read.version}, trainer_flags(read.command)):
+        is_unclear = verdict.cause == "repeated_flag" and read.has_output
+        yield verdict.with_reasons(message("logs.repeated_or_from_a_file")) if is_unclear else verdict
 
 
 RULES: tuple[Callable[[JobState], Iterable[Verdict]], ...] = (judge,)

@@ -22,7 +22,7 @@ def judge(job: JobState, read: LogsRead) -> Iterator[Verdict]:
         return
     if ended := next((process for process in job.launchers if process.ended), None):
         death = describe_death(job, ended)
-        summary = placed(with_defaults(death.summary, ranks=()), death.step, death.phase)
+        summary = death.placed(with_defaults(death.summary, ranks=()))
         wording = Wording(summary, death.why, (), death.advice)
         yield Verdict("crash", death.cause, "critical", wording, (), (), death.phase, death.step, death.frame)
     elif read.cut_off and not job.logs.waits and not job.signalled:

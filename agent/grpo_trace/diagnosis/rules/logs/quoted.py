@@ -45,6 +45,7 @@ def _printed(read: LogsRead) -> Iterator[Verdict]:
             frame=printed.frame,
             source=printed.source,
             topic=f"printed {index}",
+            restart_helps=printed.restart_helps,
         )
     if read.was_killed and not any(printed.kind in ("stall", "crash") for printed in read.printed):
         advice = (message("logs.printed_advice", command="grpo-trace report"),)
