@@ -24,7 +24,7 @@ _NAMES = """
     wrong_reward_shape wrong_rollout_weights zero_learning_rate
 
     non_finite_advantage non_finite_block non_finite_gradient non_finite_logprobs non_finite_loss non_finite_reward
-    overflow_masked overflow_near padding_overflow ratio_overflow
+    non_finite_weights overflow_masked overflow_near padding_overflow ratio_overflow
 
     argument_mismatch bad_checkpoint check_failed data_order_mismatch faulty_version not_resumed ptrace_denied
     repeated_flag replica_drift reported step_count_mismatch traced version_mismatch

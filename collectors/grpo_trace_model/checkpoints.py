@@ -22,9 +22,12 @@ class Identity(Record, frozen=True):
     folder: str = ""
     settings: str = ""
     content: str = ""
-    """What its dataset holds, as far as that is cheap to tell."""
+    """What its dataset and its model's files hold, as far as that is cheap to tell."""
     start: str = ""
     """The checkpoint that the user told it to resume from, if any."""
+    steps: str = ""
+    epochs: str = ""
+    """These two are how long it is to run, as numbers."""
 
 
 class Checkpoint(Record, frozen=True, omit_defaults=False):

@@ -14,6 +14,8 @@ from grpo_trace_probe.integrations.transformers_checkpoints import TRAININGS
 
 GRPO = {"model": "org/base", "dataset": ["org/sums"], "output_dir": "/out", "tuner_type": "full", "rlhf_type": "grpo"}
 GRPO |= {"beta": 0.04, "learning_rate": 1e-6, "save_strategy": "steps", "resume_from_checkpoint": None}
+MADE_UP = ("/out/", "/second/")
+"""Checkpoints in these folders count as being on disk."""
 
 
 @pytest.fixture
@@ -22,6 +24,8 @@ def start(monkeypatch, tmp_path):
     monkeypatch.setenv("GRPO_TRACE_JOURNALS", str(tmp_path))
     monkeypatch.setenv(HANDED_OVER, "")
     monkeypatch.setattr(TRAININGS, "ahead", None)
+    exists = os.path.exists
+    monkeypatch.setattr(os.path, "exists", lambda path: str(path).startswith(MADE_UP) or exists(path))
 
     def parse(**changes):
         monkeypatch.setattr(choice, "_trainings", Counter())
@@ -90,6 +94,54 @@ def test_in_a_sweep_over_one_folder_each_training_gets_its_own_and_the_next_one_
     assert (first.resume_from_checkpoint, first.output_dir, first.add_version) == (finished["path"], "/out/v0", False)
     assert second.resume_from_checkpoint == second_rank.resume_from_checkpoint == "/out/v1/checkpoint-5"
     assert (second.output_dir, third.resume_from_checkpoint) == ("/out", None)
+
+
+@pytest.mark.parametrize("source", ["attempt", "named_run"])
+def test_in_a_sweep_with_dated_folders_a_finished_training_takes_no_other_ones_checkpoint(start, source):
+    finished = saved(start, "/out/mon/1/checkpoint-9", is_final=True, learning_rate=1, output_dir="/out/mon/1")
+    killed = saved(start, "/out/mon/2/checkpoint-5", learning_rate=2, output_dir="/out/mon/2")
+    hand_over(finished, killed, source=source)
+    taken = [start(learning_rate=rate, output_dir=f"/out/tue/{rate}").resume_from_checkpoint for rate in (3, 1, 2)]
+    assert taken == [None, None, "/out/mon/2/checkpoint-5"]
+
+
+@pytest.mark.parametrize(("runs", "taken"), [("ab", "/out/v1/checkpoint-5"), ("aa", None)])
+def test_a_changed_training_goes_on_only_from_the_one_training_of_the_latest_run(start, runs, taken):
+    points = (saved(start, f"/out/v{rate}/checkpoint-5", learning_rate=rate) for rate in (1, 2))
+    hand_over(*({**point, "run": run} for point, run in zip(points, runs, strict=True)), source="run")
+    assert start(learning_rate=3).resume_from_checkpoint == taken
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "is_taken"),
+    [
+        ({"max_steps": 5}, {"max_steps": 5}, False),
+        ({"max_steps": 5}, {"max_steps": 4}, False),
+        ({"max_steps": 5}, {"max_steps": 6}, True),
+        ({"num_train_epochs": 1.0}, {"num_train_epochs": 1.0, "max_steps": -1}, False),
+        ({"num_train_epochs": 1.0}, {"num_train_epochs": 2.0}, True),
+    ],
+)
+def test_a_finished_training_with_other_settings_goes_on_only_if_it_is_longer(start, before, now, is_taken):
+    hand_over(saved(start, is_final=True, **before), source="run")
+    assert bool(start(beta=0.1, **now).resume_from_checkpoint) == is_taken
+
+
+def test_another_adapter_or_other_weights_in_the_same_place_are_another_model(start, tmp_path):
+    weights = tmp_path / "model.safetensors"
+    lora = {"model": str(tmp_path), "tuner_type": "lora", "lora_rank": 8}
+    weights.write_bytes(b"a" * 9000)
+    hand_over(saved(start, **lora), source="run")
+    assert start(**lora | {"lora_rank": 16}).resume_from_checkpoint is None
+    weights.write_bytes(b"a" * 4000 + b"b" * 5000)
+    assert start(**lora).resume_from_checkpoint is None
+    weights.write_bytes(b"a" * 9000)
+    assert start(**lora).resume_from_checkpoint == "/out/v0/checkpoint-5"
+
+
+def test_a_checkpoint_that_the_script_has_deleted_is_not_passed_on(start, tmp_path):
+    hand_over(saved(start, str(tmp_path / "checkpoint-5")))
+    assert start().resume_from_checkpoint is None
 
 
 def test_trainings_that_differ_only_in_a_list_do_not_share_a_checkpoint(start):

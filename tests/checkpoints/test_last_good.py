@@ -105,6 +105,21 @@ def test_weights_that_are_not_finite_spoil_a_checkpoint_though_no_step_has_shown
     assert job.save(ranks=[1], is_finite=False).good == "/out/checkpoint-5"
 
 
+def test_such_weights_are_an_alarm_once_they_have_been_finite():
+    job = Saving().steps(5).save().steps(5).save(is_finite=False).steps(3)
+    found = job.of("non_finite_weights")
+    assert (found.severity, found.step, found.restart_helps) == ("critical", 10, "yes")
+    assert found.evidence["last_good_checkpoint"] == "/out/checkpoint-5"
+    assert found.evidence["resume_point"]["lost_steps"] >= 5
+    never = Saving().steps(5).save(is_finite=False).steps(3)
+    assert (never.alarms, "non_finite_weights" in {each.cause for each in never.findings}) == ([], True)
+
+
+def test_a_nan_whose_origin_is_known_gets_no_second_finding_for_its_checkpoint():
+    job = Saving().steps(5).save().steps(4).steps(1, RUINS).save(is_finite=False).steps(3)
+    assert {each.cause for each in job.changes if each.kind == "numerics"} == {"non_finite_gradient"}
+
+
 def test_a_skipped_update_spoils_nothing_and_later_saves_are_no_news():
     job = Saving().steps(5).save().steps(1, {**RUINS, "outcome": "skipped"})
     told = len(job.changes)

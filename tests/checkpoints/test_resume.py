@@ -79,6 +79,7 @@ def test_a_loop_is_known_by_its_script_model_data_and_folder_and_not_by_its_node
     same, named = digest(), digest(is_named=True)
     assert digest(node=1) == digest("--lr 3 --save_steps 5 --dropout 0.1 --dataloader_num_workers 2") == same
     assert same not in (digest("--model b"), digest("--dataset=b"), digest("--out d"), digest("model.path=b"))
+    assert digest("--train-file a") != digest("--train-file b")
     script.write_text("another")
     assert digest() != same
     assert digest("--out d", is_named=True) == named != digest("--model b", is_named=True)

@@ -14,6 +14,6 @@ def test_a_checkpoint_with_a_nan_is_passed_over_and_the_losses_are_those_of_a_re
     assert resume.restarted == resume.by_hand
     assert all(figures["kl"] > 0 for figures in resume.restarted.values())  # The reference is the first model still.
     report = json.loads(grpo_trace("report", tmp_path / "run", "--json").stdout)
-    (crash,) = (finding for finding in report["findings"] if finding["kind"] == "crash")
-    assert crash["evidence"]["resume_point"]["resume"] == f"--resume_from_checkpoint {resume.checkpoint}"
+    (nan,) = (finding for finding in report["findings"] if finding["cause"] == "non_finite_weights")
+    assert nan["evidence"]["resume_point"]["resume"] == f"--resume_from_checkpoint {resume.checkpoint}"
     assert (report["checkpoint"]["step"], report["checkpoint"]["lost_steps"]) == (6, 0)

@@ -1,6 +1,7 @@
 """What the probe does with verl's controller, which is stood in for."""
 
 import json
+import os
 from types import SimpleNamespace
 
 from grpo_trace.agent.supervisor import resume
@@ -36,6 +37,7 @@ def test_verl_is_told_of_the_good_checkpoint_in_place_of_its_own_choice(monkeypa
     assert checkpoint["flags"] == ["trainer.resume_mode=resume_path", "trainer.resume_from_path=/out/global_step_2"]
 
     environment, second = {}, controller()
+    monkeypatch.setattr(os.path, "exists", lambda path: path == checkpoint["path"])
     resume.hand_over(environment, [checkpoint])
     monkeypatch.setenv(HANDED_OVER, environment[HANDED_OVER.encode()].decode())
     hooks.loading((second,), {})

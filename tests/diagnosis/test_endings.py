@@ -119,6 +119,11 @@ def test_idle_workers_that_nobody_misses_are_no_crash(code, goes_on):
     assert job.then(seen.JobEnded, code=0).findings == []
 
 
+def test_a_rank_that_raises_system_exit_is_no_idle_worker_though_the_script_hides_its_code():
+    finding = with_a_driver().ends(0, 1).ends(1, TERM, None).finding(code=0)
+    assert (finding.cause, finding.ranks) == ("exit_code", (0,))
+
+
 def test_workers_that_go_with_a_failed_driver_leave_the_blame_to_its_error():
     finding = with_a_driver().raises(DRIVER).ends(0, 1, None).ends(1, 1, None).finding()
     assert (finding.cause, finding.ranks, "KeyError" in finding.summary) == ("exception", (), True)

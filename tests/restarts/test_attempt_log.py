@@ -48,6 +48,12 @@ def test_a_restart_from_further_back_loses_what_an_earlier_one_had_kept():
     assert log.kept_share(100) == 0.1
 
 
+def test_a_fall_back_to_the_checkpoint_before_loses_the_steps_between_them():
+    first, unloadable = attempt(0, 0, range(1, 10), code=1), attempt(1, 20, (), code=1)
+    log = log_of(*first, restarted(1, 15, 6), *unloadable, restarted(2, 25, 3), *attempt(2, 30, range(4, 9)))
+    assert [restart.lost_steps for restart in log.resumptions()] == [2, 3]
+
+
 def test_a_scripts_next_training_is_no_restart_and_loses_nothing():
     log = log_of(*attempt(0, 0, range(1, 41), code=0), *attempt(1, 50, range(1, 51)))
     assert (log.resumptions(), log.kept_share(100)) == ([], 0.9)

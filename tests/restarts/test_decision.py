@@ -157,6 +157,7 @@ def test_without_the_flag_nothing_is_ordered_and_a_finding_still_says_whether_a_
         ({"step": 9, "code": -signal.SIGTERM}, "signal"),
         ({"step": 9, "code": 0}, "finished"),  # a later command of the script has failed
         ({"step": 9, "exit_code": 0}, None),  # it was piped into tee
+        ({"step": 9, "code": 3, "exit_code": 0}, None),
     ],
 )
 def test_which_deaths_are_restarted(death, refusal):

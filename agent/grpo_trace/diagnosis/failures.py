@@ -145,6 +145,8 @@ def _ended_while_idle(job: JobState, process: ProcessState) -> bool:
     # A rank that is killed alone has no peer to miss it.
     if ended.code < 0 and (-ended.code not in (signal.SIGKILL, signal.SIGTERM) or len(job.ranks) == 1):
         return False
+    if snapshot.phase == "shutdown" and ended.code > 0:  # it has raised SystemExit
+        return False
     if snapshot.phase != "shutdown" and (snapshot.step or 0) < (process.history.total_steps or 0):
         return False
     is_at_work = (

@@ -22,7 +22,8 @@ def describe_restart(restart: Restart) -> str:
 
 
 def _resumption(restart: Restart) -> list[Message]:
-    heading = [Message("restart.made", {"number": restart.number, "most": restart.most, "cause": restart.cause})]
+    cause = Message("restart.unknown_cause") if restart.cause == "unknown" else restart.cause
+    heading = [Message("restart.made", {"number": restart.number, "most": restart.most, "cause": cause})]
     if restart.unloadable:
         heading.append(Message("checkpoint.unloadable", {"path": restart.unloadable}))
     checkpoint = restart.checkpoint

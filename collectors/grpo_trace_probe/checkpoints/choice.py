@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 # Parts of the names of settings that differ between ranks, or between two starts of one command.
 _VOLATILE = frozenset(("rank", "local", "port", "host", "url", "dir", "name", "project", "token", "resume", "id"))
+_STEPS = ("max_steps", "train_iters", "total_training_steps")
+_EPOCHS = ("num_train_epochs", "max_epochs", "total_epochs")
+_WEIGHT_FILES = (".safetensors", ".bin", ".pt", ".distcp")
+_SAMPLES, _SAMPLE_BYTES = 8, 256
 _trainings: Counter[str] = Counter()
 
 
@@ -41,6 +45,19 @@ def sizes(paths: Iterable[str]) -> list[int]:
     return [os.path.getsize(file) for file in files if os.path.isfile(file)]
 
 
+def weights_in(folders: Iterable[str]) -> list[bytes]:
+    """A few bytes of each local model. Its files' times say nothing, since a job may copy it at every start."""
+    samples = []
+    for folder in folders:
+        with suppress(OSError, IndexError):
+            names = sorted(name for name in os.listdir(folder) if name.endswith(_WEIGHT_FILES))
+            names = [name for name in names if name.endswith(_WEIGHT_FILES[0])] or names
+            with open(os.path.join(folder, names[(len(names) - 1) // 2]), "rb", buffering=0) as file:
+                gap = os.fstat(file.fileno()).st_size // (_SAMPLES + 1)
+                samples += [os.pread(file.fileno(), _SAMPLE_BYTES, gap * (place + 1)) for place in range(_SAMPLES)]
+    return samples
+
+
 def identify(source: object, folder: str, settings: Mapping[str, object], content: object, start: str) -> Identity:
     """Two trainings of one process that are alike in all else differ by their order."""
     steady = sorted((name, str(value)) for name, value in settings.items() if _is_plain(value) and _is_steady(name))
@@ -52,7 +69,14 @@ def identify(source: object, folder: str, settings: Mapping[str, object], conten
         "settings": digest(steady, _trainings[alike]),
         "content": digest(content),
         "start": digest(start) if start else "",
+        "steps": _length(settings, _STEPS),
+        "epochs": _length(settings, _EPOCHS),
     }
+
+
+def _length(settings: Mapping[str, object], names: Iterable[str]) -> str:
+    values = (settings.get(name) for name in names)
+    return next((str(value) for value in values if isinstance(value, (int, float)) and value > 0), "")
 
 
 def _is_plain(value: object) -> bool:
@@ -79,30 +103,51 @@ def is_exact(point: Point, identity: Identity) -> bool:
 
 
 def choose(identity: Identity, finds_its_own: bool) -> Point | None:
-    """A training whose settings have changed takes a checkpoint only if no other training of the command has.
-
-    `finds_its_own` means that, left alone, it decides by what is in its folder.
-    """
-    points = [point for point in handed_over() if _may_take(point, identity)]
-    points = [point for point in points if not _is_outdated(point, identity, finds_its_own)]
-    points.sort(key=lambda point: not is_exact(point, identity))
+    """`finds_its_own` means that, left alone, it decides by what is in its folder."""
+    points = _likeliest([point for point in handed_over() if _may_be_of(point, identity)], identity)
     for point in points:
-        is_free = _claim(point, identity)
-        if is_free or is_exact(point, identity):
-            return point
+        is_of_use = point["flags"] and (is_exact(point, identity) or _has_steps_left(point, identity))
+        is_there = os.path.exists(point["path"])  # A script may clear its output folder.
+        if is_of_use and is_there and not _is_outdated(point, identity, finds_its_own):
+            is_free = _claim(point, identity)
+            if is_free or is_exact(point, identity):
+                return point
     return None
 
 
-def _may_take(point: Point, identity: Identity) -> bool:
-    theirs = point["identity"]
-    same = {part for part, value in identity.items() if theirs.get(part, "") == value}
-    if "source" not in same or not point["flags"]:
+def _same(point: Point, identity: Identity) -> set[str]:
+    return {part for part, value in identity.items() if point["identity"].get(part, "") == value}
+
+
+def _may_be_of(point: Point, identity: Identity) -> bool:
+    same = _same(point, identity)
+    if "source" not in same:
         return False
     if point["from"] == "attempt":  # The command is the same, but it may make up a folder or a seed at each start.
-        return is_exact(point, identity) or (not point["is_final"] and bool(same & {"folder", "settings"}))
+        return bool(same & {"folder", "settings"})
     is_users_choice = bool(identity["start"]) and "start" not in same
-    is_at_home = "folder" in same or (point["from"] == "named_run" and not point["is_final"])
-    return "content" in same and is_at_home and not is_users_choice
+    return "content" in same and ("folder" in same or point["from"] == "named_run") and not is_users_choice
+
+
+def _likeliest(points: list[Point], identity: Identity) -> list[Point]:
+    """A sweep's trainings differ only in their settings or folders, and none may go on from another's weights.
+
+    So one whose settings have changed takes a checkpoint only if the latest run had no other that could be its own.
+    """
+    if alike := [point for point in points if "settings" in _same(point, identity)]:
+        return sorted(alike, key=lambda point: not is_exact(point, identity))
+    points = [point for point in points if "folder" in _same(point, identity)] or points
+    latest = [point for point in points if point.get("run") == points[0].get("run")]
+    return latest if len(latest) == 1 else []
+
+
+def _has_steps_left(point: Point, identity: Identity) -> bool:
+    """A trainer that resumes at its end takes one more step, and saves that over its result."""
+    if point["is_final"] and (point["from"] == "attempt" or "folder" not in _same(point, identity)):
+        return False  # What follows in the script looks for its result in the new folder.
+    if identity["steps"]:
+        return bool(float(identity["steps"]) > point["step"])
+    return not point["is_final"] or float(identity["epochs"] or 0) > float(point["identity"].get("epochs") or "inf")
 
 
 def note_newer_save(point: Point) -> None:
@@ -114,7 +159,7 @@ def _is_outdated(point: Point, identity: Identity, finds_its_own: bool) -> bool:
     """A launcher, a script or a cluster has started the training again, and going back would overwrite later saves."""
     names_another = identity["start"] not in ("", point["identity"].get("start"))
     has_saved_since = os.path.islink(_mark_of(point, "outdated"))
-    return has_saved_since and (finds_its_own or names_another or not os.path.exists(point["path"]))
+    return has_saved_since and (finds_its_own or names_another)
 
 
 def _mark_of(point: Point, kind: str) -> str:

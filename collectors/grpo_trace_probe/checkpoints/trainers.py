@@ -50,7 +50,7 @@ class Plan:
             _say(f"{what} {point['path']} (step {point['step']})")
             self._tell_of_the_resume(point)
         elif choice.handed_over():
-            _say("no checkpoint with this training's model, dataset and folder can be resumed, so it starts as given")
+            _say("no checkpoint is on disk that is known to be this training's, so it starts as given")
         return changes
 
     def _tell_of_the_resume(self, point: choice.Point) -> None:

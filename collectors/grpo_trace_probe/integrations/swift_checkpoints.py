@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     Given = Mapping[str, Any]
 
 _VERSION_FOLDER = re.compile(r"/v\d+-\d{8}-\d{6}$")
+# A resume takes these from the checkpoint, whatever the arguments say.
+_OF_AN_ADAPTER = ("lora_rank", "lora_alpha", "target_modules", "target_regex")
 _MEGATRON_STARTS = ("mcore_adapter", "adapter_load", "mcore_model", "load")
 
 
@@ -80,11 +82,13 @@ def megatron_changes(given: Given, path: str, has_optimizer: bool) -> dict[str, 
 def _identity(given: Given, folder: object, weights: list[object], start: object) -> choice.Identity:
     datasets = choice.located(given.get("dataset")) + choice.located(given.get("cached_dataset"))
     models = [choice.located(each) for each in (given.get("model"), given.get("adapters"), *weights)]
-    source = models, datasets, _tuner(given), given.get("rlhf_type")
+    adapter = () if _tuner(given) == "full" else [given.get(name) for name in _OF_AN_ADAPTER]
+    source = models, datasets, _tuner(given), adapter, given.get("rlhf_type")
+    content = choice.sizes(datasets), choice.weights_in(path for paths in models for path in paths)
     folder = _VERSION_FOLDER.sub("", os.path.abspath(os.path.expanduser(str(folder or ""))))
     settings = {name: value for name, value in given.items() if name not in ("save", "model", *_MEGATRON_STARTS)}
     start = os.path.abspath(os.path.expanduser(str(start))) if start else ""
-    return choice.identify(source, folder, settings, choice.sizes(datasets), start)
+    return choice.identify(source, folder, settings, content, start)
 
 
 def _trainer_parsed(args: Arguments, kwargs: Keywords) -> None:

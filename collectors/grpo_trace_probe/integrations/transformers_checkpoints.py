@@ -93,16 +93,25 @@ class Trainings(Hook):
 
 def _plan_of(trainer: Any, given: object) -> Plan:
     args, config = trainer.args, getattr(trainer.model, "config", None)
-    model = choice.located(getattr(config, "_name_or_path", "")) or type(trainer.model).__name__
+    model = choice.located(getattr(config, "_name_or_path", ""))
     is_sharded = bool(trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled)
     start = os.path.abspath(given) if isinstance(given, (str, os.PathLike)) else ""
-    source, content = (type(trainer).__name__, model), _content_of(trainer.train_dataset)
+    source = type(trainer).__name__, model or type(trainer.model).__name__, _adapters_of(trainer.model)
+    content = _content_of(trainer.train_dataset), choice.weights_in(model)
 
     def changes(path: str, has_optimizer: bool) -> dict[str, object]:
         return {_OPTION: path} if has_optimizer or not is_sharded else {}
 
     identity = choice.identify(source, os.path.abspath(args.output_dir), vars(args), content, start)
     return Plan(identity, "argument", changes, saves=saves(args), finds_its_own=given is True)
+
+
+def _adapters_of(model: Any) -> list[object]:
+    adapters: list[object] = []
+    for config in getattr(model, "peft_config", {}).values():
+        rank, alpha, targets = (getattr(config, name, None) for name in ("r", "lora_alpha", "target_modules"))
+        adapters += type(config).__name__, rank, alpha, sorted(targets) if isinstance(targets, set) else targets
+    return adapters
 
 
 def saves(args: Any) -> bool:

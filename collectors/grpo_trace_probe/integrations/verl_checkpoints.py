@@ -37,11 +37,13 @@ class _Controller:
         config = args[0].config
         options, files = config.trainer, config.data.train_files
         datasets = choice.located(files if isinstance(files, str) else list(files))
-        source = choice.located(config.actor_rollout_ref.model.path), datasets, str(config.algorithm.adv_estimator)
+        model = config.actor_rollout_ref.model
+        source = choice.located(model.path), model.get("lora_rank"), datasets, str(config.algorithm.adv_estimator)
+        content = choice.sizes(datasets), choice.weights_in(choice.located(model.path))
         settings = {**options, **config.actor_rollout_ref.actor.optim}
         start = os.path.abspath(options.resume_from_path) if options.resume_mode == "resume_path" else ""
         folder = os.path.abspath(options.default_local_dir)
-        identity = choice.identify(source, folder, settings, choice.sizes(datasets), start)
+        identity = choice.identify(source, folder, settings, content, start)
         self._plan = Plan(identity, "overrides", _changes, saves=options.save_freq > 0, finds_its_own=True)
         self._plan.rotates(options.get("max_actor_ckpt_to_keep"), options.save_freq)
         for name, value in self._plan.resuming().items():

@@ -51,6 +51,7 @@ def find(run_dir: Path, name: str, loop: str) -> Found:
     for training, (newest, *before) in good.items():
         chosen = preferred([newest, *before]) or newest
         points[chosen] = {**msgspec.to_builtins(chosen.checkpoint), "from": "named_run" if name else "run"}
+        points[chosen]["run"] = run_of[chosen].owner.job
         if chosen is not newest:
             passed_over[training] = newest.path, "the job has failed to start from it"
         elif before and not before[0].is_unloadable:

@@ -20,7 +20,9 @@ Point = Mapping[str, Any]
 # A variable holds 128 KiB.
 _MOST_POINTS = 48
 _MOST_TOLD = 3
-_OF_THE_SOURCE = re.compile(r"model|data(?!.*(worker|parallel))|config", re.IGNORECASE)
+_OF_THE_SOURCE = re.compile(
+    r"model|data(?!.*(worker|parallel))|config|(train|input|prompt)s?[-_]?(file|path|set)", re.I
+)
 _OF_THE_JOB = re.compile(rf"{_OF_THE_SOURCE.pattern}|(?<![a-z])out|(save|ckpt|checkpoint)s?([-_](dir|path|to))?$", re.I)
 _VARIABLE = re.compile(r"(MODEL|DATA|DATASET|OUT|OUTPUT)(_(NAME|PATH|DIR))?")
 _PYTHON = re.compile(r"python[\d.]*")

@@ -9,9 +9,11 @@ from typing import Any
 
 import msgspec
 
+from grpo_trace.diagnosis.checkpoints import not_finite
 from grpo_trace.diagnosis.checkpoints.loading import failed_to_load, not_resumed
 from grpo_trace.diagnosis.checkpoints.save import Save
 from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP, UNLOADABLE, CheckpointState
+from grpo_trace.diagnosis.ignoring import unless_ignored
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace_model.checkpoints import Checkpoint, Way
@@ -25,6 +27,7 @@ _SAVES_AHEAD = 2
 
 def with_checkpoints(job: JobState, verdicts: Iterable[Verdict]) -> list[Verdict]:
     state, verdicts = job.checkpoints, list(verdicts)
+    verdicts += [unless_ignored(each, job.ignored) for each in not_finite.judge(job, verdicts)]
     damage = [each for each in verdicts if _first_bad_step(each) < math.inf]
     # A NaN and the death that it causes may be judged at once, before the state has heard of the NaN.
     sure = min((_first_bad_step(each) for each in damage if each.kind == "numerics"), default=math.inf)
@@ -133,7 +136,10 @@ def lost_work(job: JobState, save: Save) -> tuple[int | None, float | None]:
     ends = (process.fatal or process.exit_snapshot for process in job.all_ranks)
     moments = (*beats, *filter(None, ends))
     done = max((each.step or 0) - (not is_after_its_step(each.phase, each.within)) for each in moments)
-    seconds = max(beat.time - beat.silence for beat in beats) - save.trained_since
+    until = max(beat.time - beat.silence for beat in beats)
+    for later in job.checkpoints.of_this_stint()[-1:]:  # it may be newer than any heartbeat
+        done, until = max(done, later.step or 0), max(until, later.time)
+    seconds = until - save.trained_since
     return None if save.step is None else max(done - save.step, 0), round(max(seconds, 0.0), 1)
 
 

@@ -148,6 +148,10 @@ class CheckpointState:
         """The oldest first."""
         return sorted((save for save in self.saves if save.training == self.training), key=lambda save: save.time)
 
+    def of_this_stint(self) -> list[Save]:
+        """With the one that it has resumed from."""
+        return [save for save in self.of_training() if save.stint == len(self._stints) or save is self.resumed_from]
+
     def good(self) -> list[Save]:
         """Of the training that ran last. The newest comes first."""
         return list(filter(self.is_good, reversed(self.of_training())))

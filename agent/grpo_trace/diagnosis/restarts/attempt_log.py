@@ -101,12 +101,13 @@ class AttemptLog:
 
     def resumptions(self) -> list[Resumption]:
         """Without the attempts that are only a script's next job."""
-        lost, found = self.first_lost_steps(), []
+        lost, found, reached = self.first_lost_steps(), [], 0.0
         for (earlier, before), (number, attempt) in pairwise(sorted(self._attempts.items())):
             restart = attempt.restart
             if restart is None and before.exit_codes <= {0}:
                 continue
             first = attempt.first_step or (_step_after(restart) if restart else lost[earlier])
+            reached = before.last_step or reached  # one that failed to start has lost what it was handed
             found.append(
                 Resumption(
                     attempt=number,
@@ -117,9 +118,10 @@ class AttemptLog:
                     failed_at=(restart.step if restart else None) or before.last_step or None,
                     from_step=int(first) - 1 if first < math.inf else None,
                     checkpoint=restart.checkpoint.path if restart and restart.checkpoint else None,
-                    lost_steps=int(max(before.last_step - first, 0)),
+                    lost_steps=int(max(reached - first, 0)),
                 )
             )
+            reached = first if first < math.inf else 0
         return found
 
     def _begin(self, number: int, time: float) -> _Attempt:

@@ -154,7 +154,7 @@ def _current_findings(job: JobState) -> list[Finding]:
 def _hidden_crash(job: JobState) -> bool:
     """A script may exit with 0 whatever became of the training, as one does that pipes it into `tee`."""
     crashes = (each for each in _current_findings(job) if (each.kind, each.severity) == ("crash", "critical"))
-    return any(crash.step is not None and crash.cause != "exit_code" for crash in crashes)
+    return any(crash.step is not None for crash in crashes)
 
 
 def _waits_for_the_dead(job: JobState) -> bool:
