@@ -5,9 +5,11 @@ import time
 import pytest
 
 from grpo_trace.i18n.formats import clock, date_and_time
+from grpo_trace.store.run import open_run
 from grpo_trace.ui.html.build import build_page
 from grpo_trace.ui.summary.run import summarise
 from grpo_trace.ui.text.report import render
+from grpo_trace.ui.top.training import TrainingFollower
 from grpo_trace_model import observations as seen
 from grpo_trace_model.evidence import Evidence, OpenCall, ProcessEvidence
 from tests.support.stored import store_recording
@@ -112,3 +114,11 @@ def test_a_time_of_day_has_its_zone(tmp_path, zone, written):
 def test_no_rank_has_finished_the_step_that_a_fault_ended(tmp_path, name, steps):
     run = summarise([store_recording(name, tmp_path)])
     assert {run.steps, *(rank.finished_steps for rank in run.ranks)} == {steps}
+
+
+def test_top_and_the_report_round_a_steps_time_alike(tmp_path):
+    node = Node(tmp_path, ranks=[0])
+    for step in range(1, 6):
+        node.write(*node.step(0, step, START + step, {"rollout": (0.96052, 0.0)}))
+    in_top = TrainingFollower().read(open_run([tmp_path]).nodes, []).seconds_a_step
+    assert in_top == summarise([tmp_path]).times[0].seconds == 0.9605

@@ -216,8 +216,9 @@ class StepTimes:
         }
 
     def seconds_a_step(self) -> float | None:
+        """Rounded here, or one view would round once and another twice."""
         steps = self.normal_steps().values()
-        return sum(step.total for step in steps) / sum(step.ranks for step in steps) if steps else None
+        return round(sum(step.total for step in steps) / sum(step.ranks for step in steps), 4) if steps else None
 
     def busy_share(self) -> float:
         total = sum(step.total for step in self._steps.values())
@@ -256,12 +257,11 @@ class StepTimes:
             interrupted=round((self._interrupted_seconds() + sum(still_open)) / ranks, 4),
             shutdown=round(sum(phases[SHUTDOWN].total for phases in whole if SHUTDOWN in phases) / ranks, 4),
         )
-        seconds = self.seconds_a_step()
         return RoleTimes(
             role=role,
             ranks=ranks,
             steps=len(steps),
-            seconds=seconds and round(seconds, 4),
+            seconds=self.seconds_a_step(),
             median=round(median(step.seconds for step in steps.values()), 4) if steps else None,
             phases=_costs(sums, passes, off_the_gpu, by_step),
             by_step={number: round(step.seconds, 4) for (_, number), step in steps.items()},
