@@ -131,4 +131,4 @@ def test_each_sample_in_a_flame_graph_has_a_stack_of_its_phase(run):
         if "<module>" not in functions:
             continue  # the process runs on while it is read, which can cut a stack short
         of_stack = next((PHASES[name] for name in functions if name in PHASES), None)
-        assert of_stack in (sample.phase, None), functions  # a phase begins a few calls before its function
+        assert of_stack == (sample.phase if sample.phase in PHASES.values() else None), functions
