@@ -53,7 +53,7 @@ class Death:
 
 def describe_death(job: JobState, process: ProcessState) -> Death:
     death = _by_exception(job, process.fatal) if process.fatal else _without_exception(job, process)
-    last = process.fatal or process.exit_snapshot or process.heartbeat
+    last = process.last_moment
     if last and last.within:
         death = replace(death, evidence={**death.evidence, "within": last.within})
     if process.fatal and (head := cluster_head.unanswered_head(process)):

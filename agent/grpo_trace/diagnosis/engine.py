@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from grpo_trace.diagnosis import controller, placement, rankless, roles, stalls, worker_failures
+from grpo_trace.diagnosis.checkpoints import not_finite
 from grpo_trace.diagnosis.checkpoints.advice import with_checkpoints
 from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP
 from grpo_trace.diagnosis.ignoring import unless_ignored
@@ -90,7 +91,8 @@ class Diagnosis:
 
     def _update(self, now: float, verdicts: list[Verdict]) -> list[Finding]:
         job = self.job
-        verdicts = [unless_ignored(each, job.ignored) for each in verdicts]
+        of_saves = job.problems.contain(lambda job: list(not_finite.judge(job, verdicts)), job) or []
+        verdicts = [unless_ignored(each, job.ignored) for each in (*verdicts, *of_saves)]
         verdicts = job.problems.contain(lambda job: with_checkpoints(job, verdicts), job) or verdicts
         verdicts = [unless_ignored(each, job.ignored) for each in verdicts]  # those on checkpoints too
         return self.tracker.update(verdicts, now, job.attempt)

@@ -134,6 +134,11 @@ class ProcessState:
         return self.heartbeat.step if self.heartbeat else None
 
     @property
+    def last_moment(self) -> seen.ExceptionSeen | seen.ExitSnapshot | seen.Heartbeat | None:
+        """Where it failed or ended, or else where it was last seen."""
+        return self.fatal or self.exit_snapshot or self.heartbeat
+
+    @property
     def is_stopped(self) -> bool:
         return self.stopped_since is not None
 

@@ -78,7 +78,7 @@ def _last_step(process: ProcessState) -> int | None:
 
 
 def _last_phase(process: ProcessState) -> str | None:
-    moment = process.fatal or process.exit_snapshot or process.heartbeat
+    moment = process.last_moment
     return moment.phase if moment else None
 
 

@@ -17,16 +17,11 @@ _UNHOOKED = {("/threading.py", "_shutdown"): "shutdown", ("/base.py", "_parse_ar
 
 
 def phase_of(stack: Stack) -> str | None:
-    return next(reversed(_phases_of(stack)), None)
+    return phase_and_within(stack)[0]
 
 
-def within_of(stack: Stack) -> str | None:
-    """The phase that encloses that one."""
-    return enclosing(_phases_of(stack)[:-1])
-
-
-def _phases_of(stack: Stack) -> list[str]:
-    """Outermost first."""
+def phase_and_within(stack: Stack) -> tuple[str | None, str | None]:
+    """The innermost phase, and the one that encloses it."""
     phases: list[str] = []
     for frame in reversed(stack):
         function = frame.function.rpartition(".")[2]
@@ -34,7 +29,7 @@ def _phases_of(stack: Stack) -> list[str]:
         # A row's condition needs the call's arguments. Most say that the call is a phase only outside any other.
         if (row := _row(frame)) and (row.when is None or phases[-1:] in ([], ["startup"])):
             phases.append(row.name)
-    return phases
+    return phases[-1] if phases else None, enclosing(phases[:-1])
 
 
 def polls_for_a_rollout(stack: Stack) -> bool:

@@ -99,7 +99,7 @@ def handed_over() -> list[Point]:
 
 
 def is_exact(point: Point, identity: Identity) -> bool:
-    return all(point["identity"].get(part) == identity[part] for part in ("source", "folder", "settings", "content"))
+    return _same(point, identity) >= {"source", "folder", "settings", "content"}
 
 
 def choose(identity: Identity, finds_its_own: bool) -> Point | None:

@@ -38,8 +38,9 @@ class _Controller:
         options, files = config.trainer, config.data.train_files
         datasets = choice.located(files if isinstance(files, str) else list(files))
         model = config.actor_rollout_ref.model
-        source = choice.located(model.path), model.get("lora_rank"), datasets, str(config.algorithm.adv_estimator)
-        content = choice.sizes(datasets), choice.weights_in(choice.located(model.path))
+        models = choice.located(model.path)
+        source = models, model.get("lora_rank"), datasets, str(config.algorithm.adv_estimator)
+        content = choice.sizes(datasets), choice.weights_in(models)
         settings = {**options, **config.actor_rollout_ref.actor.optim}
         start = os.path.abspath(options.resume_from_path) if options.resume_mode == "resume_path" else ""
         folder = os.path.abspath(options.default_local_dir)

@@ -9,11 +9,9 @@ from typing import Any
 
 import msgspec
 
-from grpo_trace.diagnosis.checkpoints import not_finite
 from grpo_trace.diagnosis.checkpoints.loading import failed_to_load, not_resumed
 from grpo_trace.diagnosis.checkpoints.save import Save
 from grpo_trace.diagnosis.checkpoints.state import FIRST_BAD_STEP, UNLOADABLE, CheckpointState
-from grpo_trace.diagnosis.ignoring import unless_ignored
 from grpo_trace.diagnosis.job_state import JobState
 from grpo_trace.diagnosis.verdict import Verdict, message, messages
 from grpo_trace_model.checkpoints import Checkpoint, Way
@@ -27,7 +25,6 @@ _SAVES_AHEAD = 2
 
 def with_checkpoints(job: JobState, verdicts: Iterable[Verdict]) -> list[Verdict]:
     state, verdicts = job.checkpoints, list(verdicts)
-    verdicts += [unless_ignored(each, job.ignored) for each in not_finite.judge(job, verdicts)]
     damage = [each for each in verdicts if _first_bad_step(each) < math.inf]
     # A NaN and the death that it causes may be judged at once, before the state has heard of the NaN.
     sure = min((_first_bad_step(each) for each in damage if each.kind == "numerics"), default=math.inf)

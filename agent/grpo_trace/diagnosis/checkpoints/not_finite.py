@@ -22,13 +22,12 @@ def judge(job: JobState, others: Sequence[Verdict]) -> Iterator[Verdict]:
     # A model may have a weight that is never set, so only a change is proof.
     is_ruined = first is not saves[0]
     why = message("checkpoint.maybe_never_finite")
-    if is_ruined:
-        why = message("checkpoint.was_finite", step=saves[saves.index(first) - 1].step or 0)
-    summary, advice = message("checkpoint.saved_nan", path=first.path), message("checkpoint.find_the_nan")
-    wording = Wording(summary, (why,), advice=(advice,))
     evidence: dict[str, object] = {"checkpoint": first.path}
     if is_ruined:
+        why = message("checkpoint.was_finite", step=saves[saves.index(first) - 1].step or 0)
         evidence |= {"outcome": "applied", "ruined_at": first.step, FIRST_BAD_STEP: first.step}
+    summary, advice = message("checkpoint.saved_nan", path=first.path), message("checkpoint.find_the_nan")
+    wording = Wording(summary, (why,), advice=(advice,))
     yield verdict(
         "non_finite_weights",
         first.step,

@@ -14,7 +14,7 @@ from grpo_trace.sources.attach.python_waits import wait_of
 from grpo_trace.sources.attach.remote_calls import with_remote_calls
 from grpo_trace.sources.attach.source_code import SourceCode
 from grpo_trace.sources.library_waits import runs_a_task
-from grpo_trace.sources.stack_phases import phase_of, polls_for_a_rollout, within_of
+from grpo_trace.sources.stack_phases import phase_and_within, phase_of, polls_for_a_rollout
 from grpo_trace_model.evidence import DeadChild, FailedRequests, OpenCall, ProcessEvidence
 from grpo_trace_model.stacks import ThreadStack
 from grpo_trace_model.watch import SampledProcess, ThreadSample, WatchedRank
@@ -64,8 +64,8 @@ def evidence_of(rank: WatchedRank, source: SourceCode) -> RankEvidence:
     for histories in threads.values():
         progress += [thread.last_progress for thread in histories if thread.last_progress and _counts(thread, chain)]
     main = chain.links[0].frames if rank.identity.worker else threads[own.pid][0].typical.frames
-    phase = phase_of(main) if main else "shutdown"
-    return RankEvidence(rank, processes, chain, phase, within_of(main), max(progress, default=None))
+    phase, within = phase_and_within(main) if main else ("shutdown", None)
+    return RankEvidence(rank, processes, chain, phase, within, max(progress, default=None))
 
 
 def _counts(thread: ThreadHistory, chain: Chain) -> bool:

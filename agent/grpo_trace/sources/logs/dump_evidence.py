@@ -13,7 +13,7 @@ from grpo_trace.sources.logs.console_log import rank_in_name
 from grpo_trace.sources.logs.load_limits import MOST_RANKS
 from grpo_trace.sources.logs.recorder_dumps import RecorderDump
 from grpo_trace.sources.logs.stack_dumps import StackDump
-from grpo_trace.sources.stack_phases import phase_of, within_of
+from grpo_trace.sources.stack_phases import phase_and_within
 from grpo_trace_model.evidence import Evidence, OpenCall, ProcessEvidence
 from grpo_trace_model.observation import Observation
 from grpo_trace_model.observations import Heartbeat
@@ -62,14 +62,15 @@ class DumpEvidence:
             processes = tuple(self._processes(rank, pid_of(rank), waits))
             collectives = recorder.progress if recorder else ()
             is_unclear = recorder is None and self._may_wait(rank) and not waits
+            phase, within = phase_and_within(processes[0].threads[0].frames)
             yield Heartbeat(
                 time=0.0,
                 pid=pid_of(rank),
                 silence=0.0,
                 stands_still=not self._has_moved(rank) if rank in self._stacks else rank in behind,
                 step=step,
-                phase=phase_of(processes[0].threads[0].frames),
-                within=within_of(processes[0].threads[0].frames),
+                phase=phase,
+                within=within,
                 collectives=None if is_unclear else collectives,
             )
             yield Evidence(time=0.0, pid=pid_of(rank), processes=processes, recorder=recorder)

@@ -18,7 +18,7 @@ from grpo_trace.diagnosis.error_texts import is_about_peers, is_timeout_on_peers
 from grpo_trace.sources.logs.endings import Ending
 from grpo_trace.sources.logs.launchers import Exit
 from grpo_trace.sources.logs.tracebacks import Traceback
-from grpo_trace.sources.stack_phases import phase_of, within_of
+from grpo_trace.sources.stack_phases import phase_and_within, phase_of
 from grpo_trace_collectors.text import shown
 from grpo_trace_model.evidence import DeadChild
 from grpo_trace_model.journal import Facts, Raised
@@ -110,13 +110,14 @@ class Failures:
     def _exited(self, exit: Exit, in_collective: bool = False) -> Iterator[Observation]:
         dumps = (t for ending in self._endings for t in ending.fatal if t.is_crash_dump and t.rank in (exit.rank, None))
         frames = next((redacted(dump.frames) for dump in dumps), ())
-        time, pid, phase = next(self._clock), self._pid_of(exit.rank), phase_of(frames)
+        time, pid = next(self._clock), self._pid_of(exit.rank)
+        phase, within = phase_and_within(frames)
         yield ExitSnapshot(
             time=time,
             pid=pid,
-            step=self._step(frames),
+            step=self._step(phase, within),
             phase=phase,
-            within=within_of(frames),
+            within=within,
             frames=frames,
             frames_from="crash" if frames else "nowhere",
             in_collective=in_collective,
@@ -124,25 +125,26 @@ class Failures:
         yield ProcessEnded(time=time, pid=pid, code=exit.code)
 
     def _exception(self, traceback: Traceback, fate: Literal["fatal", "thread", "handling"] = "fatal") -> ExceptionSeen:
-        time, phase = next(self._clock), phase_of(traceback.frames)
+        time = next(self._clock)
+        phase, within = phase_and_within(traceback.frames)
         place, worker = locate([traceback.frames]), _WORKER.search(traceback.message)
         raised = Raised(time, 0, fate, traceback.type, shown(traceback.message), redacted(traceback.frames))
         return ExceptionSeen(
             time=time,
             pid=self._pid_of(traceback.rank),
             raised=raised,
-            step=self._step(traceback.frames),
+            step=self._step(phase, within),
             phase=phase,
-            within=within_of(traceback.frames),
+            within=within,
             source=shown(traceback.sources.get(place, "")[:300]) if place else "",
             in_collective=is_about_peers(traceback.text),
             worker=DeadChild(int(worker[1]), None) if worker else None,
         )
 
-    def _step(self, frames: Stack) -> int | None:
+    def _step(self, phase: str | None, within: str | None) -> int | None:
         if self._last_step is None:
             return None
-        return self._last_step + (not is_after_its_step(phase_of(frames), within_of(frames)))
+        return self._last_step + (not is_after_its_step(phase, within))
 
 
 def redacted(frames: Stack) -> Stack:
