@@ -69,9 +69,11 @@ setup: .venv/installed .venv-swift3/installed .venv-verl/installed
 	touch $@
 
 # A job's environment, with Ray and verl on top of the packages of .venv.
-.venv-verl/installed: Makefile .venv/installed
+.venv-verl/installed: Makefile .venv/installed lab/ray_ports.py
 	test -x .venv-verl/bin/pip || $(PYTHON) -m venv .venv-verl
 	echo "$(call site_packages,.venv)" > "$(call site_packages,.venv-verl)/base.pth"
+	cp lab/ray_ports.py "$(call site_packages,.venv-verl)/lab_ray_ports.py"
+	echo "import lab_ray_ports" > "$(call site_packages,.venv-verl)/ray_ports.pth"
 	$(call within,.venv-verl) $(PIP) install --quiet --no-deps $(VERL)
 	$(call within,.venv-verl) $(PIP) install --quiet --no-deps --upgrade --target .venv-verl/job-server $(RAY_JOB_SERVER)
 	touch $@

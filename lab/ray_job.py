@@ -33,6 +33,10 @@ def ray_environment(gpus: int = 2) -> Iterator[dict[str, str]]:
             "RAY_OVERRIDE_RESOURCES": f'{{"CPU": 16, "GPU": {gpus}, "TPU": 0}}',  # Only numbers to Ray's scheduler.
             "RAY_prestart_worker_first_driver": "0",
             "RAY_enable_worker_prestart": "0",
+            "RAY_gcs_server_port_wait_time_s": "600",  # On a busy machine, each of Ray's processes is slow to start.
+            "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "600",
+            "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "600",
+            "RAY_agent_register_timeout_ms": "600000",
             "RAY_worker_register_timeout_seconds": "600",
             "RAY_worker_niceness": "0",  # At its usual 15, the actors starve on a busy machine.
             "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "300000000",
