@@ -17,7 +17,6 @@ from lab.network import lone_machine
 from lab.ray_job import ray_environment, ray_python
 
 JOB = Path(__file__).with_name("remote_call_job.py")
-PROGRAMS = Path(__file__).parents[1] / "lab" / "programs"
 
 
 def main() -> None:
@@ -26,7 +25,7 @@ def main() -> None:
     pairs = parser.parse_args().pairs
     with lone_machine() as machine, machine.entered(), ray_environment() as ray, tempfile.TemporaryDirectory() as work:
         command = [*GRPO_TRACE, "--", ray_python(), JOB, str(pairs)]
-        subprocess.run(command, cwd=work, env={**os.environ, **ray, "PYTHONPATH": str(PROGRAMS)}, check=True)
+        subprocess.run(command, cwd=work, env={**os.environ, **ray}, check=True)
 
 
 if __name__ == "__main__":

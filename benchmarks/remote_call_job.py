@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import ray
-from ray_start import start
 
 from grpo_trace_probe import remote_calls, served_calls, wrapping
 from grpo_trace_probe.integrations.ray_workers import task_id
@@ -94,7 +93,7 @@ def summary(differences: list[float]) -> str:
     return f"{statistics.median(ordered):.1f} us ({low:.1f} to {high:.1f})"
 
 
-start()
+ray.init()
 hooks = list(hooks_in_ray())
 for kind in (Plain, Async):
     actor = ray.remote(kind).remote()

@@ -3,7 +3,6 @@
 import time
 
 import ray
-from ray_start import start
 from stage import plant
 
 
@@ -16,5 +15,5 @@ class Buffer:
             time.sleep(0.3)
 
 
-start(_system_config={"memory_usage_threshold": 0.7})
+ray.init(_system_config={"memory_usage_threshold": 0.7})
 ray.get(ray.remote(Buffer).remote().fill.remote())

@@ -13,7 +13,6 @@ import time
 from typing import Any
 
 import ray
-from ray_start import start
 from stage import is_planted, plant
 
 FAULT = sys.argv[1]
@@ -83,7 +82,7 @@ def trainer(rank: int) -> Any:
     return remote(Trainer).options(name=f"{GROUP}-{rank}", runtime_env={"env_vars": place}).remote()
 
 
-start()
+ray.init()
 # Each actor takes seconds to start, so most faults do without some.
 has_all = FAULT in ("caught", "scorer_raises")
 ranks = [trainer(rank) for rank in range(2) if has_all or FAULT.startswith("rank_")]

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray
-import ray_start
 from ray.util import ActorPool
 from ray.util.placement_group import placement_group
 from ray.util.queue import Empty, Queue
@@ -347,5 +346,5 @@ def slow() -> None:
 
 
 if __name__ == "__main__":
-    ray_start.start()
+    ray.init()
     globals()[sys.argv[1]]()

@@ -5,7 +5,6 @@ import signal
 import sys
 
 import ray
-from ray_start import start
 from stage import plant
 
 FAULT = sys.argv[1]
@@ -35,7 +34,7 @@ class Policy:
         self.optimizer.step()
 
 
-start()
+ray.init()
 ranks = [ray.remote(Policy).remote(rank) for rank in range(2)]
 ray.get([rank.load.remote() for rank in ranks])
 for step in range(1, 6):
