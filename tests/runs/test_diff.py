@@ -102,6 +102,22 @@ def test_hashes_are_compared_only_under_one_key(a, b, is_one_user, changed):
     assert [each.changed for each in found] == changed
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "is_changed"),
+    [
+        ("models/qwen", "/home/ann/rl/models/qwen", False),
+        ("./models/qwen/", "../models/qwen", False),
+        ("~/rl/models/qwen", "../models/qwen", False),
+        ("models/qwen", "/home/ann/rl/second/models/qwen", True),
+        ("None", "/home/ann/rl", True),
+    ],
+)
+def test_two_ways_to_write_one_path_are_no_change(a, b, is_changed):
+    directories = "/home/ann/rl", "/home/ann/rl/second"
+    comparer = SettingsComparer([a], [b], True, lambda path: path.replace("/home/ann", "~"), directories)
+    assert bool(comparer.compare({"model": a}, {"model": b})) == is_changed
+
+
 def test_a_value_equals_its_own_hash():
     a, b = {"folder": "results"}, {"folder": keyed_hash.stand_in("results")}
     assert SettingsComparer(a.values(), b.values(), True, str).compare(a, b) == []

@@ -81,7 +81,8 @@ def compare(dirs_a: list[Path], dirs_b: list[Path], portable: Callable[[str], st
     a, b = _Run(dirs_a), _Run(dirs_b)
     environments = a.summary.environment, b.summary.environment
     values = ([*run.settings.values(), *run.summary.environment.variables.values()] for run in (a, b))
-    comparer = SettingsComparer(next(values), next(values), a.is_own and b.is_own, portable)
+    directories = environments[0].directory, environments[1].directory
+    comparer = SettingsComparer(next(values), next(values), a.is_own and b.is_own, portable, directories)
     new, gone = _only_in(b, a), _only_in(a, b)
     signals_a, signals_b = a.signals(), b.signals()
     shared = [name for name in signals_a if signals_a[name] and signals_b.get(name)]

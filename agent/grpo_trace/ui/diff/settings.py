@@ -1,5 +1,6 @@
 """The settings, versions and hardware in which two runs differ."""
 
+import posixpath
 import re
 import shlex
 from collections import Counter
@@ -38,13 +39,20 @@ def differences(a: Mapping[str, str], b: Mapping[str, str], only_shared: bool = 
 
 
 class SettingsComparer:
-    def __init__(self, a: Iterable[str], b: Iterable[str], is_one_user: bool, portable: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        a: Iterable[str],
+        b: Iterable[str],
+        is_one_user: bool,
+        portable: Callable[[str], str],
+        directories: tuple[str, str] = ("", ""),
+    ) -> None:
         """`a` and `b` are all of each run's values. `portable` writes a home folder as a bundle does."""
         of_a, of_b = ({match[0] for match in STAND_IN.finditer(" ".join(values))} for values in (a, b))
         lengths = Counter(map(_lengths, of_a)) & Counter(map(_lengths, of_b))
         # One text may well have changed and kept its length. If several have, and none is as before, the key is new.
         self._has_one_key = bool(of_a & of_b) or (is_one_user and lengths.total() < 2)
-        self._portable = portable
+        self._portable, self._directories = portable, directories
 
     def compare(
         self, a: Mapping[str, str], b: Mapping[str, str], outputs: tuple[str, str] = ("", ""), only_shared: bool = False
@@ -74,6 +82,8 @@ class SettingsComparer:
     def _changed(self, one: str, other: str) -> Changed:
         if MASK in (one, other) or _are_equal(self._portable(one), self._portable(other)):
             return "no"
+        if one and other and self._as_path(one, self._directories[0]) == self._as_path(other, self._directories[1]):
+            return "no"
         words = one.split(), other.split()
         if len(words[0]) == len(words[1]) > 1:
             return self._any_changed(*words)
@@ -83,6 +93,10 @@ class SettingsComparer:
         if one == other:
             return "no"
         return "yes" if self._has_one_key or _lengths(one) != _lengths(other) else "unknown"
+
+    def _as_path(self, value: str, directory: str) -> str:
+        """`directory` is where the run was started."""
+        return self._portable(posixpath.normpath(value if value.startswith("~") else posixpath.join(directory, value)))
 
 
 def output_change(a: str | None, b: str | None, portable: Callable[[str], str]) -> list[Difference]:
