@@ -8,10 +8,10 @@ _NAMES = """
     scorer_failing scorer_silent slow_phase stale_cluster_address thread_failed transport uninterruptible_io unknown
     unschedulable weight_sync_stuck worker_blocked worker_died
 
-    aborted aborted_in_collective bus_error collective_timeout device_assert disk_full engine_out_of_memory exception
-    exit_code gpu_ecc gpu_link_error gpu_out_of_memory host_out_of_memory illegal_access killed kv_cache_too_small
-    logged_error lost_peer peer_gpu_fault segfault shm_full signal stopped_by_guard terminated wake_up_out_of_memory
-    watchdog_abort
+    aborted aborted_in_collective bus_error cluster_start_failed collective_timeout device_assert disk_full
+    engine_out_of_memory exception exit_code gpu_ecc gpu_link_error gpu_out_of_memory host_out_of_memory illegal_access
+    killed kv_cache_too_small logged_error lost_peer peer_gpu_fault segfault shm_full signal stopped_by_guard
+    terminated wake_up_out_of_memory watchdog_abort
 
     duplicate_node_rank link_cut node_count_differs node_unreachable node_vanished ranks_per_node_differ
 

@@ -41,6 +41,7 @@ ERRORS = [
     ("gpu_link_error", "AcceleratorError: CUDA error: uncorrectable NVLink error detected during the execution"),
     ("shm_full", NCCL_SYSTEM + "Error while creating shared memory segment /dev/shm/nccl-AbC (size 9637888)"),
     ("host_out_of_memory", "OutOfMemoryError: Task was killed due to the node running low on memory."),
+    ("cluster_start_failed", "Exception: The current node timed out during startup. This could happen because"),
     ("exception", "RuntimeError: out of resource: shared memory, Required: 131072, Hardware limit: 101376."),
     ("exception", "RuntimeError: CUDA Error: invalid argument at /workspace/csrc/cumem_allocator.cpp:62"),
     ("exception", NCCL_SYSTEM + "Error while attaching to shared memory segment /dev/shm/nccl-AbC (size 9637888)"),

@@ -25,6 +25,7 @@ Cause = Literal[
     "host_out_of_memory",
     "shm_full",
     "disk_full",
+    "cluster_start_failed",
 ]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 _TORCH_AND_NCCL = {

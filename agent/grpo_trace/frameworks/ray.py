@@ -44,8 +44,11 @@ FRAMEWORK = Framework(
         worker_died="The actor died unexpectedly|The worker died unexpectedly|A worker died or was killed",
         worker_name=r" name: (\S{1,100})",
     ),
-    # The type of this error is named as torch's for a full GPU.
-    error_causes={"host_out_of_memory": ("killed due to the node running low on memory",)},
+    error_causes={
+        # The type of this error is named as torch's for a full GPU.
+        "host_out_of_memory": ("killed due to the node running low on memory",),
+        "cluster_start_failed": ("The current node timed out during startup", "while waiting for node to startup"),
+    },
     cluster=Cluster(
         driver_log=r"python-core-driver-(?P<job>[0-9a-f]{8})f{48}_(?P<pid>\d+)\.log",
         own_program=r"^ray(::|-dashboard)|(^|/)ray$|^ray\.scripts\.|/ray/(autoscaler|dashboard|scripts|util/client)/",
