@@ -1,7 +1,7 @@
-"""Tells the raylet its agents' ports beforehand. `make setup` has every interpreter of `.venv-verl` import this.
+"""Keeps the raylet from waiting for its agents' ports. `make setup` has every interpreter of `.venv-verl` import this.
 
-Otherwise the raylet aborts unless each agent has announced its port within 15 s, and on a busy machine their imports
-take longer. No setting changes that limit, and no option of Ray's hands the raylet all four ports.
+The raylet aborts unless each agent has announced its port within 15 s, and on a busy machine their imports take
+longer. No setting changes that limit, and no option of Ray's hands the raylet all four ports.
 """
 
 import os
@@ -10,25 +10,25 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-_NAMES = ("metrics_agent_port", "metrics_export_port", "runtime_env_agent_port", "dashboard_agent_listen_port")
-# Above those that the kernel hands out, and apart from those of a node that is still ending.
-_PORTS = {name: port for port, name in enumerate(_NAMES, 61000 + os.getpid() % 1000 * len(_NAMES))}
+# Above those that the kernel hands out, and apart from that of a node that is still ending.
+_RUNTIME_ENV_PORT = 61000 + os.getpid() % 4000
+# As the dashboard's agent announces them in a Ray without its extras. The job server finds that agent by itself.
+_NO_PORTS = ("--metrics-agent-port=-1", "--metrics_export_port=-1", "--dashboard_agent_listen_port=-1")
 
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        start_raylet, start_process = module.start_raylet, module.start_ray_process
+        raylet, process = module.start_raylet, module.start_ray_process
 
-        def with_listen_port(command: list[str], process_type: str, *args: object, **kwargs: object) -> object:
-            if process_type == "raylet":
-                command = [*command, f"--dashboard_agent_listen_port={_PORTS['dashboard_agent_listen_port']}"]
-            return start_process(command, process_type, *args, **kwargs)
+        def start_raylet(*args: object, **kwargs: object) -> object:
+            return raylet(*args, **kwargs | {"runtime_env_agent_port": _RUNTIME_ENV_PORT})
 
-        vars(module).update(
-            start_raylet=lambda *args, **kwargs: start_raylet(*args, **kwargs | _PORTS),
-            start_ray_process=with_listen_port,
-        )
+        def start_ray_process(command: list[str], process_type: str, *args: object, **kwargs: object) -> object:
+            flags = _NO_PORTS if process_type == "raylet" else ()
+            return process([*command, *flags], process_type, *args, **kwargs)
+
+        vars(module).update(start_raylet=start_raylet, start_ray_process=start_ray_process)
 
 
 class _Finder:
