@@ -3,10 +3,10 @@
 _NAMES = """
     call_cycle call_missing collective_deadlock collective_mismatch collective_stuck download_stalled
     endless_computation endless_turns exit_blocked file_lock_held file_lock_stale gpu_kernel_stuck lock_cycle
-    plugin_import_blocked process_stopped rank_left_early ranks_parted_ways ranks_unobserved rendezvous_blocked
-    rendezvous_incomplete request_failing request_silent rollout_failed rollout_server_down rollout_server_silent
-    scorer_failing scorer_silent slow_phase stale_cluster_address thread_failed transport uninterruptible_io unknown
-    unschedulable weight_sync_stuck worker_blocked worker_died
+    plugin_import_blocked process_stopped producer_failed rank_left_early ranks_parted_ways ranks_unobserved
+    rendezvous_blocked rendezvous_incomplete request_failing request_silent rollout_failed rollout_server_down
+    rollout_server_silent scorer_failing scorer_silent slow_phase stale_cluster_address thread_failed transport
+    uninterruptible_io unknown unschedulable weight_sync_stuck worker_blocked worker_died
 
     aborted aborted_in_collective bus_error cluster_start_failed collective_timeout device_assert disk_full
     engine_out_of_memory exception exit_code gpu_ecc gpu_link_error gpu_out_of_memory host_out_of_memory illegal_access

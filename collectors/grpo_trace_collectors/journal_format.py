@@ -43,6 +43,7 @@ def decode_state(data: bytes) -> JournalState:
         progress=_times(data, layout.PROGRESS_AT),
         generated=_times(data, layout.GENERATED_AT),
         main_tid=max(words[layout.MAIN_THREAD], 0),
+        worked=min(max(words[layout.WORKED_NS] / 1e9, 0.0), _LATEST),
     )
 
 

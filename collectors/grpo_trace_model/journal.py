@@ -72,6 +72,8 @@ class JournalState(Record, frozen=True):
     """Per thread id, when it last generated a token."""
     main_tid: int = 0
     """The thread that does the work, where that is not the process's first."""
+    worked: float = 0.0
+    """When a remote call last ended that did some work, unlike a poll or a health check. 0 if none has."""
 
     @property
     def is_saving(self) -> bool:

@@ -109,6 +109,8 @@ class Heartbeat(ProcessObservation, frozen=True, kw_only=True, tag="Heartbeat"):
     """The oldest of the remote calls that it is running."""
     at_rest: bool = False
     """It is a worker with no call of any kind open. One without a rank then sends few heartbeats."""
+    since_work: Seconds | None = None
+    """Since it finished a remote call that took time or brought it data."""
 
 
 class StackSample(ProcessObservation, frozen=True, kw_only=True, tag="StackSample"):

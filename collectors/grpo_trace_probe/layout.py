@@ -34,7 +34,8 @@ SIGNATURE = int.from_bytes(b"grpojrn1", "little")
     UNLISTED_CALLS,
     ROW_COUNT,
     MAIN_THREAD,
-) = range(17)
+    WORKED_NS,
+) = range(18)
 ROWS = 64
 MOST_ROWS = 448
 HEADER_BYTES = 8 * (ROWS + MOST_ROWS)

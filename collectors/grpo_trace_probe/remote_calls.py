@@ -83,7 +83,7 @@ class _Getter:
 
     def has_polled(self, values: list[Any], waited: float) -> bool:
         """The same line has the same answer as after its last pause: a no, or one that once came too fast for work."""
-        status = _status(values, 3) if waited < _LATEST_ANSWER_SECONDS else None
+        status = status_of(values, 3) if waited < _LATEST_ANSWER_SECONDS else None
         earlier, self.asked = self.asked, (status, _callers())
         is_same = status is not None and self.asked == earlier
         self.is_a_poll = (is_same and self.is_a_poll) or waited < _QUICK_SECONDS or values[0] is False
@@ -94,14 +94,14 @@ def _callers() -> list[tuple[int, int]]:
     return [(id(frame.f_code), frame.f_lineno) for frame in frames.walk(sys._getframe(1))]
 
 
-def _status(value: Any, depth: int) -> int | None:
+def status_of(value: Any, depth: int) -> int | None:
     """A hash of a small answer, such as a count or a state. None of any other. No code of the job's runs for it."""
     kind = type(value)
     if kind is bool or kind is int or kind is float or (kind is str and len(value) <= _LONGEST_STATUS):
         return hash(value)
     if not depth or not (kind is list or kind is tuple or kind is dict) or len(value) > _LONGEST_STATUS:
         return None
-    parts = tuple(_status(each, depth - 1) for each in (value.values() if kind is dict else value))
+    parts = tuple(status_of(each, depth - 1) for each in (value.values() if kind is dict else value))
     return None if None in parts else hash(parts)
 
 

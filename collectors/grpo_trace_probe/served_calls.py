@@ -12,6 +12,7 @@ from grpo_trace_probe import calls, failures, journal, layout, proxies
 from grpo_trace_probe.background_work import BACKGROUND
 from grpo_trace_probe.error_boundary import absorb, attempt
 from grpo_trace_probe.layout import REMOTE
+from grpo_trace_probe.remote_calls import status_of
 from grpo_trace_probe.wrapping import GATE, WRAPPER_FILE
 
 TYPE_CHECKING = False
@@ -19,13 +20,15 @@ if TYPE_CHECKING:
     from collections.abc import AsyncGenerator, Callable, Generator
     from typing import Any
 
-    from grpo_trace_probe.wrapping import Function
+    from grpo_trace_probe.wrapping import Arguments, Function, Keywords
 
 _TARGET = "remote calls"
 _MAIN_TIME = layout.PROGRESS_AT // 8 + 1
 # Beside an older call, a briefer one of another method is taken for a health check, which must not hide a hang.
 _BRIEF_SECONDS = 0.5
 _SHORT_SECONDS = 0.01
+_WORK_MARK_SECONDS = 1.0
+_ARGUMENTS_KEPT = 1024
 
 _open: list[calls.Call] = []
 """Oldest first."""
@@ -41,6 +44,7 @@ class Method:
         self._label = name.encode("utf-8", "replace")[:200] + b"\0"
         self._site, self._task_id, self._after = site, task_id, after
         self._is_off = False
+        self._given: set[int] = set()
 
     def begin(self) -> calls.Call | None:
         try:
@@ -59,18 +63,42 @@ class Method:
             self._is_off = absorb(_TARGET, fault)
             return None
 
-    def end(self, call: calls.Call | None, error: BaseException | None = None) -> None:
+    def end(
+        self,
+        call: calls.Call | None,
+        error: BaseException | None = None,
+        result: object = False,
+        args: Arguments = (),
+        kwargs: Keywords | None = None,
+    ) -> None:
         try:
             if error is not None:
                 _unlink_wrapper(error)
             if call is not None and call.writer is journal.opened:
-                self._close(call, error)
+                now = monotonic()
+                self._close(call, error, now)
+                is_long = now - call.start > _BRIEF_SECONDS and result is not False
+                if is_long or (result is None and self._brings_data(call, now, args, kwargs or {})):
+                    call.writer.words[layout.WORKED_NS] = int(now * 1e9)
         except Exception as fault:  # noqa: BLE001
             attempt(_TARGET, calls.abandon, call)
             self._is_off = absorb(_TARGET, fault)
 
-    def _close(self, call: calls.Call, error: BaseException | None) -> None:
-        now = monotonic()
+    def _brings_data(self, call: calls.Call, now: float, args: Arguments, kwargs: Keywords) -> bool:
+        """Such as a buffer's `add`. A poll or a heartbeat has no arguments, or small ones that it has had before."""
+        if now - call.writer.words[layout.WORKED_NS] / 1e9 < _WORK_MARK_SECONDS:
+            return False
+        given = [each for each in (*args[1:], *kwargs.values()) if each is not None]  # The first is the actor.
+        status = status_of(given, 3)
+        if not given or status in self._given:
+            return False
+        if len(self._given) >= _ARGUMENTS_KEPT:
+            self._given.clear()
+        if status is not None:
+            self._given.add(status)
+        return True
+
+    def _close(self, call: calls.Call, error: BaseException | None, now: float) -> None:
         was_a_poll = BACKGROUND.was_a_poll(self._label, call.start, now)
         if now - call.start > _BRIEF_SECONDS or (self._is_the_main_work() and not was_a_poll):
             _progress(call, now)
@@ -124,7 +152,7 @@ def _around(original: Function, method: Method) -> Function:
         except BaseException as error:
             method.end(call, error)
             raise
-        method.end(call)
+        method.end(call, None, result, args, kwargs)
         iterate = _ITERATORS.get(id(type(result)))
         if iterate is None:
             return result
@@ -143,7 +171,7 @@ def _around_coroutine(original: Function, method: Method) -> Function:
         except BaseException as error:
             method.end(call, error)
             raise
-        method.end(call)
+        method.end(call, None, result, args, kwargs)
         return result
 
     return wrapper
@@ -158,7 +186,7 @@ def _iterate(generator: Generator[Any, Any, Any], method: Method) -> Generator[A
         try:
             items = [step(given)]
         except StopIteration as stop:
-            method.end(call)
+            method.end(call, None, stop.value)
             return stop.value
         except BaseException as error:
             method.end(call, error)
@@ -179,7 +207,7 @@ async def _iterate_async(generator: AsyncGenerator[Any, Any], method: Method) ->
         try:
             items = [await step(given)]
         except StopAsyncIteration:
-            method.end(call)
+            method.end(call, None, None)
             return
         except BaseException as error:
             method.end(call, error)

@@ -186,6 +186,64 @@ def evaluate() -> None:
     time.sleep(SLOW_SECONDS / 4)
 
 
+class Buffer:
+    def __init__(self) -> None:
+        self.items: asyncio.Queue[int] = asyncio.Queue()
+
+    async def add(self, item: int) -> None:
+        self.items.put_nowait(item)
+
+    async def take(self, count: int) -> list[int]:
+        return [await self.items.get() for _ in range(count)]
+
+    async def size(self) -> int:
+        return self.items.qsize()
+
+
+class Collector:
+    def collect(self, put: Callable[[int], object], last: int) -> None:
+        for item in range(last):
+            time.sleep(1)
+            put(item)
+        plant()
+        raise ValueError("the prompt is too long")
+
+    def collect_in_a_thread(self, buffer: Any, last: int) -> None:
+        threading.Thread(target=self.collect, args=(buffer.add.remote, last), daemon=True).start()
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.weights, self.blocks, self.both = threading.Lock(), threading.Lock(), threading.Barrier(2)
+
+    def generate(self) -> None:
+        with self.blocks:
+            self.both.wait()
+            with self.weights:
+                pass
+
+    def update(self) -> None:
+        with self.weights:
+            self.both.wait()
+            plant()
+            with self.blocks:
+                pass
+
+
+class Router:
+    async def version(self) -> int:
+        return 1
+
+    async def route(self, client: Any, router: Any) -> None:
+        plant()
+        ray.get(client.ask.remote(router))
+
+
+class Client:
+    async def ask(self, router: Any) -> None:
+        await router.version.remote()
+
+
 def start(class_or_function: object, *arguments: object, **options: object) -> Any:
     return ray.remote(num_cpus=0, **options)(class_or_function).remote(*arguments)
 
@@ -323,6 +381,48 @@ def pool() -> None:
     while True:
         with contextlib.suppress(Empty):
             queue.get(timeout=1)
+
+
+def dead_thread() -> None:
+    buffer, collector = start(Buffer), start(Collector)
+    ray.get(collector.collect_in_a_thread.remote(buffer, FAULTY_STEP))
+    while ray.get(buffer.size.remote()) <= FAULTY_STEP:
+        time.sleep(0.5)
+
+
+def unfetched_error() -> None:
+    queue, collector = Queue(actor_options={"num_cpus": 0}), start(Collector)
+    collector.collect.remote(queue.put, FAULTY_STEP)
+    while True:
+        queue.get()
+
+
+def lock_order() -> None:
+    cache = start(Cache, max_concurrency=2)
+    ray.get([cache.generate.remote(), cache.update.remote()])
+
+
+def blocked_loop() -> None:
+    router = start(Router)
+    ray.get(router.route.remote(start(Client), router))
+
+
+def polled() -> None:
+    """Short steps that the driver only polls for, beside a call that serves for the whole run."""
+    judge, trainer = start(Judge), start(Trainer)
+    judge.serve.remote()
+    ends = time.monotonic() + SLOW_SECONDS
+    while time.monotonic() < ends:
+        step = trainer.train.remote()
+        while not ray.wait([step], timeout=0)[0]:
+            time.sleep(0.2)
+
+
+def filling() -> None:
+    """One call collects a batch from many brief ones."""
+    buffer, collector = start(Buffer), start(Collector)
+    collector.collect_in_a_thread.remote(buffer, 10 * int(SLOW_SECONDS))
+    ray.get(buffer.take.remote(int(SLOW_SECONDS)))
 
 
 def services() -> None:

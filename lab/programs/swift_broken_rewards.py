@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-import broken_rewards  # type: ignore[import-not-found]
+import broken_rewards
 
 try:
     from swift.rewards import orms

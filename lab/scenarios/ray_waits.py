@@ -19,12 +19,13 @@ def _fault(style: str, about: str, expected: Expected) -> Scenario:
 
 
 def _stall(role: str | None, line: str, *mentions: str, cause: str = "unknown") -> Expected:
-    return Expected("stall", cause, (), line, mentions, is_proven=cause == "call_cycle", role=role)
+    return Expected("stall", cause, (), line, mentions, is_proven=cause.endswith("_cycle"), role=role)
 
 
-def _healthy(style: str, about: str, seconds: int) -> Scenario:
+def _healthy(style: str, about: str, seconds: int, stall_after: float | None = None) -> Scenario:
     job = ray_job("ray_waits", style, variables={"SLOW_SECONDS": str(seconds)})
-    return Scenario(f"ray-{style}", about, job, None, stall_after=None, needs=("ray",), options=("--on-stall", "kill"))
+    options = ("--on-stall", "kill", *(("--stall-after", str(stall_after)) if stall_after else ()))
+    return Scenario(f"ray-{style}", about, job, None, stall_after=None, needs=("ray",), options=options)
 
 
 _EVENT = "threading.Event().wait()"
@@ -72,6 +73,28 @@ SCENARIOS = (
         "a collective is called on one rank of two",
         _stall("Rank", "ranks[0].gather", "Rank 1 has no call to run", cause="call_missing"),
     ),
+    _fault(
+        "dead_thread",
+        "the driver polls a buffer whose collector's thread has died",
+        _stall("Collector", "raise ValueError", "too long", "polling", cause="producer_failed"),
+    ),
+    _fault(
+        "unfetched_error",
+        "the driver reads a queue whose producer has raised",
+        _stall("Collector", "raise ValueError", "too long", "ray.wait", cause="producer_failed"),
+    ),
+    _fault(
+        "lock_order",
+        "two calls of a threaded actor take two locks in opposite orders",
+        _stall("Cache", "with self.", "self.weights", "self.blocks", cause="lock_cycle"),
+    ),
+    _fault(
+        "blocked_loop",
+        "an async actor blocks its loop on a call that calls it back",
+        _stall("Router", "client.ask", "event loop", cause="call_cycle"),
+    ),
+    _healthy("polled", "the driver only polls for short steps, beside a call that serves", 75, stall_after=20),
+    _healthy("filling", "a call waits while a buffer fills item by item", 75, stall_after=20),
     _healthy("turns", "tasks wait their turn for the GPUs, beside a call that serves for the whole run", 180),
     _healthy("services", "calls serve for the whole run, and are cancelled or lose their placement group", 150),
     _healthy("slow", "an engine starts for 3 minutes, and a rollout shows no tokens for 5", 300),

@@ -10,6 +10,7 @@ from grpo_trace_model import observations as seen
 from grpo_trace_model.clusters import Shortage
 from grpo_trace_model.evidence import Evidence, OpenCall, ProcessEvidence, Timer
 from grpo_trace_model.inspection import PythonWait, RemoteWait, Task
+from grpo_trace_model.journal import Raised
 from grpo_trace_model.process import KernelWait
 from grpo_trace_model.stacks import Frame, ThreadStack
 from grpo_trace_model.workers import ServedCall, Worker
@@ -58,14 +59,22 @@ class Does:
     """A library's frames."""
     answers: Container = range(10_000)
     """The seconds in which its probe does."""
+    works_until: float = -1
+    """Until then it finishes a call that does work each second."""
+    fails: tuple = ()
+    """When and how: the fate of the exception."""
 
     def observations(self, role, now, seconds):
         silence = 0 if self.how in ("moving", "answering") else seconds + self.earlier
         age, own = seconds + self.earlier + 2 * (len(ROLES) - ROLES.index(role)), pid(role)
-        tid, is_resting = own + self.is_async, self.how == "answering"
+        tid, is_resting = own + self.is_async, self.how in ("answering", "resting")
         calls = () if role == "driver" or is_resting else (ServedCall(call(role), "run", age, tid),)
-        yield seen.Heartbeat(time=now, pid=own, silence=silence, calls=calls, at_rest=is_resting)
-        if silence >= 5:
+        since_work = max(now - self.works_until, 0.5) if self.works_until >= 0 else None
+        if self.fails and now == self.fails[0]:
+            raised = Raised(0, own, self.fails[1], "ValueError", "too long", (Frame("/job/train.py", own, "run"),))
+            yield seen.ExceptionSeen(time=now, pid=own, raised=raised)
+        yield seen.Heartbeat(time=now, pid=own, silence=silence, calls=calls, at_rest=is_resting, since_work=since_work)
+        if silence >= 5 and not is_resting:
             processes = (self._process(role, tid, calls, silence),)
             if now not in self.answers:
                 processes = (replace(processes[0], waits=(), tasks=()),)
@@ -194,6 +203,71 @@ def test_a_caller_that_has_not_answered_does_not_hide_a_hung_actor():
 def test_a_reader_of_rays_queue_that_no_traced_actor_fills_is_an_alarm():
     job = play(130, driver=gets("untraced", through=(QUEUE_GET,)), Rollout=Does("answering"))
     assert blamed(job) == [("unknown", pid("driver"))]
+
+
+SHORT_STEPS = Does("answering", works_until=10_000)
+
+
+@pytest.mark.parametrize(
+    "doing",
+    [
+        {"driver": Does("poll"), "Trainer": SHORT_STEPS, "Rollout": Does()},
+        {"driver": Does("poll"), "Trainer": SHORT_STEPS, "Rollout": Does("request")},
+        {"driver": Does("poll"), "Trainer": SHORT_STEPS},
+        {"driver": Does("moving"), "Rollout": Does("request")},
+        {"driver": gets("Queue"), "Queue": Does("queue", is_async=True, works_until=10_000)},
+        {"driver": gets("Queue"), "Queue": Does("poll", is_async=True, works_until=10_000)},
+        {"driver": gets("Queue"), "Queue": Does("queue", is_async=True, works_until=10_000), "Rollout": Does("poll")},
+    ],
+    ids=[
+        "polled steps beside a service",
+        "polled steps beside a request that was given up",
+        "polled steps",
+        "steps beside a request that was given up",
+        "a queue that fills",
+        "a buffer that fills",
+        "a queue and its producer",
+    ],
+)
+def test_a_job_whose_calls_keep_doing_work_gets_no_alarm(doing):
+    job = play(4000, **doing)
+    assert (job.alarms, job.killed_at) == ([], None)
+
+
+def test_once_the_work_stops_the_silence_counts_from_then():
+    job = play(1700, driver=Does("poll"), Trainer=Does("answering", works_until=1000), Rollout=Does())
+    assert blamed(job) == [("unknown", pid("Rollout"))]
+    assert (job.first("warning").time, job.killed_at) == pytest.approx((1125, 1605), abs=15)
+
+
+@pytest.mark.parametrize("rollout", [Does(works_until=10_000), Does("request"), Does(is_async=True)])
+def test_other_work_does_not_excuse_a_hung_call_that_is_waited_for(rollout):
+    job = play(130, driver=gets("Rollout"), Trainer=SHORT_STEPS, Rollout=rollout)
+    assert [line for _, line in blamed(job)] == [pid("Rollout")]
+
+
+QUEUE_READER = {"driver": gets("Trainer"), "Trainer": gets("untraced", through=(QUEUE_GET,))}
+
+
+@pytest.mark.parametrize(
+    ("waiters", "fate", "alarm_at"),
+    [({"driver": Does("poll")}, "thread", 605), (QUEUE_READER, "thread", 125), (QUEUE_READER, "call", 125)],
+)
+def test_a_producer_that_has_failed_is_named_and_not_those_who_wait_for_it(waiters, fate, alarm_at):
+    job = play(650, **waiters, Rollout=Does("resting", fails=(2, fate)))
+    assert (blamed(job), len(job.findings)) == ([("producer_failed", pid("Rollout"))], 1)
+    assert job.first("warning").time == pytest.approx(alarm_at, abs=15)
+    assert ("ValueError" in job.alarms[0].why, "failed" in " ".join(job.alarms[0].ruled_out)) == (True, False)
+
+
+@pytest.mark.parametrize("fails", [(2, "call"), (300, "thread")], ids=["a call's error", "long after the poll began"])
+def test_an_error_that_need_not_concern_a_poll_makes_no_alarm_of_it(fails):
+    assert play(2500, driver=Does("poll"), Rollout=Does("resting", fails=fails)).alarms == []
+
+
+def test_an_earlier_error_does_not_take_the_blame_from_a_hung_call():
+    job = play(130, driver=Does("poll"), Trainer=Does("resting", fails=(2, "thread")), Rollout=Does())
+    assert blamed(job) == [("unknown", pid("Rollout"))]
 
 
 def test_two_faults_are_two_findings():

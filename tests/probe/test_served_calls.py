@@ -105,6 +105,49 @@ os._exit(0)
     assert max(time for _, time in recorded.state.progress) == call.start
 
 
+@pytest.mark.parametrize(
+    ("calls", "is_work"),
+    [
+        ("brief(None, 4)", False),
+        ("brief(None, 4, wait=None)", False),
+        ("brief(None)", False),
+        ("answer(None, object())", False),
+        ("long(False)", False),
+        ("brief(None, 5)", True),
+        ("brief(None, batch=object())", True),
+        ("long(None)", True),
+    ],
+)
+def test_a_call_does_work_if_it_takes_time_or_brings_new_data(job, calls, is_work):
+    recorded = job.run(
+        PRELUDE
+        + f"""
+from grpo_trace_probe import served_calls
+now = served_calls.monotonic()
+served_calls.monotonic = served_calls.calls.monotonic = lambda: now
+
+@served
+def brief(self, *args, **kwargs):
+    pass
+
+@served
+def answer(self, question):
+    return "fine"
+
+@served
+def long(result):
+    global now
+    now += 1
+    return result
+
+brief(None, 4)
+now += 10_000
+{calls}
+"""
+    )
+    assert (recorded.state.worked > recorded.state.started + 5000) == is_work
+
+
 RAISED = "ray::Runner.run() (pid=10, ip=10.0.0.1, actor_id=aa, repr=<Runner>)\n  File ...\n"
 DIED = "The actor died unexpectedly before finishing this task.\n\tclass_name: W\n\tactor_id: bb\n\tpid: 20\n"
 
@@ -113,6 +156,7 @@ DIED = "The actor died unexpectedly before finishing this task.\n\tclass_name: W
     ("text", "origin"),
     [
         (RAISED + "ray::score() (pid=30, ip=10.0.0.2)\nKeyError: 1", {"failure": "raised", "pid": 30, "actor_id": ""}),
+        (RAISED + "ray::score() (pid=30, ip=10.0.0.2)\n" + RAISED, {"failure": "raised", "pid": 30, "actor_id": ""}),
         (RAISED + DIED, {"failure": "died", "pid": 20, "actor_id": "bb"}),
         (DIED + "The actor is dead because it was killed by `ray.kill`.", None),
         ("Get timed out: some object(s) not ready.", None),

@@ -161,6 +161,8 @@ class _Walk(Struct):
         if link.blocker in _ENDS:
             return Chain(path, certain)
         onward = list(_serving_threads(link, self.awaited) if link.blocker == "idle" else _successors(link))
+        if link.blocker == "idle" and len(onward) > 1 and (cycle := self._cycle_among(onward, path, certain)):
+            return cycle
         ends = []
         for next_pid, next_tid, sure in onward:
             sure = certain and sure and len(onward) == 1
@@ -172,6 +174,15 @@ class _Walk(Struct):
             elif (next_pid, next_tid) not in self.members:
                 ends.append(self.follow(next_pid, next_tid, path, sure))
         return min((end for end in ends if not _is_idle(end)), key=_priority, default=Chain(path, certain))
+
+    def _cycle_among(self, calls: list[tuple[int, int, bool]], path: tuple[Link, ...], certain: bool) -> Chain | None:
+        """It does not matter which of an actor's calls is waited for, if all are in one cycle."""
+        trial = _Walk(self.processes, set(self.members), [], self.awaited)
+        chain = trial.follow(*calls[0][:2], path, certain)
+        if chain.end.blocker != "cycle" or not trial.members.issuperset(call[:2] for call in calls):
+            return None
+        self.members |= trial.members
+        return chain
 
 
 def follow(processes: Sequence[ProcessEvidence], awaited: frozenset[str] = frozenset()) -> Chain:

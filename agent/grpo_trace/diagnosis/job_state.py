@@ -122,6 +122,11 @@ class ProcessState:
         return self.heartbeat.silence if self.heartbeat else 0.0
 
     @property
+    def heard(self) -> float:
+        """The time of its last heartbeat."""
+        return self.heartbeat.time if self.heartbeat else 0.0
+
+    @property
     def stands_still(self) -> bool:
         return self.heartbeat is not None and self.heartbeat.stands_still
 

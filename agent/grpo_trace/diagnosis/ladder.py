@@ -35,6 +35,7 @@ ROWS: dict[Wait, Row] = {
     "first_answer": BOUNDED,
     "storage": BOUNDED,
     "lost_node": BOUNDED,
+    "unconfirmed": BOUNDED,
     "opaque": OPAQUE,
     "own_program": OPAQUE,
     "peers_work": HARMLESS,
@@ -59,10 +60,10 @@ class Ladder:
         self._last_in: dict[Row, dict[ProcessState, float]] = defaultdict(dict)
 
     def note_rest(self, process: ProcessState) -> None:
-        self._rested[process] = _now(process)
+        self._rested[process] = process.heard
 
     def since_rest(self, process: ProcessState) -> float:
-        return _now(process) - self._rested.get(process, -math.inf)
+        return process.heard - self._rested.get(process, -math.inf)
 
     def grade(self, job: JobState, process: ProcessState, wait: Wait, silence: float, limit: float) -> Grade:
         if job.visibility.timing != "whole_run":
@@ -74,7 +75,7 @@ class Ladder:
             return Grade("critical" if silence >= due else None, due, due)
         row = ROWS[wait]
         if process.evidence:
-            self._last_in[row][process] = _now(process)
+            self._last_in[row][process] = process.heard
         alarm_at, kill_at = self._times(job, process, row, silence, limit)
         if silence < limit + (0 if process.evidence else _EVIDENCE_GRACE_SECONDS):
             return Grade(None, alarm_at, kill_at)
@@ -99,7 +100,7 @@ class Ladder:
 
     def _left(self, row: Row, process: ProcessState, silence: float) -> float:
         """How far into this silence the process was last seen in that row."""
-        seconds = silence - (_now(process) - self._last_in[row].get(process, -math.inf))
+        seconds = silence - (process.heard - self._last_in[row].get(process, -math.inf))
         return seconds if seconds > 0 else -math.inf
 
 
@@ -123,7 +124,3 @@ def _by_evidence(job: JobState, process: ProcessState, wait: Wait, silence: floa
         return "critical" if has_timed_out(job) else "warning"
     row = ROWS[wait]
     return "info" if row in (OPAQUE, HARMLESS) and silence < row.alarm else "warning"
-
-
-def _now(process: ProcessState) -> float:
-    return process.heartbeat.time if process.heartbeat else 0.0

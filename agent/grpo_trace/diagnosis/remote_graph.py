@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from grpo_trace.diagnosis import remote_waits
+from grpo_trace.diagnosis import remote_supply, remote_waits
 from grpo_trace.diagnosis.graph import WaitGraph, WaitRoot, reachable
 from grpo_trace.diagnosis.job_state import JobState, ProcessState
 from grpo_trace.diagnosis.limits import PROOF_SECONDS, SHORTEST_LIMIT
@@ -18,6 +18,7 @@ from grpo_trace.diagnosis.remote_waits import Claim, blocks_its_loop, call_age, 
 from grpo_trace.diagnosis.waits import Wait
 from grpo_trace_model.clusters import Shortage
 from grpo_trace_model.inspection import RemoteWait, actor_of
+from grpo_trace_model.observations import ExceptionSeen
 
 How = Literal["call", "input", "queued", "collective", "guess"]
 """The other process runs the awaited call; runs one whose result is its argument; is busy with another call; is
@@ -42,6 +43,8 @@ class End:
     is_moving: bool = False
     shortage: Shortage | None = None
     cycle: tuple[Edge, ...] = ()
+    error: ExceptionSeen | None = None
+    """Of a worker at rest that has most likely failed to make what the others wait for."""
     path: tuple[Edge, ...] = ()
     """From the outermost waiter to here."""
     waiters: set[ProcessState] = field(default_factory=set)
@@ -54,6 +57,9 @@ class End:
         """A cycle, or a call that was never made, has lasted only since the last of its waits began."""
         if self.cycle:
             return min(edge.waiter.silence for edge in self.cycle)
+        if self.error:
+            consumer = self.path[-1].waiter
+            return min(consumer.silence, remote_supply.age_of(self.error, consumer))
         if self.claim == Claim.NOT_CALLED:
             return min([own, *(waiter.silence for waiter in self.waiters)])
         # Whoever is to fill its queue, or to take its call, may only just have begun.
@@ -83,6 +89,7 @@ class RemoteGraph:
             self._follow(process, root)
         self._find_cycles(roots)
         self._weigh_ends()
+        self._find_a_failed_producer(roots)
 
     def leads_on(self, process: ProcessState) -> bool:
         """It is not to be judged: it waits for another role, or stands by."""
@@ -90,6 +97,10 @@ class RemoteGraph:
 
     def end_at(self, process: ProcessState) -> End | None:
         return self._ends.get(process)
+
+    def has_failed_its_waiters(self, process: ProcessState) -> bool:
+        """Their silence counts, and not its own."""
+        return process in self._ends and self._ends[process].error is not None
 
     def is_at_work(self, role: str) -> bool | None:
         """It moves, or is silent for a reason of its own. None of a role that is not in this graph."""
@@ -195,9 +206,13 @@ class RemoteGraph:
         waiters = {awaited: each.keys() for awaited, each in self._waiters.items()}
         left = edges.keys() - reachable(waiters.keys() - edges.keys(), waiters)
 
-        def closes_it(process: ProcessState) -> tuple[bool, str, int]:
-            """The call that is queued was made last. Ages would not do: they come with each one's own heartbeat."""
-            return "queued" not in self._edges[process].values(), process.node, process.pid
+        def closes_it(process: ProcessState) -> tuple[bool, bool, str, int]:
+            """A coroutine that blocks, or else the call that is queued, which was made last.
+
+            Ages would not do: they come with each one's own heartbeat.
+            """
+            is_queued = "queued" in self._edges[process].values()
+            return not blocks_its_loop(process), not is_queued, process.node, process.pid
 
         for process in sorted(left & roots.keys(), key=closes_it):
             onward = reachable([process], edges)
@@ -232,9 +247,41 @@ class RemoteGraph:
             else:
                 del self._ends[end.process]
                 self._add_edge(end.process, best.process, "guess")
+        is_moving = any(end.is_moving for end in ends)
         for end in self._ends.values():
             if not end.is_moving:
+                if self._is_beside_work(end, is_moving):
+                    end.wait = "peers_work"
                 self._describe(end)
+
+    def _is_beside_work(self, end: End, is_moving: bool) -> bool:
+        """The job goes on without it, or keeps bringing it what it collects."""
+        process = end.process
+        if end.shortage or end.cycle or end.root.shape != "rank" or Claim.BUSY < end.claim < Claim.WAITING:
+            return False
+        if any(how != "guess" for how in self._waiters.get(process, {}).values()):
+            return end.claim >= Claim.WAITING and remote_supply.has_work_gone_on(process, [process])
+        return (is_moving and process.serves_calls) or remote_supply.has_work_gone_on(process, self._members)
+
+    def _find_a_failed_producer(self, roots: Mapping[ProcessState, WaitRoot]) -> None:
+        """Where nothing is in flight, and all that is left polls or reads a queue."""
+        ends = [end for end in self._ends.values() if end.process not in self._excused]
+        starved = [end for end in ends if end.wait != "peers_work" and (_is_only_polling(end) or _reads_a_queue(end))]
+        if not ends or starved != ends:
+            return
+        consumer = min(ends, key=_likelihood)
+        failed = remote_supply.failed_producer(consumer.process, self._members, _reads_a_queue(consumer))
+        if failed is None or failed.process in self._ends or failed.process not in roots:
+            return
+        for each in ends:
+            del self._ends[each.process]
+            self._add_edge(each.process, failed.process, "guess")
+        wait = "unconfirmed" if consumer.wait == "opaque" and failed.has_stopped_the_work else consumer.wait
+        if wait is None:
+            wait = "deadline" if remote_waits.is_rightly_busy(consumer.process) else "no_deadline"
+        end = End(failed.process, roots[failed.process], Claim.OWN_WAIT, error=failed.error, wait=wait)
+        self._ends[failed.process] = end
+        self._describe(end)
 
     def _without_bystanders(self, ends: list[End]) -> list[End]:
         """A call that serves for the whole run, or a task in the background, was silent while the job went on."""
@@ -340,6 +387,11 @@ def _kind_of(end: End) -> Wait | None:
 def _is_only_polling(end: End) -> bool:
     chain = end.process.chain
     return end.claim == Claim.WAITING and chain is not None and remote_waits.polls(chain)
+
+
+def _reads_a_queue(end: End) -> bool:
+    chain = end.process.chain
+    return end.claim == Claim.QUEUEING and chain is not None and remote_waits.is_in_a_queue(chain.end)
 
 
 def _likelihood(end: End) -> tuple[Claim, bool, bool, float]:

@@ -143,7 +143,8 @@ def _stalls(
     """None, unless some rank has been silent for `least` seconds."""
     alive = [process for process in ranks.values() if not process.ended]
     least = max(least, _WORTH_A_LOOK_SECONDS)
-    if alive and not any(process.silence >= least or process.stands_still for process in alive):
+    is_awaited = remote is not None and any(map(remote.has_failed_its_waiters, alive))
+    if alive and not (is_awaited or any(process.silence >= least or process.stands_still for process in alive)):
         return
     graph = WaitGraph(ranks, job.world_size, job.out_of_touch)
     if alive:

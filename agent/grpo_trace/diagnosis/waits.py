@@ -16,6 +16,7 @@ Wait = Literal[
     "first_answer",
     "storage",
     "lost_node",
+    "unconfirmed",
     "opaque",
     "own_program",
     "peers_work",
@@ -23,7 +24,8 @@ Wait = Literal[
 ]
 """`repeated` has timed out or failed, and begun again. `first_answer` is polling, or a rendezvous, that has never yet
 succeeded. `storage` is the kernel's I/O for a checkpoint or a model. `peers_work` may poll for a working rank.
-`may_receive` is an event loop that wakes, and may be getting data. `lost_node` is for `--restarts` alone."""
+`may_receive` is an event loop that wakes, and may be getting data. `lost_node` is for `--restarts` alone.
+`unconfirmed` is a poll that is most likely for a producer that has died."""
 
 _STORAGE_PHASES = ("checkpoint", "model_load", "resume")
 

@@ -137,7 +137,7 @@ def _charge_with(culprit: ProcessState, peer: ProcessState, told_at: float) -> N
     has_lost_a_peer = culprit.fatal is not None and _is_about_peers(culprit.fatal)
     if died_by_itself(peer, min(told_at, began) + (_NOTICED_WITHIN_SECONDS if has_lost_a_peer else 0.0)):
         peer.is_charged = True
-    elif error and (abs(error.time - began) < _TOGETHER_SECONDS or (has_lost_a_peer and _rests_since(peer, error))):
+    elif error and (abs(error.time - began) < _TOGETHER_SECONDS or (has_lost_a_peer and rests_since(peer, error))):
         is_alike = culprit.fatal is not None and error.raised.frames[:1] == culprit.fatal.raised.frames[:1]
         if has_lost_a_peer or is_alike or _is_about_peers(error):
             peer.fatal, peer.is_charged = error, True
@@ -146,7 +146,7 @@ def _charge_with(culprit: ProcessState, peer: ProcessState, told_at: float) -> N
 def _charge_the_awaited(ranks: list[ProcessState], down_at: float) -> None:
     """The driver may be waiting for a rank that waits for the failed one, and so never hear of it."""
     for rank in ranks:
-        if rank.is_charged and rank.fatal and not (rank.ended or _rests_since(rank, rank.fatal)):
+        if rank.is_charged and rank.fatal and not (rank.ended or rests_since(rank, rank.fatal)):
             rank.fatal, rank.is_charged = None, False  # it has been called again
     suspects = list(_suspects(ranks, down_at))
     if not suspects:
@@ -164,7 +164,7 @@ def _suspects(ranks: list[ProcessState], down_at: float) -> Iterator[tuple[Proce
         error = _last_call_error(rank, math.inf) if rank.is_resting else None
         if died_by_itself(rank, down_at):
             yield rank, None
-        elif error and not rank.ended and _rests_since(rank, error):
+        elif error and not rank.ended and rests_since(rank, error):
             yield rank, error
 
 
@@ -179,7 +179,7 @@ def _last_call_error(worker: ProcessState, before: float) -> ExceptionSeen | Non
     return next((each for each in earlier if each.time <= before), earlier[-1] if earlier else None)
 
 
-def _rests_since(worker: ProcessState, error: ExceptionSeen) -> bool:
+def rests_since(worker: ProcessState, error: ExceptionSeen) -> bool:
     beat = worker.heartbeat
     return beat is not None and beat.time - beat.silence < error.time + _NOTICED_WITHIN_SECONDS
 

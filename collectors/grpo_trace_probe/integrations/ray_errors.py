@@ -31,11 +31,15 @@ def origin_of(error: BaseException | None) -> dict[str, object] | None:
 
 
 def origin_in(text: str) -> dict[str, object] | None:
-    """Each caller puts its own part in front, so the last is the first to have failed."""
+    """Each caller puts its own part in front, so the last to be named is the first to have failed.
+
+    A caller that raises an error of its own on top is named a second time, after that.
+    """
     matches = list(_ORIGIN.finditer(text))
     if not matches:
         return None
-    last = matches[-1]
+    newcomers = {match[0]: match for match in reversed(matches)}
+    last = max(newcomers.values(), key=lambda match: match.start())
     rest = text[last.end() :]
     if last["raised"]:
         return {"failure": "raised", "pid": int(last["raised"]), "actor_id": last["raised_in"] or ""}

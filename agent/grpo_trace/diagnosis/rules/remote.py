@@ -1,13 +1,17 @@
-"""Faults that lie between processes that call each other: a cycle, a call never made, and what cannot be placed."""
+"""Faults that lie between processes that call each other: cycles, missing calls and producers, and shortages."""
 
+from grpo_trace.diagnosis.code import locate
 from grpo_trace.diagnosis.explanation import Explanation, StallContext
-from grpo_trace.diagnosis.job_state import ProcessState
+from grpo_trace.diagnosis.job_state import JobState, ProcessState
+from grpo_trace.diagnosis.phrases import exception_evidence, site
 from grpo_trace.diagnosis.remote_graph import Edge, End
 from grpo_trace.diagnosis.remote_paths import link_sentence
+from grpo_trace.diagnosis.remote_supply import age_of
 from grpo_trace.diagnosis.remote_waits import Claim, blocks_its_loop, remote_wait
 from grpo_trace.diagnosis.verdict import message, messages
 from grpo_trace_model.clusters import Shortage
 from grpo_trace_model.findings import Message
+from grpo_trace_model.observations import ExceptionSeen
 
 
 def explain(context: StallContext) -> Explanation | None:
@@ -18,15 +22,21 @@ def explain(context: StallContext) -> Explanation | None:
         return _unplaced(end.shortage)
     if end.cycle:
         return _cycle(end.cycle)
+    if end.error:
+        return _failed_producer(end.error, age_of(end.error, end.path[-1].waiter))
     if end.claim == Claim.NOT_CALLED:
         return _not_called(end)
     if context.chain and context.chain.end.is_unread:
         return Explanation("unknown", message("unknown.summary"), (message("remote.unread"),), ())
-    if end.claim == Claim.UNTRACED:
-        return Explanation(
-            "unknown", message("remote.untraced.summary"), (message("remote.untraced"),), (message("remote.trace_it"),)
-        )
-    return None
+    return _unseen_call(context.job) if end.claim == Claim.UNTRACED else None
+
+
+def _unseen_call(job: JobState) -> Explanation:
+    if job.visibility.probe and not any(process.facts.untraced for process in job.all_ranks):
+        why, advice = message("remote.not_begun"), message("remote.not_begun.advice")
+        return Explanation("unknown", message("remote.not_begun.summary"), (why,), (advice,))
+    why, advice = message("remote.untraced"), message("remote.trace_it")
+    return Explanation("unknown", message("remote.untraced.summary"), (why,), (advice,))
 
 
 def _unplaced(shortage: Shortage) -> Explanation:
@@ -57,7 +67,7 @@ def _cycle(cycle: tuple[Edge, ...]) -> Explanation:
         "call_cycle",
         message("remote.cycle.summary" if is_proven else "remote.cycle.likely"),
         (*map(link_sentence, cycle), message("remote.cycle.closes" if is_proven else "remote.cycle.may_end")),
-        (message("remote.cycle.advice"),),
+        (message("remote.cycle.unblock" if blocks_its_loop(cycle[0].waiter) else "remote.cycle.advice"),),
         is_proven=is_proven,
     )
 
@@ -85,6 +95,20 @@ def _has_finished(actor: ProcessState, tasks: tuple[str, ...]) -> bool:
     """Then its result may still be on its way."""
     wait = remote_wait(actor)
     return wait is None or set(wait.finished).issuperset(tasks)
+
+
+def _failed_producer(error: ExceptionSeen, age: float) -> Explanation:
+    raised, frame = error.raised, locate([error.raised.frames])
+    kind = "call" if raised.fate == "call" else "thread"
+    return Explanation(
+        "producer_failed",
+        message(f"remote.failed.{kind}"),
+        (message("remote.failed.why", type=raised.type, text=raised.message, site=site(frame), age=age),),
+        (message(f"remote.failed.{kind}_advice"),),
+        evidence=exception_evidence(raised),
+        frame=frame,
+        source=error.source,
+    )
 
 
 def _not_called(end: End) -> Explanation:

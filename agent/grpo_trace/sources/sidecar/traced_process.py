@@ -121,6 +121,10 @@ class TracedProcess:
         return max(last, began) if time.monotonic() - began > _LONGEST_POLL_SECONDS else last
 
     @property
+    def worked(self) -> float:
+        return self.state.worked if self.state else 0.0
+
+    @property
     def working_tid(self) -> int:
         """A threaded or async actor's main thread only hands out calls, so that of its oldest call stands for it."""
         return next((call.tid for call in self.calls if call.kind == "remote"), self.pid)

@@ -104,7 +104,7 @@ class Watcher:
     def _is_beat_due(self, now: float, silence: float, has_reported: bool) -> bool:
         if self._last_beat and self.is_asleep and not has_reported:
             since_last = self._clock(now) - self._last_beat.time
-            if silence >= since_last:  # It has run no call since then.
+            if min(silence, now - self._traced.worked) >= since_last:  # It has run no call since then.
                 return since_last >= _RESTING_BEAT_SECONDS
         return self._schedule.is_beat_due(now, silence, self._state, has_reported)
 
@@ -240,6 +240,7 @@ class Watcher:
             saving=bool(traced.state and traced.state.is_saving),
             calls=traced.served_calls(now),
             at_rest=self._is_at_rest,
+            since_work=round(max(now - traced.worked, 0.0), 1) if traced.worked else None,
         )
 
     def _begin_snapshot(self, now: float, silence: float) -> None:
