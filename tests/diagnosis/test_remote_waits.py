@@ -270,6 +270,20 @@ def test_an_earlier_error_does_not_take_the_blame_from_a_hung_call():
     assert blamed(job) == [("unknown", pid("Rollout"))]
 
 
+@pytest.mark.parametrize(("second", "is_told"), [("Engine", True), ("Trainer", False)])
+def test_a_role_of_several_classes_says_which_rank_is_of_which(second, is_told):
+    job = Simulation(ranks=0)
+    for rank, (role, name) in enumerate({"Trainer": "Trainer", "Rollout": second}.items()):
+        place = {"rank": rank, "world_size": 2, "rank_role": second, "worker": Worker("actor", name)}
+        job.diagnosis.observe(role, seen.ProcessSeen(time=0.0, pid=pid(role), role="rank", command="", **place))
+    for job.now in range(10, 131, 10):
+        for role in ("Trainer", "Rollout"):
+            for observation in Does().observations(role, job.now, job.now):
+                job.diagnosis.observe(role, observation)
+        job.observe()
+    assert ("Rank 0 is of the class Trainer. Rank 1 is of the class Engine." in job.alarms[0].why) == is_told
+
+
 def test_two_faults_are_two_findings():
     job = play(130, driver=gets("Trainer", "Rollout"), Trainer=Does("request"), Rollout=Does())
     assert sorted(blamed(job)) == [("request_silent", pid("Trainer")), ("unknown", pid("Rollout"))]

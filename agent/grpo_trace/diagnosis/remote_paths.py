@@ -1,5 +1,8 @@
 """What a finding says of the processes of other roles that wait for its culprit."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 from grpo_trace.diagnosis.job_state import ProcessState
 from grpo_trace.diagnosis.phrases import listed, site
 from grpo_trace.diagnosis.remote_graph import Edge, End
@@ -17,6 +20,17 @@ def sentences(end: End | None) -> tuple[Message, ...]:
     # The summary already tells of the ranks that wait in a collective of its own role.
     edges = [edge for edge in edges if edge.how != "collective" or edge.awaited is not end.process]
     return (*_full_slots(end), *map(link_sentence, edges))
+
+
+def classes_of(ranks: Mapping[int, ProcessState]) -> tuple[Message, ...]:
+    """A role has the name of only one of them."""
+    members: defaultdict[str, list[int]] = defaultdict(list)
+    for rank, process in sorted(ranks.items()):
+        if process.has_rank and process.worker:
+            members[process.worker.class_name].append(rank)
+    if len(members) < 2:
+        return ()
+    return tuple(message("remote.of_class", ranks=tuple(each), class_name=name) for name, each in members.items())
 
 
 def _full_slots(end: End) -> tuple[Message, ...]:

@@ -274,6 +274,7 @@ def _verdict(fault: list[_Stall], note: Message | None = None) -> Verdict:
         explanation.why
         + circumstances(context)
         + remote_paths.sentences(context.remote)
+        + (remote_paths.classes_of(job.ranks) if context.remote else ())
         + messages(note)
         + caveats.why(context, first.wait),
         explanation.ruled_out + ruled_out(context),
