@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-# Above those that the kernel hands out, and apart from that of a node that is still ending.
-_RUNTIME_ENV_PORT = 61000 + os.getpid() % 4000
-# As the dashboard's agent announces them in a Ray without its extras. The job server finds that agent by itself.
-_NO_PORTS = ("--metrics-agent-port=-1", "--metrics_export_port=-1", "--dashboard_agent_listen_port=-1")
+# Above those that the kernel hands out, and apart from those of a node that is still ending.
+_PORT = 61000 + os.getpid() % 2000 * 2
+_PORTS = {"runtime_env_agent_port": _PORT, "dashboard_agent_listen_port": _PORT + 1}
+# With -1 nothing sends metrics, as in a Ray without its extras.
+_RAYLET_FLAGS = ("--metrics-agent-port=-1", "--metrics_export_port=-1", f"--dashboard_agent_listen_port={_PORT + 1}")
 
 
 class _Loader(SourceFileLoader):
@@ -22,10 +23,10 @@ class _Loader(SourceFileLoader):
         raylet, process = module.start_raylet, module.start_ray_process
 
         def start_raylet(*args: object, **kwargs: object) -> object:
-            return raylet(*args, **kwargs | {"runtime_env_agent_port": _RUNTIME_ENV_PORT})
+            return raylet(*args, **kwargs | _PORTS)
 
         def start_ray_process(command: list[str], process_type: str, *args: object, **kwargs: object) -> object:
-            flags = _NO_PORTS if process_type == "raylet" else ()
+            flags = _RAYLET_FLAGS if process_type == "raylet" else ()
             return process([*command, *flags], process_type, *args, **kwargs)
 
         vars(module).update(start_raylet=start_raylet, start_ray_process=start_ray_process)
