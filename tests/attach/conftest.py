@@ -1,7 +1,9 @@
+import contextlib
 import json
 import os
 import textwrap
 
+import psutil
 import pytest
 
 from grpo_trace.cli.attach import judge
@@ -9,6 +11,7 @@ from grpo_trace.sources.attach.job import find_job
 from grpo_trace.sources.attach.watching import watch
 from tests.collectors.conftest import PRELUDE, starter
 from tests.support.jobs import grpo_trace
+from tests.support.waiting import wait_for
 
 # It has the name and the variables of torchrun, and its ranks find a `barrier` where torch has its own.
 LAUNCHER = """
@@ -33,13 +36,13 @@ def start(tmp_path):
 
 @pytest.fixture
 def launch(tmp_path, start):
-    """Starts a shell, a launcher below it and the ranks, and returns once each rank has called `say`."""
+    """Starts a shell, a launcher below it and the ranks, and returns once each rank has called `say` and is asleep."""
     library = tmp_path / "site-packages" / "torch" / "distributed"
     library.mkdir(parents=True)
     (library / "distributed_c10d.py").write_text(C10D)
     (tmp_path / "torchrun").write_text(LAUNCHER)
 
-    def launch(source, ranks=2, world=None, ports=(29500,)):
+    def launch(source, ranks=2, world=None, ports=(29500,), sleeps=True):
         (tmp_path / "train.py").write_text(PRELUDE + RANK + textwrap.dedent(source))
         jobs = " & ".join(f'"$0" -S ./torchrun train.py {ranks} {world or ranks} {port}' for port in ports)
         shell = start(
@@ -48,9 +51,28 @@ def launch(tmp_path, start):
             env=os.environ | {"PYTHONPATH": str(tmp_path / "site-packages")},
         )
         shell.ranks = sorted(shell.said() for _ in range(ranks * len(ports)))
+        if sleeps:
+            wait_until_asleep(shell.pid)
         return shell
 
     return launch
+
+
+def wait_until_asleep(*tops):
+    """A process that is still on its way to its wait would be seen to make progress."""
+
+    def threads():
+        roots = list(map(psutil.Process, tops))
+        members = [*roots, *(child for root in roots for child in root.children(recursive=True))]
+        found = [psutil.Process(thread.id) for member in members for thread in member.threads()]
+        return [(each.status(), each.num_ctx_switches()) for each in found]
+
+    def is_asleep():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            before = threads()
+            return before == threads() and all(state not in ("running", "disk-sleep") for state, _ in before)
+
+    wait_for(is_asleep, "the job to fall asleep")
 
 
 def answer_on(pid, seconds=2):

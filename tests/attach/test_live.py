@@ -7,7 +7,7 @@ import pytest
 
 from grpo_trace_collectors import procfs
 from lab.nvml import Card, StandIn
-from tests.attach.conftest import answer_on, attach
+from tests.attach.conftest import answer_on, attach, wait_until_asleep
 from tests.support.waiting import wait_for
 
 SCORES = """
@@ -139,12 +139,15 @@ def test_a_rollout_server_on_this_node_is_watched_too(launch, start, tmp_path, e
         "print([server.getsockname()[1]], flush=True); client = server.accept()\n"
         f"def step():\n    time.sleep(0.3)\n    time.sleep(0.4)\nwhile True: {engine}"
     )
-    (port,) = start(f"os.execv(sys.executable, [sys.executable, {str(script)!r}])").first
+    server = start(f"os.execv(sys.executable, [sys.executable, {str(script)!r}])")
+    (port,) = server.first
     (tmp_path / "vllm_client.py").write_text(
         "import http.client\ndef infer(port):\n"
         "    line = http.client.HTTPConnection('127.0.0.1', port); line.request('POST', '/infer/'); line.getresponse()"
     )
-    answer = answer_on(launch(f"import vllm_client; say(); barrier() if RANK else vllm_client.infer({port})").pid, 4)
+    shell = launch(f"import vllm_client; say(); barrier() if RANK else vllm_client.infer({port})")
+    wait_until_asleep(shell.pid, server.pid)
+    answer = answer_on(shell.pid, 4)
     assert answer.verdict == verdict
     assert [(f.cause, "rollout.py:7" in f.why) for f in answer.findings] in ([], [("rollout_server_silent", True)])
 
@@ -166,18 +169,21 @@ def test_a_long_backward_pass_is_healthy_while_autograds_threads_call_into_pytho
 
 
 def test_under_nccl_ranks_that_spin_without_the_gil_wait_for_the_one_that_does_not(launch):
-    shell = launch("""
+    shell = launch(
+        """
         import ctypes
         open("/proc/self/comm", "w").write("pt_nccl_watchdg")
         libc, lock = ctypes.CDLL(None), ctypes.c_int()
         libc.pthread_spin_init(ctypes.byref(lock), 0); libc.pthread_spin_lock(ctypes.byref(lock)); say()
         threading.Event().wait() if RANK else libc.pthread_spin_lock(ctypes.byref(lock))
-    """)
+    """,
+        sleeps=False,
+    )
     (finding,) = answer_on(shell.pid).findings
     assert (finding.ranks, finding.waiting) == ((1,), (0,))
 
 
 def test_a_loop_that_spins_over_several_lines_is_a_stall(launch):
-    shell = launch("say()\nRANK or barrier()\nx = y = 0\nwhile True:\n    x += 1\n    y -= x % 3")
+    shell = launch("say()\nRANK or barrier()\nx = y = 0\nwhile True:\n    x += 1\n    y -= x % 3", sleeps=False)
     (finding,) = answer_on(shell.pid).findings
     assert (finding.severity, finding.ranks) == ("warning", (1,))
