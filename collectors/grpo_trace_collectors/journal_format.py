@@ -27,8 +27,11 @@ def decode_state(data: bytes) -> JournalState:
     def if_known(word: int, most: float = math.inf) -> int | None:
         return words[word] - 1 if 0 < words[word] <= most else None
 
+    def seconds(word: int) -> float:
+        return float(min(max(words[word] / 1e9, 0.0), _LATEST))
+
     return JournalState(
-        started=min(max(words[layout.STARTED_NS] / 1e9, 0.0), _LATEST),
+        started=seconds(layout.STARTED_NS),
         rank=if_known(layout.RANK, MOST_RANKS),
         world_size=if_known(layout.WORLD_SIZE, MOST_RANKS),
         trains=bool(words[layout.TRAINS]),
@@ -43,7 +46,8 @@ def decode_state(data: bytes) -> JournalState:
         progress=_times(data, layout.PROGRESS_AT),
         generated=_times(data, layout.GENERATED_AT),
         main_tid=max(words[layout.MAIN_THREAD], 0),
-        worked=min(max(words[layout.WORKED_NS] / 1e9, 0.0), _LATEST),
+        worked=seconds(layout.WORKED_NS),
+        exchanged=seconds(layout.EXCHANGED_NS),
     )
 
 

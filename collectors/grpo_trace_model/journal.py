@@ -73,7 +73,8 @@ class JournalState(Record, frozen=True):
     main_tid: int = 0
     """The thread that does the work, where that is not the process's first."""
     worked: float = 0.0
-    """When a remote call last ended that did some work, unlike a poll or a health check. 0 if none has."""
+    exchanged: float = 0.0
+    """The times behind `Heartbeat.since_work` and `since_exchange`, or 0."""
 
     @property
     def is_saving(self) -> bool:

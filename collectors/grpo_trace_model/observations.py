@@ -110,7 +110,9 @@ class Heartbeat(ProcessObservation, frozen=True, kw_only=True, tag="Heartbeat"):
     at_rest: bool = False
     """It is a worker with no call of any kind open. One without a rank then sends few heartbeats."""
     since_work: Seconds | None = None
-    """Since it finished a remote call that took time or brought it data."""
+    """Since it finished a remote call that took time, other than a health check."""
+    since_exchange: Seconds | None = None
+    """Since it finished one that took time, or had new arguments or a new result. A timer's calls may be such."""
 
 
 class StackSample(ProcessObservation, frozen=True, kw_only=True, tag="StackSample"):

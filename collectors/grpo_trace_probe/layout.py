@@ -35,7 +35,8 @@ SIGNATURE = int.from_bytes(b"grpojrn1", "little")
     ROW_COUNT,
     MAIN_THREAD,
     WORKED_NS,
-) = range(18)
+    EXCHANGED_NS,
+) = range(19)
 ROWS = 64
 MOST_ROWS = 448
 HEADER_BYTES = 8 * (ROWS + MOST_ROWS)

@@ -94,14 +94,17 @@ def _callers() -> list[tuple[int, int]]:
     return [(id(frame.f_code), frame.f_lineno) for frame in frames.walk(sys._getframe(1))]
 
 
-def status_of(value: Any, depth: int) -> int | None:
+def status_of(value: Any, depth: int, of_none: int | None = None) -> int | None:
     """A hash of a small answer, such as a count or a state. None of any other. No code of the job's runs for it."""
+    if value is None:
+        return of_none
     kind = type(value)
     if kind is bool or kind is int or kind is float or (kind is str and len(value) <= _LONGEST_STATUS):
         return hash(value)
     if not depth or not (kind is list or kind is tuple or kind is dict) or len(value) > _LONGEST_STATUS:
         return None
-    parts = tuple(status_of(each, depth - 1) for each in (value.values() if kind is dict else value))
+    items = list(value.values() if kind is dict else value)  # In one step, since another thread may change it.
+    parts = tuple(status_of(each, depth - 1, of_none) for each in items)
     return None if None in parts else hash(parts)
 
 

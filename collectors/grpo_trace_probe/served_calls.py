@@ -24,11 +24,13 @@ if TYPE_CHECKING:
 
 _TARGET = "remote calls"
 _MAIN_TIME = layout.PROGRESS_AT // 8 + 1
-# Beside an older call, a briefer one of another method is taken for a health check, which must not hide a hang.
+# Beside an older call, one of another method that is briefer or has no news is taken for a health check, which must
+# not hide a hang.
 _BRIEF_SECONDS = 0.5
 _SHORT_SECONDS = 0.01
-_WORK_MARK_SECONDS = 1.0
-_ARGUMENTS_KEPT = 1024
+_QUICK_SECONDS = 0.1
+_MARK_SECONDS = 1.0
+_EXCHANGES_KEPT = 1024
 
 _open: list[calls.Call] = []
 """Oldest first."""
@@ -44,7 +46,7 @@ class Method:
         self._label = name.encode("utf-8", "replace")[:200] + b"\0"
         self._site, self._task_id, self._after = site, task_id, after
         self._is_off = False
-        self._given: set[int] = set()
+        self._exchanges: set[int] = set()
 
     def begin(self) -> calls.Call | None:
         try:
@@ -75,33 +77,26 @@ class Method:
             if error is not None:
                 _unlink_wrapper(error)
             if call is not None and call.writer is journal.opened:
-                now = monotonic()
-                self._close(call, error, now)
-                is_long = now - call.start > _BRIEF_SECONDS and result is not False
-                if is_long or (result is None and self._brings_data(call, now, args, kwargs or {})):
-                    call.writer.words[layout.WORKED_NS] = int(now * 1e9)
+                self._close(call, error, result, args, kwargs)
         except Exception as fault:  # noqa: BLE001
             attempt(_TARGET, calls.abandon, call)
             self._is_off = absorb(_TARGET, fault)
 
-    def _brings_data(self, call: calls.Call, now: float, args: Arguments, kwargs: Keywords) -> bool:
-        """Such as a buffer's `add`. A poll or a heartbeat has no arguments, or small ones that it has had before."""
-        if now - call.writer.words[layout.WORKED_NS] / 1e9 < _WORK_MARK_SECONDS:
-            return False
-        given = [each for each in (*args[1:], *kwargs.values()) if each is not None]  # The first is the actor.
-        status = status_of(given, 3)
-        if not given or status in self._given:
-            return False
-        if len(self._given) >= _ARGUMENTS_KEPT:
-            self._given.clear()
-        if status is not None:
-            self._given.add(status)
-        return True
-
-    def _close(self, call: calls.Call, error: BaseException | None, now: float) -> None:
+    def _close(
+        self, call: calls.Call, error: BaseException | None, result: object, args: Arguments, kwargs: Keywords | None
+    ) -> None:
+        now, words = monotonic(), call.writer.words
+        is_main, is_long = self._is_the_main_work(), now - call.start > _BRIEF_SECONDS
+        took_time = now - call.start > _QUICK_SECONDS
+        is_due = took_time or now - words[layout.EXCHANGED_NS] / 1e9 > _MARK_SECONDS
+        has_news = is_due and result is not False and self._is_new(args[1:], kwargs, result)  # The first is the actor.
         was_a_poll = BACKGROUND.was_a_poll(self._label, call.start, now)
-        if now - call.start > _BRIEF_SECONDS or (self._is_the_main_work() and not was_a_poll):
+        if (is_long and (is_main or has_news or error is not None)) or (is_main and not was_a_poll):
             _progress(call, now)
+        if has_news or (is_long and result is not False):
+            words[layout.EXCHANGED_NS] = int(now * 1e9)
+            if took_time and (has_news or is_main):
+                words[layout.WORKED_NS] = int(now * 1e9)
         _open.remove(call)
         FINISHED.append(call.name)
         if isinstance(error, Exception):
@@ -109,6 +104,17 @@ class Method:
         elif error is None and self._after is not None:
             self._after()
         call.close(False, keep=now - call.start > _SHORT_SECONDS)
+
+    def _is_new(self, *exchange: object) -> bool:
+        """A poll or a health check has small arguments and results, which it has had before."""
+        status = status_of(exchange, 4, of_none=0)
+        if status in self._exchanges:
+            return False
+        if len(self._exchanges) >= _EXCHANGES_KEPT:
+            self._exchanges.clear()
+        if status is not None:
+            self._exchanges.add(status)
+        return True
 
     def _is_the_main_work(self) -> bool:
         return _open[0].name.startswith(self._label)

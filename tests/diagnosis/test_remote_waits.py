@@ -61,6 +61,8 @@ class Does:
     """The seconds in which its probe does."""
     works_until: float = -1
     """Until then it finishes a call that does work each second."""
+    exchanges: bool = False
+    """It answers a brief call with new data each second."""
     fails: tuple = ()
     """When and how: the fate of the exception."""
 
@@ -73,7 +75,12 @@ class Does:
         if self.fails and now == self.fails[0]:
             raised = Raised(0, own, self.fails[1], "ValueError", "too long", (Frame("/job/train.py", own, "run"),))
             yield seen.ExceptionSeen(time=now, pid=own, raised=raised)
-        yield seen.Heartbeat(time=now, pid=own, silence=silence, calls=calls, at_rest=is_resting, since_work=since_work)
+        ages = {"since_work": since_work, "since_exchange": 0.5 if self.exchanges else since_work}
+        if self.how == "dead":
+            yield seen.ExitSnapshot(time=2, pid=own)
+            yield seen.ProcessEnded(time=2, pid=own, code=-9)
+            return
+        yield seen.Heartbeat(time=now, pid=own, silence=silence, calls=calls, at_rest=is_resting, **ages)
         if silence >= 5 and not is_resting:
             processes = (self._process(role, tid, calls, silence),)
             if now not in self.answers:
@@ -215,15 +222,21 @@ SHORT_STEPS = Does("answering", works_until=10_000)
         {"driver": Does("poll"), "Trainer": SHORT_STEPS, "Rollout": Does("request")},
         {"driver": Does("poll"), "Trainer": SHORT_STEPS},
         {"driver": Does("moving"), "Rollout": Does("request")},
-        {"driver": gets("Queue"), "Queue": Does("queue", is_async=True, works_until=10_000)},
-        {"driver": gets("Queue"), "Queue": Does("poll", is_async=True, works_until=10_000)},
-        {"driver": gets("Queue"), "Queue": Does("queue", is_async=True, works_until=10_000), "Rollout": Does("poll")},
+        {"driver": Does(), "Trainer": SHORT_STEPS},
+        {"driver": gets("Queue"), "Queue": Does(is_async=True), "Trainer": SHORT_STEPS},
+        {"driver": Does("poll"), "Trainer": Does("answering", exchanges=True, fails=(2, "thread"))},
+        {"driver": gets("Queue"), "Queue": Does("queue", is_async=True, exchanges=True)},
+        {"driver": gets("Queue"), "Queue": Does("poll", is_async=True, exchanges=True)},
+        {"driver": gets("Queue"), "Queue": Does("queue", is_async=True, exchanges=True), "Rollout": Does("poll")},
     ],
     ids=[
         "polled steps beside a service",
         "polled steps beside a request that was given up",
         "polled steps",
         "steps beside a request that was given up",
+        "callbacks",
+        "a wait for the end of a pipeline",
+        "a poll that gets results after a thread was replaced",
         "a queue that fills",
         "a buffer that fills",
         "a queue and its producer",
@@ -240,9 +253,16 @@ def test_once_the_work_stops_the_silence_counts_from_then():
     assert (job.first("warning").time, job.killed_at) == pytest.approx((1125, 1605), abs=15)
 
 
-@pytest.mark.parametrize("rollout", [Does(works_until=10_000), Does("request"), Does(is_async=True)])
-def test_other_work_does_not_excuse_a_hung_call_that_is_waited_for(rollout):
-    job = play(130, driver=gets("Rollout"), Trainer=SHORT_STEPS, Rollout=rollout)
+@pytest.mark.parametrize(
+    ("rollout", "other"),
+    [
+        (Does(works_until=10_000), SHORT_STEPS),
+        (Does("request"), SHORT_STEPS),
+        (Does(is_async=True), Does("answering", exchanges=True)),
+    ],
+)
+def test_other_calls_do_not_excuse_a_hung_call_that_is_waited_for(rollout, other):
+    job = play(130, driver=gets("Rollout"), Trainer=other, Rollout=rollout)
     assert [line for _, line in blamed(job)] == [pid("Rollout")]
 
 
@@ -263,6 +283,12 @@ def test_a_producer_that_has_failed_is_named_and_not_those_who_wait_for_it(waite
 @pytest.mark.parametrize("fails", [(2, "call"), (300, "thread")], ids=["a call's error", "long after the poll began"])
 def test_an_error_that_need_not_concern_a_poll_makes_no_alarm_of_it(fails):
     assert play(2500, driver=Does("poll"), Rollout=Does("resting", fails=fails)).alarms == []
+
+
+def test_a_poll_tells_of_an_actor_that_has_died_meanwhile():
+    [note] = play(130, driver=Does("poll"), Rollout=Does("dead")).findings
+    assert f"Actor Rollout (pid {pid('Rollout')}) has died" in note.why
+    assert "failed" not in " ".join(note.ruled_out)
 
 
 def test_an_earlier_error_does_not_take_the_blame_from_a_hung_call():

@@ -106,20 +106,21 @@ os._exit(0)
 
 
 @pytest.mark.parametrize(
-    ("calls", "is_work"),
+    ("call", "is_beside_another", "marks"),
     [
-        ("brief(None, 4)", False),
-        ("brief(None, 4, wait=None)", False),
-        ("brief(None)", False),
-        ("answer(None, object())", False),
-        ("long(False)", False),
-        ("brief(None, 5)", True),
-        ("brief(None, batch=object())", True),
-        ("long(None)", True),
+        ("run(None, 0, 4)", False, "progress"),
+        ("run(None, 0, 4)", True, ""),
+        ("run(None, 0, 5)", True, "exchange"),
+        ("run(None, 0, object())", True, "exchange"),
+        ("run(None, 0.3, 5)", False, "progress work exchange"),
+        ("run(None, 1, False)", False, "progress"),
+        ("run(None, 1, 4)", False, "progress work exchange"),
+        ("run(None, 1, 4)", True, "exchange"),
+        ("run(None, 1, 5)", True, "progress work exchange"),
     ],
 )
-def test_a_call_does_work_if_it_takes_time_or_brings_new_data(job, calls, is_work):
-    recorded = job.run(
+def test_a_call_counts_by_its_time_and_by_whether_it_has_news(job, call, is_beside_another, marks):
+    state = job.run(
         PRELUDE
         + f"""
 from grpo_trace_probe import served_calls
@@ -127,25 +128,23 @@ now = served_calls.monotonic()
 served_calls.monotonic = served_calls.calls.monotonic = lambda: now
 
 @served
-def brief(self, *args, **kwargs):
-    pass
-
-@served
-def answer(self, question):
-    return "fine"
-
-@served
-def long(result):
+def run(self, seconds, result):
     global now
-    now += 1
-    return result
+    now += seconds
+    return {{"error": None, "result": result}} if result else False
 
-brief(None, 4)
-now += 10_000
-{calls}
+def main():
+    global now
+    run(None, 0, 4), run(None, 1, 4)
+    now += 10_000
+    {call}
+    os._exit(0)
+
+served(main)() if {is_beside_another} else main()
 """
-    )
-    assert (recorded.state.worked > recorded.state.started + 5000) == is_work
+    ).state
+    times = {"progress": max(time for _, time in state.progress), "work": state.worked, "exchange": state.exchanged}
+    assert [name for name, time in times.items() if time > state.started + 5000] == marks.split()
 
 
 RAISED = "ray::Runner.run() (pid=10, ip=10.0.0.1, actor_id=aa, repr=<Runner>)\n  File ...\n"

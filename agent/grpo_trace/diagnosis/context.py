@@ -90,7 +90,7 @@ def ruled_out(context: StallContext) -> tuple[Message, ...]:
     has_plugins = context.process.phase != "plugin_import" and any(p.facts.plugins or p.facts.rewards for p in ranks)
     imported = [rank for rank, process in job.ranks.items() if process.facts.plugins] if not has_rewarded else []
     is_whole = len(ranks) > 1 and job.sees_every_rank and not any(p.ended or p.is_stopped for p in ranks)
-    has_failed = context.remote is not None and context.remote.error is not None
+    has_failed = context.remote is not None and bool(context.remote.error or context.remote.dead)
     if not job.visibility.probe:
         return messages(
             message("attach.no_scorer") if _is_before_the_rewards(context) else None,

@@ -45,6 +45,8 @@ class End:
     cycle: tuple[Edge, ...] = ()
     error: ExceptionSeen | None = None
     """Of a worker at rest that has most likely failed to make what the others wait for."""
+    dead: ProcessState | None = None
+    """An actor that may have been feeding its poll or its queue."""
     path: tuple[Edge, ...] = ()
     """From the outermost waiter to here."""
     waiters: set[ProcessState] = field(default_factory=set)
@@ -81,9 +83,9 @@ class RemoteGraph:
             return
         self._runners = {call.task: each for each in self._members if each.heartbeat for call in each.heartbeat.calls}
         self._actors = {each.worker.actor_id: each for each in self._members if each.worker and each.worker.actor_id}
-        awaited = {task for each in self._members for task in remote_waits.awaited_tasks(each)}
+        self._awaited = {task for each in self._members for task in remote_waits.awaited_tasks(each)}
         for member in self._members:
-            member.focus_on(awaited)
+            member.focus_on(self._awaited)
         roots = dict(self._roots())
         for process, root in roots.items():
             self._follow(process, root)
@@ -255,13 +257,17 @@ class RemoteGraph:
                 self._describe(end)
 
     def _is_beside_work(self, end: End, is_moving: bool) -> bool:
-        """The job goes on without it, or keeps bringing it what it collects."""
-        process = end.process
+        """The job goes on without it, or towards what it waits for. The surer a wait for it, the more that takes."""
+        process, members = end.process, self._members
         if end.shortage or end.cycle or end.root.shape != "rank" or Claim.BUSY < end.claim < Claim.WAITING:
             return False
         if any(how != "guess" for how in self._waiters.get(process, {}).values()):
-            return end.claim >= Claim.WAITING and remote_supply.has_work_gone_on(process, [process])
-        return (is_moving and process.serves_calls) or remote_supply.has_work_gone_on(process, self._members)
+            return end.claim >= Claim.WAITING and remote_supply.has_gone_on(process, members, [process])
+        if is_moving and process.serves_calls:
+            return True
+        calls = process.heartbeat.calls if process.heartbeat else ()
+        is_awaited_aside = any(call.task in self._awaited for call in calls)
+        return remote_supply.has_gone_on(process, members, [process] if is_awaited_aside else members)
 
     def _find_a_failed_producer(self, roots: Mapping[ProcessState, WaitRoot]) -> None:
         """Where nothing is in flight, and all that is left polls or reads a queue."""
@@ -272,6 +278,7 @@ class RemoteGraph:
         consumer = min(ends, key=_likelihood)
         failed = remote_supply.failed_producer(consumer.process, self._members, _reads_a_queue(consumer))
         if failed is None or failed.process in self._ends or failed.process not in roots:
+            consumer.dead = remote_supply.dead_producer(consumer.process, self._job.all_ranks)
             return
         for each in ends:
             del self._ends[each.process]

@@ -19,7 +19,8 @@ def sentences(end: End | None) -> tuple[Message, ...]:
     edges = [edge for edge in end.path if edge.waiter not in in_cycle]
     # The summary already tells of the ranks that wait in a collective of its own role.
     edges = [edge for edge in edges if edge.how != "collective" or edge.awaited is not end.process]
-    return (*_full_slots(end), *map(link_sentence, edges))
+    death = (message("remote.dead_producer", awaited=_name(end.dead)),) if end.dead else ()
+    return (*death, *_full_slots(end), *map(link_sentence, edges))
 
 
 def classes_of(ranks: Mapping[int, ProcessState]) -> tuple[Message, ...]:

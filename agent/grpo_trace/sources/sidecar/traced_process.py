@@ -121,8 +121,8 @@ class TracedProcess:
         return max(last, began) if time.monotonic() - began > _LONGEST_POLL_SECONDS else last
 
     @property
-    def worked(self) -> float:
-        return self.state.worked if self.state else 0.0
+    def exchanged(self) -> float:
+        return self.state.exchanged if self.state else 0.0
 
     @property
     def working_tid(self) -> int:

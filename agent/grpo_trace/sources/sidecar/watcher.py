@@ -104,7 +104,7 @@ class Watcher:
     def _is_beat_due(self, now: float, silence: float, has_reported: bool) -> bool:
         if self._last_beat and self.is_asleep and not has_reported:
             since_last = self._clock(now) - self._last_beat.time
-            if min(silence, now - self._traced.worked) >= since_last:  # It has run no call since then.
+            if min(silence, now - self._traced.exchanged) >= since_last:  # It has run no call since then.
                 return since_last >= _RESTING_BEAT_SECONDS
         return self._schedule.is_beat_due(now, silence, self._state, has_reported)
 
@@ -240,7 +240,8 @@ class Watcher:
             saving=bool(traced.state and traced.state.is_saving),
             calls=traced.served_calls(now),
             at_rest=self._is_at_rest,
-            since_work=round(max(now - traced.worked, 0.0), 1) if traced.worked else None,
+            since_work=_since(traced.state.worked if traced.state else 0.0, now),
+            since_exchange=_since(traced.exchanged, now),
         )
 
     def _begin_snapshot(self, now: float, silence: float) -> None:
@@ -344,6 +345,10 @@ class Watcher:
         if detail and topic not in self._notified:
             self._notified.add(topic)
             self._emit(seen.Notice(time=self._clock(), topic=topic, detail=detail))
+
+
+def _since(moment: float, now: float) -> float | None:
+    return round(max(now - moment, 0.0), 1) if moment else None
 
 
 def _may_become_proof(chain: Chain) -> bool:
